@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, safe file writing and the display hook."""

@@ -1,0 +1,18 @@
+"""Small helpers for the sentences in messages and reports."""
+
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """`count(2, "region")` is "2 regions"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(items: Iterable[object], conjunction: str = "and", most: int | None = None) -> str:
+    """ "a, b and c"; past `most` items the rest are counted."""
+    words = [str(item) for item in items]
+    if most is not None and len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"

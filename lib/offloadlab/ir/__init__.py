@@ -1,0 +1,23 @@
+"""The graph: immutable typed values, nodes, and the graphs made of them."""
+
+from offloadlab.ir.equality import first_difference, structural_equal
+from offloadlab.ir.graph import Graph, Origin, collect, topological
+from offloadlab.ir.node import CALL, OPAQUE, Array, Node, Source, Value
+from offloadlab.ir.types import Quant, TensorType
+
+__all__ = [
+    "CALL",
+    "OPAQUE",
+    "Array",
+    "Graph",
+    "Node",
+    "Origin",
+    "Quant",
+    "Source",
+    "TensorType",
+    "Value",
+    "collect",
+    "first_difference",
+    "structural_equal",
+    "topological",
+]

@@ -1,0 +1,177 @@
+"""A graph is nodes in running order. Graphs share nodes and values, so a part of one is a cheap view."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from offloadlab.base.display import Displayable
+from offloadlab.base.errors import ModelError
+from offloadlab.ir.node import Node, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a graph came from."""
+
+    format: str = "built"
+    """ "tflite", "onnx" or "built"."""
+    name: str = ""
+    """The file's name, never its folder."""
+    sha256: str | None = None
+    data: bytes | None = field(default=None, repr=False)
+    """The file's bytes, kept only while the graph is exactly that file: no part, no bound axis changed."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about loading it, such as an axis bound to 1."""
+    encoding: Any = field(default=None, repr=False)
+    """What that format's writer needs beyond the nodes, such as opsets or metadata."""
+
+    def derived(self) -> Origin:
+        """For a part or a rewrite of the graph, which is no longer the file."""
+        return replace(self, sha256=None, data=None, notes=())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(Displayable):
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    """May repeat a value, or hold an input or a constant."""
+    nodes: tuple[Node, ...]
+    origin: Origin = field(default_factory=Origin)
+
+    def __post_init__(self) -> None:
+        known = set(self.inputs)
+        if len(known) < len(self.inputs):
+            raise ModelError("The graph lists one tensor as an input twice.")
+        for node in self.nodes:
+            for value in node.inputs:
+                if value is not None and value not in known and not value.is_constant:
+                    raise ModelError(f"Nothing gives {value!r} before {node} reads it.")
+            for value in node.outputs:
+                if value in known:
+                    raise ModelError(f"{value!r} is given twice, the second time by {node}.")
+                known.add(value)
+        for value in self.outputs:
+            if value not in known and not value.is_constant:
+                raise ModelError(f"Nothing gives the graph's output {value!r}.")
+
+    @cached_property
+    def producer(self) -> Mapping[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[Value, Sequence[Node]]:
+        """The nodes that read each value, each once. A value that none reads has no entry."""
+        readers: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.operands):
+                readers.setdefault(value, []).append(node)
+        return readers
+
+    @cached_property
+    def position(self) -> Mapping[Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
+    def constants(self) -> tuple[Value, ...]:
+        """The stored constants, without those that folded nodes give."""
+        used = dict.fromkeys([*self.consumers, *self.outputs])
+        return tuple(value for value in used if value.is_constant and value not in self.producer)
+
+    def part(self, nodes: Iterable[Node], outputs: Sequence[Value] | None = None) -> Graph:
+        """Those nodes as a graph of their own, with the folded nodes that give their constants.
+
+        By default its outputs are the values that the rest of this graph needs.
+        """
+        chosen = set(nodes)
+        ordered = sorted(chosen | self._folded_ancestors(chosen), key=self.position.__getitem__)
+        given = {value for node in ordered for value in node.outputs}
+        if outputs is None:
+            outputs = self._needed_outside(ordered, chosen)
+        read = [*(value for node in ordered for value in node.operands), *outputs]
+        inputs = dict.fromkeys(value for value in read if value not in given and not value.is_constant)
+        return Graph(tuple(inputs), tuple(outputs), tuple(ordered), self.origin.derived())
+
+    def _needed_outside(self, ordered: Sequence[Node], chosen: set[Node]) -> list[Value]:
+        returned = set(self.outputs)
+        return [
+            value
+            for node in ordered
+            if node in chosen
+            for value in node.outputs
+            if value in returned or any(reader not in chosen for reader in self.consumers.get(value, ()))
+        ]
+
+    def _folded_ancestors(self, nodes: Iterable[Node]) -> set[Node]:
+        found: set[Node] = set()
+        pending = list(nodes)
+        while pending:
+            for value in pending.pop().operands:
+                maker = self.producer.get(value) if value.is_constant else None
+                # A node that reads only the shape of a running tensor stays behind; its result is stored.
+                if maker and maker not in found and all(x.is_constant for x in maker.operands):
+                    found.add(maker)
+                    pending.append(maker)
+        return found
+
+    def __str__(self) -> str:
+        from offloadlab.ir.text import to_text
+
+        return to_text(self)
+
+    def __repr__(self) -> str:
+        name = f" {self.origin.name!r}" if self.origin.name else ""
+        return f"<graph{name}: {len(self.nodes)} operators, {len(self.inputs)} in, {len(self.outputs)} out>"
+
+
+def collect(outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
+    """The graph that computes `outputs`, with inputs and operators numbered in the order they were made."""
+    seen = set(inputs or ())
+    free: list[Value] = []
+    nodes: set[Node] = set()
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        if value.made_by is not None:
+            nodes.add(value.made_by)
+            pending.extend(value.made_by.operands)
+        elif not value.is_constant:
+            free.append(value)
+    if inputs is None:
+        inputs = sorted(free, key=lambda value: value.serial)
+    elif free:
+        raise ModelError(f"The outputs depend on {free[0]!r}, which is not among the inputs given.")
+    ordered = topological(sorted(nodes, key=lambda node: node.output.serial))
+    numbered = tuple(replace(node, index=index) for index, node in enumerate(ordered))
+    return Graph(tuple(inputs), tuple(outputs), numbered)
+
+
+def topological(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes in an order that can run, as close to the given one as possible."""
+    maker = {value: position for position, node in enumerate(nodes) for value in node.outputs}
+    waiting = [0] * len(nodes)
+    readers: list[list[int]] = [[] for _ in nodes]
+    for position, node in enumerate(nodes):
+        for value in node.inputs:
+            if value in maker:
+                waiting[position] += 1
+                readers[maker[value]].append(position)
+    ready = [position for position, missing in enumerate(waiting) if not missing]
+    order = []
+    while ready:
+        position = heapq.heappop(ready)
+        order.append(nodes[position])
+        for reader in readers[position]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        stuck = next(node for node, missing in zip(nodes, waiting, strict=True) if missing)
+        raise ModelError(f"The graph has a cycle, so {stuck} can never run. Export the model again.")
+    return order

@@ -1,0 +1,58 @@
+"""The text form of a graph, for reading. It is not parsed back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from offloadlab.ir.graph import Graph
+from offloadlab.ir.node import CALL, Node, Value
+
+_LARGEST_SHOWN = 4
+
+
+def to_text(graph: Graph, name: str = "main") -> str:
+    """One line per operator; each called graph comes first, once."""
+    callees = {node.attrs["graph"]: node.attrs.get("name") for node in graph.nodes if node.op == CALL}
+    blocks = [to_text(callee, callee_name or "region") for callee, callee_name in callees.items()]
+    refer = _namer(graph)
+    lines = [f"graph {name}({', '.join(f'{refer(value)}: {value.type}' for value in graph.inputs)}):"]
+    lines += [f"  {_line(node, refer)}" for node in graph.nodes]
+    lines.append(f"  return {', '.join(map(refer, graph.outputs))}")
+    return "\n\n".join([*blocks, "\n".join(lines)])
+
+
+def _namer(graph: Graph) -> Callable[[Value | None], str]:
+    """Results are named after their operator's index. Inputs keep their name where it is plain."""
+    names: dict[Value, str] = {}
+    for position, value in enumerate(graph.inputs):
+        plain = value.name.isidentifier() and f"%{value.name}" not in names.values()
+        names[value] = f"%{value.name}" if plain else f"%in.{position}"
+    for position, node in enumerate(graph.nodes):
+        stem = f"%{node.index}" if node.index is not None else f"%t.{position}"
+        for place, value in enumerate(node.outputs):
+            names[value] = stem if len(node.outputs) == 1 else f"{stem}.{place}"
+    return lambda value: "none" if value is None else names.get(value) or _constant(value)
+
+
+def _constant(value: Value) -> str:
+    if value.data is not None and value.data.size <= _LARGEST_SHOWN:
+        return f"const {value.dtype} {np.array2string(value.data.ravel(), separator=', ')}"
+    return f"const {value.type.brief}"
+
+
+def _line(node: Node, refer: Callable[[Value | None], str]) -> str:
+    arguments = [refer(value) for value in node.inputs]
+    if node.op == CALL:
+        op = f"call {node.attrs.get('name') or 'region'}"
+    else:
+        op = node.label
+        arguments += [f"{key}={attribute_text(value)}" for key, value in node.attrs.items()]
+    types = ", ".join(str(value.type) for value in node.outputs)
+    return f"{', '.join(map(refer, node.outputs))} = {op}({', '.join(arguments)}) -> {types}"
+
+
+def attribute_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
