@@ -1,0 +1,55 @@
+"""LiteRT's interpreter, on one thread."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ai_edge_litert
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+_RESOLVERS = {
+    "reference": OpResolverType.BUILTIN_REF,
+    "optimized": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    "xnnpack": OpResolverType.BUILTIN,
+}
+
+
+def version() -> str:
+    return ai_edge_litert.__version__
+
+
+class Model:
+    def __init__(self, content: bytes, kernels: str, keep_tensors: bool) -> None:
+        self.interpreter = Interpreter(
+            model_content=content,
+            num_threads=1,
+            experimental_op_resolver_type=_RESOLVERS[kernels],
+            experimental_preserve_all_tensors=keep_tensors,
+        )
+        self.interpreter.allocate_tensors()
+        self.inputs = [detail["index"] for detail in self.interpreter.get_input_details()]
+        self.outputs = [detail["index"] for detail in self.interpreter.get_output_details()]
+
+    def run(self, arrays: list[np.ndarray], tensors: list[int] | None) -> list[np.ndarray]:
+        if len(arrays) != len(self.inputs):
+            raise ValueError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
+        # No run may depend on an earlier one, or a restart would change the results.
+        self.interpreter.reset_all_variables()
+        for index, array in zip(self.inputs, arrays, strict=True):
+            self.interpreter.set_tensor(index, array)
+        self.interpreter.invoke()
+        wanted = self.outputs if tensors is None else tensors
+        return [np.asarray(self.interpreter.get_tensor(index)) for index in wanted]
+
+    def operators(self) -> list[dict[str, Any]]:
+        """The file's operators, then one named DELEGATE for each region. LiteRT has no public way to ask."""
+        return [
+            {
+                "index": int(detail["index"]),
+                "name": detail["op_name"],
+                "inputs": [int(tensor) for tensor in detail["inputs"] if tensor >= 0],
+                "outputs": [int(tensor) for tensor in detail["outputs"]],
+            }
+            for detail in self.interpreter._get_ops_details()
+        ]
