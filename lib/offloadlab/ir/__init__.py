@@ -1,7 +1,7 @@
 """The graph: immutable typed values, nodes, and the graphs made of them."""
 
 from offloadlab.ir.equality import first_difference, structural_equal
-from offloadlab.ir.graph import Graph, Origin, collect, topological
+from offloadlab.ir.graph import Graph, Origin, collect, running_order, topological
 from offloadlab.ir.node import CALL, OPAQUE, Array, Node, Source, Value
 from offloadlab.ir.types import Quant, TensorType
 
@@ -18,6 +18,7 @@ __all__ = [
     "Value",
     "collect",
     "first_difference",
+    "running_order",
     "structural_equal",
     "topological",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -76,6 +76,10 @@ class Graph(Displayable):
         return {node: position for position, node in enumerate(self.nodes)}
 
     @cached_property
+    def by_index(self) -> Mapping[int, Node]:
+        return {node.index: node for node in self.nodes if node.index is not None}
+
+    @cached_property
     def constants(self) -> tuple[Value, ...]:
         """The stored constants, without those that folded nodes give."""
         used = dict.fromkeys([*self.consumers, *self.outputs])
@@ -87,7 +91,7 @@ class Graph(Displayable):
         By default its outputs are the values that the rest of this graph needs.
         """
         chosen = set(nodes)
-        ordered = sorted(chosen | self._folded_ancestors(chosen), key=self.position.__getitem__)
+        ordered = sorted(chosen | self.folded_ancestors(chosen), key=self.position.__getitem__)
         given = {value for node in ordered for value in node.outputs}
         if outputs is None:
             outputs = self._needed_outside(ordered, chosen)
@@ -105,7 +109,8 @@ class Graph(Displayable):
             if value in returned or any(reader not in chosen for reader in self.consumers.get(value, ()))
         ]
 
-    def _folded_ancestors(self, nodes: Iterable[Node]) -> set[Node]:
+    def folded_ancestors(self, nodes: Iterable[Node]) -> set[Node]:
+        """The folded nodes that give the constants of those nodes, and travel with them."""
         found: set[Node] = set()
         pending = list(nodes)
         while pending:
@@ -155,23 +160,26 @@ def collect(outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> 
 def topological(nodes: Sequence[Node]) -> list[Node]:
     """The nodes in an order that can run, as close to the given one as possible."""
     maker = {value: position for position, node in enumerate(nodes) for value in node.outputs}
-    waiting = [0] * len(nodes)
-    readers: list[list[int]] = [[] for _ in nodes]
-    for position, node in enumerate(nodes):
-        for value in node.inputs:
-            if value in maker:
-                waiting[position] += 1
-                readers[maker[value]].append(position)
-    ready = [position for position, missing in enumerate(waiting) if not missing]
+    order = running_order([[maker[value] for value in node.inputs if value in maker] for node in nodes])
+    if len(order) < len(nodes):
+        stuck = nodes[min(set(range(len(nodes))) - set(order))]
+        raise ModelError(f"The graph has a cycle, so {stuck} can never run. Export the model again.")
+    return [nodes[position] for position in order]
+
+
+def running_order(predecessors: Sequence[Collection[int]]) -> list[int]:
+    """Each vertex after its predecessors, lowest number first. Those in or behind a cycle are left out."""
+    waiting = [len(sources) for sources in predecessors]
+    readers: list[list[int]] = [[] for _ in predecessors]
+    for vertex, sources in enumerate(predecessors):
+        for source in sources:
+            readers[source].append(vertex)
+    ready = [vertex for vertex, missing in enumerate(waiting) if not missing]
     order = []
     while ready:
-        position = heapq.heappop(ready)
-        order.append(nodes[position])
-        for reader in readers[position]:
+        order.append(heapq.heappop(ready))
+        for reader in readers[order[-1]]:
             waiting[reader] -= 1
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
-    if len(order) < len(nodes):
-        stuck = next(node for node, missing in zip(nodes, waiting, strict=True) if missing)
-        raise ModelError(f"The graph has a cycle, so {stuck} can never run. Export the model again.")
     return order

@@ -1,0 +1,114 @@
+"""A comparison in words. The terminal, notebooks and reports all show these same sentences."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from offloadlab.analysis.comparison import Comparison, OperatorResult
+from offloadlab.analysis.noise import RELATIVE_NOISE
+from offloadlab.analysis.stats import ErrorStats
+from offloadlab.base.words import count, listing
+
+
+def amount(error: float, integer: bool) -> str:
+    if math.isinf(error):
+        return "NaN or Inf on one side"
+    return count(int(error), "step") if integer else f"{error:.3g}"
+
+
+def headline(result: Comparison) -> str:
+    meaning = {
+        "not-offloaded": "nothing goes to the accelerator",
+        "mismatch": "the accelerator does not compute what the reference does",
+        "unchecked": "the numbers were not checked",
+        "exact": "the accelerator gives exactly the reference's results",
+        "rounding": "the accelerator differs from the reference by rounding alone",
+    }[result.verdict]
+    return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
+
+
+def findings(result: Comparison) -> Iterator[str]:
+    """What stands behind the verdict, the most pressing first."""
+    yield from _faults(result)
+    if result.obstacle:
+        yield result.obstacle
+    yield result.plan.summary
+    yield from (str(split) for split in result.plan.splits if split.regions > 1)
+    yield from _errors(result)
+    yield from _caveats(result)
+    yield from result.plan.notes
+    yield from result.plan.graph.origin.notes
+
+
+def engines(result: Comparison) -> Iterator[str]:
+    for target, engine in result.engines.items():
+        yield f"Engine for {target.name}: {engine}. {engine.note}".rstrip()
+
+
+def _named(operators: Sequence[OperatorResult]) -> str:
+    names = listing((f"{operator.index} ({operator.op})" for operator in operators), most=16)
+    return f"{'Operators' if len(operators) > 1 else 'Operator'} {names}"
+
+
+def _largest(stats: ErrorStats) -> str:
+    return amount(stats.largest, stats.integer)
+
+
+def _faults(result: Comparison) -> Iterator[str]:
+    culprits = result.culprits
+    if measured := [(operator, operator.local) for operator in culprits if operator.local]:
+        worst, stats = max(measured, key=lambda pair: pair[1].excess)
+        where = f" at operator {worst.index}" if len(culprits) > 1 + len(worst.fused_with) else ""
+        yield (
+            f"{_named(culprits)} {'add' if len(culprits) > 1 else 'adds'} error beyond tolerance: "
+            f"up to {_largest(stats)}{where}, where the limit is {amount(stats.tolerance, stats.integer)}."
+        )
+    for place, output in enumerate(result.outputs):
+        name = f"Output {place}" + (f" ({output.name})" if output.name else "")
+        if output.misses:
+            bounds = f"atol={result.atol or 0:g}, rtol={result.rtol or 0:g}"
+            yield f"{name} misses {bounds} in {count(output.misses, 'value')}."
+        if output.trace_gap and not output.explained:
+            yield (
+                f"{name} differs by {_largest(output.trace_gap)} between the plain run and the traced one, "
+                "so the fault shows only when operators run together."
+            )
+
+
+def _errors(result: Comparison) -> Iterator[str]:
+    if not any(operator.local for operator in result.operators):
+        return
+    outputs = [output.stats for output in result.outputs if output.stats]
+    local = [operator.local for operator in result.operators if operator.local]
+    if any(stats.largest for stats in outputs + local):
+        ending = f"differ by up to {_worst(outputs)}" if any(s.largest for s in outputs) else "are identical"
+        yield f"No operator adds more than {_worst(local)} of its own; the outputs {ending}."
+    if biased := [operator for operator in result.operators if operator.biased]:
+        means = listing((f"{operator.local.bias:+.2f}" for operator in biased if operator.local), most=16)
+        verb = "are" if len(biased) > 1 else "is"
+        yield f"{_named(biased)} {verb} biased: the errors lean one way ({means} steps on average)."
+
+
+def _worst(stats: Sequence[ErrorStats]) -> str:
+    """Steps and float units cannot be ranked against each other, so both are given."""
+    kinds = [[s for s in stats if s.integer is integer] for integer in (True, False)]
+    worst = [max(kind, key=lambda s: s.largest) for kind in kinds if kind]
+    if len(worst) == 1:
+        return _largest(worst[0])
+    return f"{_largest(worst[0])} (integers) or {_largest(worst[1])} (floats)"
+
+
+def _caveats(result: Comparison) -> Iterator[str]:
+    if not result.samples:
+        return
+    samples = count(result.samples, "sample")
+    yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
+    running = [operator for operator in result.operators if operator.placement != "folded"]
+    if same := sum(operator.local is None for operator in running):
+        yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
+    if allowance := max((output.noise_allowance for output in result.outputs), default=0):
+        yield (
+            f"The model quantizes floats as it runs, so the traced run may differ from the plain one by "
+            f"{allowance:.3g}: twice what {RELATIVE_NOISE:g} relative noise before each quantizer causes."
+        )
+    if any(stats.non_finite for operator in running if (stats := operator.accumulated)):
+        yield "Some values are NaN or Inf on both sides alike. They count as equal, and prove little."

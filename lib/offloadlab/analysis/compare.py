@@ -1,0 +1,224 @@
+"""Runs a plan beside the reference, and measures the error at every operator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.analysis import noise
+from offloadlab.analysis.comparison import Comparison, Example, OperatorResult, OutputResult
+from offloadlab.analysis.feed import feed_of
+from offloadlab.analysis.probes import Probe, probes_of
+from offloadlab.analysis.stats import ErrorStats, measure
+from offloadlab.analysis.verify import check_tolerances, misses
+from offloadlab.base.errors import InputError, TargetError
+from offloadlab.base.words import listing
+from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.partitioning import Plan, Tolerance, compile_plan
+
+if TYPE_CHECKING:
+    from offloadlab.workers.device import Device
+
+_RUNTIME_NAMES = {"numpy": "the reference", "litert": "LiteRT", "onnxruntime": "ONNX Runtime"}
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """What one sample showed, or the sum of several."""
+
+    local: Mapping[Probe, ErrorStats] = field(default_factory=dict)
+    accumulated: Mapping[Probe, ErrorStats] = field(default_factory=dict)
+    outputs: Sequence[OutputResult] = ()
+    example: Example | None = None
+    samples: int = 0
+
+    def __add__(self, other: _Errors) -> _Errors:
+        if not self.samples:
+            return other
+        return _Errors(
+            {probe: stats + other.local[probe] for probe, stats in self.local.items()},
+            {probe: stats + other.accumulated[probe] for probe, stats in self.accumulated.items()},
+            [mine + theirs for mine, theirs in zip(self.outputs, other.outputs, strict=True)],
+            other.example if other.severity > self.severity else self.example,
+            self.samples + other.samples,
+        )
+
+    @property
+    def severity(self) -> tuple[float, bool, float]:
+        """Orders samples by how well they show a fault, else by how far their outputs are off."""
+        return (
+            max([1, *(stats.excess for stats in self.local.values())]),
+            any(output.misses or not output.explained for output in self.outputs),
+            max((output.stats.excess for output in self.outputs if output.stats), default=0),
+        )
+
+
+def compare(
+    plan: Plan,
+    inputs: Any = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    *,
+    arithmetic: str | None = None,
+    device: Device | None = None,
+) -> Comparison:
+    check_tolerances(atol, rtol)
+    started = time.perf_counter()
+    graph = plan.graph
+    arithmetic = arithmetic or plan.arithmetic or reference.default_arithmetic(graph)
+    reference.check_arithmetic(arithmetic)
+    feed = feed_of(graph, inputs)
+    obstacle = _obstacle(graph)
+    errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
+    if plan.regions and not obstacle:
+        run = _Run(plan, arithmetic, device, atol, rtol)
+        errors = reduce(add, (run.errors(sample, place) for place, sample in enumerate(feed.samples)), errors)
+        if not errors.samples:
+            raise InputError(f"There is no sample to compare on in {feed.source}.")
+    engines = {target: target.engine.info(device) for target in plan.targets}
+    return Comparison(
+        plan,
+        arithmetic,
+        engines,
+        source=feed.source,
+        samples=errors.samples,
+        operators=_operator_results(plan, errors, {t: engine.name for t, engine in engines.items()}),
+        outputs=tuple(errors.outputs),
+        example=errors.example,
+        obstacle=obstacle,
+        atol=atol,
+        rtol=rtol,
+        device=device,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _obstacle(graph: Graph) -> str | None:
+    """Why the model cannot run at all."""
+    if missing := next((value.missing for value in graph.constants if value.missing), None):
+        return missing
+    stuck = [node for node in graph.nodes if not node.is_folded and reference.runtime_of(node) is None]
+    return f"No runtime here can run {listing(stuck, most=4)}." if stuck else None
+
+
+class _Run:
+    """Both sides, compiled once."""
+
+    def __init__(
+        self, plan: Plan, arithmetic: str, device: Device | None, atol: float | None, rtol: float | None
+    ) -> None:
+        self._plan, self._arithmetic = plan, arithmetic
+        self._bounds = None if atol is None and rtol is None else (atol or 0, rtol or 0)
+        self._accelerator = compile_plan(plan, device, arithmetic)
+        self._reference = reference.prepare(plan.graph, arithmetic)
+        self._probes: list[Probe] | None = None
+
+    def errors(self, inputs: Sequence[Array], sample: int) -> _Errors:
+        graph = self._plan.graph
+        actual = self._accelerator.run(inputs)
+        traced = self._accelerator.trace(inputs)
+        expected = self._reference.trace(inputs)
+        if self._probes is None:
+            self._probes = probes_of(self._plan, traced)
+        local, accumulated = {}, {}
+        for probe in self._probes:
+            if probe.borrowed and not probe.independent:
+                continue
+            accumulated[probe] = _measure(probe, traced, [expected[v] for v in probe.graph.outputs], sample)
+            if not probe.independent:
+                continue
+            given = [traced[value] for value in probe.graph.inputs]
+            if all(map(np.array_equal, given, (expected[value] for value in probe.graph.inputs))):
+                local[probe] = accumulated[probe]
+            else:
+                alone = reference.prepare(probe.graph, self._arithmetic).run(given)
+                local[probe] = _measure(probe, traced, alone, sample)
+        example = Example(sample, tuple(inputs), tuple(actual), tuple(_outputs(graph, expected)))
+        return _Errors(local, accumulated, self._output_results(example, _outputs(graph, traced)), example, 1)
+
+    def _output_results(self, example: Example, traced: Sequence[Array]) -> list[OutputResult]:
+        graph, sample = self._plan.graph, example.sample
+        results = [
+            OutputResult(
+                value,
+                stats=measure(actual, expected, value.type, Tolerance(), sample),
+                trace_gap=measure(shown, actual, value.type, Tolerance(), sample),
+                misses=int(misses(actual, expected, *self._bounds).sum()) if self._bounds else 0,
+            )
+            for value, actual, expected, shown in zip(
+                graph.outputs, example.actual, example.expected, traced, strict=True
+            )
+        ]
+        if all(result.explained for result in results):
+            return results
+        moved = noise.sensitivity(graph, self._arithmetic, example.inputs, example.expected)
+        return [_allowing(result, 2 * change) for result, change in zip(results, moved, strict=True)]
+
+
+def _outputs(graph: Graph, values: Mapping[Value, Array]) -> list[Array]:
+    return [value.data if value.data is not None else values[value] for value in graph.outputs]
+
+
+def _allowing(result: OutputResult, allowance: float) -> OutputResult:
+    gap = result.trace_gap
+    if gap is None or allowance <= gap.tolerance:
+        return result
+    widened = replace(gap, tolerance=allowance, excess=gap.largest / allowance)
+    return replace(result, trace_gap=widened, noise_allowance=allowance)
+
+
+def _measure(
+    probe: Probe, traced: Mapping[Value, Array], expected: Sequence[Array], sample: int
+) -> ErrorStats:
+    stats = []
+    for value, wanted in zip(probe.graph.outputs, expected, strict=True):
+        found = traced[value]
+        if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+            raise TargetError(
+                f"The engine gave {found.dtype} of shape {found.shape} for {probe.nodes[-1]}, "
+                f"whose result is {value.type.brief}."
+            )
+        stats.append(measure(found, wanted, value.type, probe.tolerance, sample))
+    return reduce(add, stats)
+
+
+def _operator_results(plan: Plan, errors: _Errors, engines: Mapping[Any, str]) -> tuple[OperatorResult, ...]:
+    # An operator that feeds several probes, as a shared dequantize does, is cleared by the best of them.
+    def blame(probe: Probe) -> float:
+        return errors.local[probe].excess if probe in errors.local else 0
+
+    probe_of = {
+        node: probe for probe in sorted(errors.accumulated, key=blame, reverse=True) for node in probe.nodes
+    }
+    probe_of |= {probe.nodes[-1]: probe for probe in errors.accumulated}
+    cycles = plan.cost.cycles
+    results = []
+    for row in plan.operators:
+        probe = probe_of.get(row.node)
+        results.append(
+            OperatorResult(
+                row,
+                runs_on=_runs_on(plan, row.node, engines),
+                cycles=cycles.get(row.index),
+                probe=probe,
+                local=errors.local.get(probe) if probe else None,
+                accumulated=errors.accumulated.get(probe) if probe else None,
+            )
+        )
+    return tuple(results)
+
+
+def _runs_on(plan: Plan, node: Node, engines: Mapping[Any, str]) -> str | None:
+    if node.is_folded:
+        return None
+    if node in plan.home:
+        return engines[plan.home[node][0].target]
+    runtime = reference.runtime_of(node)
+    return runtime and ((plan.whole and plan.whole.host_kernels) or _RUNTIME_NAMES[runtime])

@@ -1,0 +1,50 @@
+"""How far last-bit noise moves the outputs of a model that quantizes floats while it runs.
+
+Two correct float implementations differ in the last bits. In front of a quantizer that flips some
+values by a whole step, and later layers enlarge it, so no fixed tolerance can judge such outputs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from offloadlab import ops, reference
+from offloadlab.analysis.stats import difference
+from offloadlab.ir import Array, Graph, Node
+
+RELATIVE_NOISE = 1e-5
+
+
+def sensitivity(
+    graph: Graph, arithmetic: str, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> list[float]:
+    """For each output, the largest change that the noise causes. All 0 without such a quantizer."""
+    rng = np.random.default_rng(0)
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if _quantizes_computed_floats(graph, node):
+            data = node.input(0)
+            factor = (1 + RELATIVE_NOISE * rng.standard_normal(data.shape)).astype(data.dtype)
+            noisy = ops.multiply(data, ops.constant(factor))
+            assert noisy.made_by is not None, "a builder's result always has its node"
+            nodes += [noisy.made_by, replace(node, inputs=(noisy, *node.inputs[1:]))]
+        else:
+            nodes.append(node)
+    if len(nodes) == len(graph.nodes):
+        return [0.0] * len(outputs)
+    disturbed = Graph(graph.inputs, graph.outputs, tuple(nodes), graph.origin.derived())
+    moved = reference.prepare(disturbed, arithmetic).run(inputs)
+    changes = (np.abs(difference(a, b)) for a, b in zip(moved, outputs, strict=True))
+    return [float(change.max(initial=0, where=np.isfinite(change))) for change in changes]
+
+
+def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:
+    data = node.optional_input(0)
+    if data is None or not data.type.is_float or data.is_constant or data not in graph.producer:
+        return False
+    gives_steps = any(value.dtype in ("int8", "uint8", "int16", "uint16") for value in node.outputs)
+    has_integer_weights = any(
+        value.is_constant and value.dtype in ("int8", "uint8") for value in node.operands
+    )
+    return gives_steps or has_integer_weights

@@ -1,0 +1,146 @@
+"""The public functions that resolve target names, or accept either a Graph or a Plan."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from offloadlab import formats, ir, partitioning, reference, targets
+from offloadlab.analysis.compare import compare as compare_plan
+from offloadlab.analysis.comparison import Comparison
+from offloadlab.base.errors import InputError, TargetError
+from offloadlab.base.files import PathLike
+from offloadlab.ir import Array, Graph, Value
+from offloadlab.partitioning import BaseTarget, Plan, Region
+from offloadlab.workers.device import Device
+
+Model = TypeVar("Model", Graph, Plan)
+
+
+def graph(*outputs: Value | Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
+    """The graph that computes these values. Its inputs are in the order they were made, unless listed."""
+    values = [value for item in outputs for value in (item if isinstance(item, list | tuple) else [item])]
+    if not values:
+        raise InputError("A graph needs at least one output.")
+    for value in (*values, *(inputs or ())):
+        _expect(value, "graph", Value)
+    return ir.collect(values, inputs)
+
+
+def load(
+    model: PathLike | bytes,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Graph:
+    """Read a TFLite or ONNX model, recognised by its content.
+
+    `shapes` binds the dynamic axes of inputs, by input name; `constants` turns inputs into constants.
+    """
+    return formats.load(model, shapes=shapes, constants=constants)
+
+
+def save(graph: Graph, path: PathLike) -> None:
+    """Write the graph in the format that the path's ending names: .tflite or .onnx."""
+    _expect(graph, "save", Graph)
+    formats.save(graph, path)
+
+
+def run(
+    model: Graph | Plan,
+    inputs: Any = (),
+    *,
+    arithmetic: str | None = None,
+    fallback: bool = True,
+    device: Device | None = None,
+) -> list[Array]:
+    """Run a graph on the reference, or a plan on its engines, and return fresh arrays.
+
+    `inputs` is one array, a list by position or a dict by name. `arithmetic` names the reference's
+    rounding. With `fallback=False` an operator without a NumPy kernel is an error, instead of running
+    on its file's own runtime. A plan compiles on first use; `device` says where its engine runs.
+    """
+    _expect(model, "run", Graph, Plan)
+    if isinstance(model, Plan):
+        arrays = reference.bind_inputs(model.graph, inputs)
+        return partitioning.compile_plan(model, device, arithmetic, fallback).run(arrays)
+    if Device.resolve(device).connection_type != "local":
+        raise InputError("A graph runs on the reference, in this process. Only a plan can use a device.")
+    return reference.prepare(model, arithmetic, fallback).run(reference.bind_inputs(model, inputs))
+
+
+def partition(
+    graph: Graph,
+    target: str | BaseTarget | Sequence[str | BaseTarget],
+    *,
+    host: Iterable[int] = (),
+    prune: bool = False,
+    force: bool = False,
+) -> Plan:
+    """Decide where each operator runs. Several targets are tried in the order given.
+
+    `host` pins operators to the host by index. `prune` returns regions with no real compute to the host.
+    `force` makes the whole graph one region, unchecked; running it then raises with every reason.
+    """
+    _expect(graph, "partition", Graph)
+    wanted = target if isinstance(target, list | tuple) else [target]
+    resolved = [item if isinstance(item, BaseTarget) else targets.target(item) for item in wanted]
+    if len({item.name for item in resolved}) < len(resolved):
+        raise TargetError("Each target can be given once: two of these have the same name.")
+    pins = host if isinstance(host, Iterable) else [host]
+    return partitioning.partition(graph, resolved, host=pins, prune=prune, force=force)
+
+
+def pack_io(model: Model) -> Model:
+    """Give each region of a plan, or each called graph of a graph, one input and one output."""
+    _expect(model, "pack_io", Plan, Graph)
+    return partitioning.pack_io(model) if isinstance(model, Plan) else partitioning.pack_calls(model)
+
+
+def inject(plan: Plan, index: int, change: Callable[[Array], Array]) -> Plan:
+    """A plan that really runs wrong: cut after that operator, whose result is changed, saturating."""
+    _expect(plan, "inject", Plan)
+    return partitioning.inject(plan, index, change)
+
+
+def compare(
+    plan: Plan,
+    inputs: Any = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    *,
+    arithmetic: str | None = None,
+    device: Device | None = None,
+) -> Comparison:
+    """Run accelerator and reference, and measure the error of every operator.
+
+    `inputs` is as for `run`, or a Dataset; without it, one seeded random sample is used. `atol` and `rtol`
+    add a bound on the outputs. They never loosen the tolerance of an operator's own error.
+    """
+    _expect(plan, "compare", Plan)
+    return compare_plan(plan, inputs, atol, rtol, arithmetic=arithmetic, device=device)
+
+
+def structural_equal(a: Graph | Plan | Region, b: Graph | Plan | Region) -> bool:
+    """Whether two graphs compute the same in the same way, whatever their names.
+
+    A plan stands for its partitioned graph, in which each region is a call.
+    """
+    return ir.structural_equal(_as_graph(a), _as_graph(b))
+
+
+def _as_graph(model: Graph | Plan | Region) -> Graph:
+    _expect(model, "structural_equal", Graph, Plan, Region)
+    return model.main if isinstance(model, Plan) else model.graph if isinstance(model, Region) else model
+
+
+_MADE_BY: dict[type, str] = {
+    Value: "a value (from ol.input, ol.constant or ops)",
+    Graph: "a graph (from ol.load or ol.graph)",
+    Plan: "a plan (from ol.partition)",
+    Region: "a region",
+}
+
+
+def _expect(argument: object, function: str, *kinds: type) -> None:
+    if not isinstance(argument, kinds):
+        wanted = " or ".join(_MADE_BY[kind] for kind in kinds)
+        raise InputError(f"ol.{function} takes {wanted}, not {type(argument).__name__}.")

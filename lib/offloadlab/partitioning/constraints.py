@@ -1,0 +1,86 @@
+"""Constraints. The check and its sentence come from one object, so they cannot drift apart."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from offloadlab.base.errors import TargetError
+from offloadlab.base.words import listing
+from offloadlab.units import Unit
+
+
+@dataclass(frozen=True, repr=False)
+class Refusal:
+    """One reason why an operator is not on a target. Prints as a sentence."""
+
+    message: str
+    rule: str = ""
+    """What was examined, such as "stride". Refusals with one rule have a common cause."""
+    limit: str | None = None
+    found: str | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __repr__(self) -> str:
+        return repr(self.message)
+
+
+Constraint = Callable[[Unit], Iterable[Refusal]]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The common kind of constraint: something read from the unit must be within a limit."""
+
+    subject: str
+    read: Callable[[Unit], Any]
+    holds: Callable[[Any], bool]
+    limit: str
+
+    def __call__(self, unit: Unit) -> tuple[Refusal, ...]:
+        value = self.read(unit)
+        if self.holds(value):
+            return ()
+        found = _spelled(value)
+        message = f"{self.subject}={found}, {self.subject} must {self.limit}"
+        return (Refusal(message, self.subject, self.limit, found),)
+
+
+def require(
+    subject: str,
+    read: Callable[[Unit], Any],
+    *,
+    equals: Any = None,
+    one_of: Collection[Any] | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Requirement:
+    """`read(unit)` must equal a value, be one of several, or lie within bounds (each item of a tuple)."""
+    bounded = at_least is not None or at_most is not None
+    if (equals is not None) + (one_of is not None) + bounded != 1:
+        raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")
+    if equals is not None:
+        wanted = _plain(equals)
+        return Requirement(subject, read, lambda found: _plain(found) == wanted, f"= {_spelled(wanted)}")
+    if one_of is not None:
+        choices = [_plain(choice) for choice in ([one_of] if isinstance(one_of, str) else one_of)]
+        limit = f"be {'either ' if len(choices) > 1 else ''}{listing(choices, 'or')}"
+        return Requirement(subject, read, lambda found: _plain(found) in choices, limit)
+
+    def within(found: Any) -> bool:
+        numbers = found if isinstance(found, tuple | list) else (found,)
+        return all((at_least is None or n >= at_least) and (at_most is None or n <= at_most) for n in numbers)
+
+    bounds = [f"{sign} {bound}" for sign, bound in ((">=", at_least), ("<=", at_most)) if bound is not None]
+    return Requirement(subject, read, within, f"be {listing(bounds)}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _spelled(value: Any) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else repr(_plain(value))

@@ -1,0 +1,109 @@
+"""What executes regions, and what it has to say about itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.ir import Array, Node, Value
+
+if TYPE_CHECKING:
+    from offloadlab.partitioning.region import Region
+    from offloadlab.workers.device import Device
+
+EVIDENCE = ("none", "stand-in", "modelled", "simulated", "library")
+"""How far an engine's numbers speak for the real accelerator, weakest first."""
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    name: str
+    version: str
+    evidence: str
+    note: str = ""
+    """What the reader must know to trust the numbers: assumptions, or how to get the real engine."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} (evidence: {self.evidence})"
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A compiled region. Both functions take the region's inputs in order, and leave them unchanged."""
+
+    run: Callable[[Sequence[Array]], Sequence[Array]]
+    trace: Callable[[Sequence[Array]], Mapping[Value, Array]] | None = None
+    """The same run, giving the outputs and every inner value it can see.
+
+    Operators between two such values share one error. Without it, units are compiled and run one by one.
+    """
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A toolchain's estimates. None means unknown, never zero."""
+
+    npu_cycles: int | None = None
+    sram_bytes: int | None = None
+    flash_bytes: int | None = None
+    cycles: Mapping[int, int] = field(default_factory=dict)
+    """By operator index."""
+
+
+@dataclass(frozen=True)
+class WholeModel:
+    """The model as its toolchain deploys it, host operators included.
+
+    A plan runs this way for as long as it is the toolchain's own. Once it is pinned, pruned, cut or
+    packed, each region is compiled alone and the host operators run on the reference.
+    """
+
+    compile: Callable[[Device | None, str, bool], Executable]
+    """Takes the device, and the reference's arithmetic and fallback. Inputs and outputs are the model's."""
+    cost: Cost = field(default_factory=Cost)
+    host_kernels: str | None = None
+    """What runs the host operators, if it is not the reference. They are then compared as well."""
+
+
+class Engine(ABC):
+    uses_device = False
+    """Whether regions run in a worker, which a Device can place on another machine."""
+
+    @abstractmethod
+    def info(self, device: Device | None = None) -> EngineInfo:
+        """What will really run. Raises SetupError if nothing can."""
+
+    @abstractmethod
+    def compile(self, region: Region, device: Device | None = None) -> Executable:
+        """Raises TargetError if the accelerator does not take all of the region."""
+
+    def cost(self, regions: Sequence[Region]) -> Cost:
+        """For all of a plan's regions on this engine together."""
+        return Cost()
+
+    def shares_runtime(self, node: Node, runtime: str) -> bool:
+        """Whether this engine runs `node` on the very runtime that the reference uses for it.
+
+        Comparing the two would then prove nothing, and the operator's errors are null.
+        """
+        return False
+
+
+class NoEngine(Engine):
+    """For a target that only describes placement. Its regions run, but check nothing."""
+
+    def info(self, device: Device | None = None) -> EngineInfo:
+        note = "This target has no engine, so its regions run on the reference and nothing is checked."
+        return EngineInfo("the reference, on NumPy", np.__version__, "none", note)
+
+    def compile(self, region: Region, device: Device | None = None) -> Executable:
+        program = reference.prepare(region.graph, region.target.arithmetic)
+        return Executable(program.run, program.trace)
+
+    def shares_runtime(self, node: Node, runtime: str) -> bool:
+        return True

@@ -1,0 +1,156 @@
+"""Running a plan: regions on their engines, everything else on the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.base.errors import TargetError
+from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.partitioning.engine import Executable
+from offloadlab.partitioning.plan import Plan
+from offloadlab.partitioning.region import Region
+
+if TYPE_CHECKING:
+    from offloadlab.workers.device import Device
+
+Values = dict[Value, Array]
+Run = Callable[[Sequence[Array]], Sequence[Array]]
+Trace = Callable[[Sequence[Array]], Mapping[Value, Array]]
+
+
+@dataclass(frozen=True)
+class _Stage:
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    run: Run
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A plan, ready to run any number of times. Inputs are positional and already checked."""
+
+    graph: Graph
+    stages: tuple[_Stage, ...]
+    faults: Mapping[Value, Callable[[Array], Array]]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        last_read = {value: stage for stage in self.stages for value in stage.inputs}
+        returned = set(self.graph.outputs)
+        for stage in self.stages:
+            results = stage.run([values[value] for value in stage.inputs])
+            values.update(self._with_faults(stage, dict(zip(stage.outputs, results, strict=True))))
+            for value in stage.inputs:
+                if last_read[value] is stage and value not in returned:
+                    values.pop(value, None)
+        return [np.array(values.get(value, value.data)) for value in self.graph.outputs]
+
+    def trace(self, inputs: Sequence[Array]) -> Values:
+        """The same run, keeping the inputs and every value that the engines can show."""
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        for stage in self.stages:
+            values.update(self._with_faults(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
+        return values
+
+    def _with_faults(self, stage: _Stage, results: Values) -> Values:
+        faulty = (value for value in stage.outputs if value in self.faults)
+        return results | {value: self.faults[value](results[value]) for value in faulty}
+
+
+def compile_plan(
+    plan: Plan, device: Device | None = None, arithmetic: str | None = None, fallback: bool = True
+) -> Compiled:
+    """`arithmetic` and `fallback` are the reference's, and apply to host operators."""
+    arithmetic = arithmetic or plan.arithmetic or reference.default_arithmetic(plan.graph)
+    key = (device, arithmetic, fallback)
+    if key not in plan.compiled:
+        _check_compilable(plan, device)
+        plan.compiled[key] = Compiled(
+            plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults
+        )
+    compiled: Compiled = plan.compiled[key]
+    return compiled
+
+
+def _check_compilable(plan: Plan, device: Device | None) -> None:
+    for region in plan.regions:
+        if region.refusals:
+            reasons = "".join(f"{refusal}; " for refusal in region.refusals)
+            raise TargetError(f"{region.target.name} cannot compile region {region.index}: {reasons}")
+        if device and device.connection_type != "local" and not region.target.engine.uses_device:
+            raise TargetError(
+                f"The engine of {region.target.name} runs inside this process, so it cannot use a "
+                f"{device.connection_type} device. Leave the device out."
+            )
+
+
+def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Iterator[_Stage]:
+    if plan.whole:
+        whole = plan.whole.compile(device, arithmetic, fallback)
+        assert whole.trace is not None, "a whole model cannot be traced unit by unit"
+        yield _Stage(plan.graph.inputs, plan.graph.outputs, whole.run, whole.trace)
+        return
+    main = plan.main
+    regions = iter(plan.regions)
+    waiting: list[Node] = []
+
+    def on_host() -> Iterator[_Stage]:
+        if waiting:
+            part = main.part(waiting)
+            program = reference.prepare(part, arithmetic, fallback)
+            waiting.clear()
+            yield _Stage(part.inputs, part.outputs, program.run, program.trace)
+
+    for node in main.nodes:
+        if node.op == CALL and node not in plan.graph.position:
+            yield from on_host()
+            yield _calling(node, next(regions), plan, device)
+        elif not node.is_folded:
+            waiting.append(node)
+            if not plan.faults.keys().isdisjoint(node.outputs):
+                yield from on_host()
+    yield from on_host()
+
+
+def _calling(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:
+    body = region.unpacked()
+    # Kept apart from the stages, so that asking for another arithmetic compiles no region again.
+    if (region, device) not in plan.compiled:
+        plan.compiled[region, device] = region.target.engine.compile(body, device)
+    executable: Executable = plan.compiled[region, device]
+    run, trace = executable.run, executable.trace or _unit_by_unit(body, executable, device)
+    if region.packing is None:
+        return _Stage(call.operands, call.outputs, run, trace)
+    unpack, pack = (reference.prepare(glue).run for glue in (region.packing.entry, region.packing.exit))
+
+    def trace_packed(inputs: Sequence[Array]) -> Values:
+        values = dict(trace(unpack(inputs)))
+        return values | dict(zip(call.outputs, pack([values[value] for value in body.outputs]), strict=True))
+
+    return _Stage(call.operands, call.outputs, lambda inputs: pack(run(unpack(inputs))), trace_packed)
+
+
+def _unit_by_unit(region: Region, whole: Executable, device: Device | None) -> Trace:
+    @cache
+    def pieces() -> list[tuple[Region, Executable]]:
+        if len(region.units) == 1:
+            return [(region, whole)]
+        return [
+            (piece, region.target.engine.compile(piece, device)) for piece in map(region.only, region.units)
+        ]
+
+    def trace(inputs: Sequence[Array]) -> Values:
+        values = dict(zip(region.inputs, inputs, strict=True))
+        for piece, executable in pieces():
+            results = executable.run([values[value] for value in piece.inputs])
+            values.update(zip(piece.outputs, results, strict=True))
+        return values
+
+    return trace

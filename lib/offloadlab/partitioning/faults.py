@@ -1,0 +1,70 @@
+"""Planting a fault, to see that a test would catch one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from offloadlab.base.errors import InputError
+from offloadlab.ir import Array, Node, Value
+from offloadlab.partitioning.partitioner import node_at
+from offloadlab.partitioning.plan import Plan, pack_io
+from offloadlab.partitioning.region import Region
+from offloadlab.partitioning.schedule import Step, finished
+from offloadlab.units import Unit
+
+Change = Callable[[Array], Array]
+
+
+def inject(plan: Plan, index: int, change: Change) -> Plan:
+    """A plan that really runs wrong: it is cut after that operator's unit, whose result is changed."""
+    node = node_at(plan.graph, index, "inject")
+    if node.is_folded or not node.outputs:
+        raise InputError(f"{node} is folded into a constant, so it has no running result to change.")
+    unit = _unit_of(plan, node)
+    steps = [piece for step in plan.steps for piece in _cut(step, unit)]
+    fault = _saturating(change, unit.result, plan.faults.get(unit.result))
+    faulty = replace(
+        plan,
+        steps=finished(plan.graph, steps),
+        whole=None,
+        faults={**plan.faults, unit.result: fault},
+        notes=(*plan.notes, f"A fault is injected on purpose after {node}."),
+    )
+    return pack_io(faulty) if any(region.packing for region in plan.regions) else faulty
+
+
+def _unit_of(plan: Plan, node: Node) -> Unit:
+    if node in plan.home:
+        return plan.home[node][1]
+    return next(step for step in plan.steps if isinstance(step, Unit) and node in step.nodes)
+
+
+def _cut(step: Region | Unit, last: Unit) -> list[Step]:
+    if isinstance(step, Unit):
+        return [Step((step,))]
+    if last not in step.units[:-1]:
+        return [Step(step.units, step.target, step.artifact, step.refusals)]
+    end = step.units.index(last) + 1
+    return [
+        Step(units, step.target, refusals=step.refusals) for units in (step.units[:end], step.units[end:])
+    ]
+
+
+def _saturating(change: Change, value: Value, earlier: Change | None) -> Change:
+    def fault(array: Array) -> Array:
+        array = earlier(array) if earlier else array
+        # Widened first, so that y + 5 stops at the type's limit and does not wrap around.
+        changed = np.asarray(change(array.astype(np.int64) if value.type.is_integer else array.copy()))
+        if changed.shape not in ((), array.shape):
+            raise InputError(
+                f"The injected function gave shape {changed.shape} for a {value.type.brief} result."
+            )
+        if value.type.is_integer:
+            limits = np.iinfo(value.dtype)
+            changed = np.clip(
+                np.rint(changed) if changed.dtype.kind == "f" else changed, limits.min, limits.max
+            )
+        return np.broadcast_to(changed, array.shape).astype(value.dtype)
+
+    return fault

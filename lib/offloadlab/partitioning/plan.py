@@ -1,0 +1,154 @@
+"""A plan: where each operator of a graph runs, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from offloadlab.base.display import Displayable
+from offloadlab.base.words import count, listing
+from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.partitioning.constraints import Refusal
+from offloadlab.partitioning.engine import Cost, WholeModel
+from offloadlab.partitioning.packing import packed_call
+from offloadlab.partitioning.region import Region
+from offloadlab.partitioning.splits import Split, split_of
+from offloadlab.partitioning.target import BaseTarget
+from offloadlab.units import Unit
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One operator of the user's model."""
+
+    index: int
+    op: str
+    name: str
+    placement: Literal["accelerator", "host", "folded"]
+    region: int | None
+    reasons: tuple[Refusal, ...]
+    """Why it is not on the accelerator, or not on one of higher priority."""
+    accepted: str | None = field(repr=False)
+    """Why it is on the accelerator."""
+    node: Node = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Displayable):
+    graph: Graph
+    """The model, before partitioning."""
+    targets: tuple[BaseTarget, ...]
+    steps: tuple[Region | Unit, ...]
+    """Regions and host units, in running order."""
+    refusals: Mapping[Node, tuple[Refusal, ...]]
+    notes: tuple[str, ...] = ()
+    host: tuple[int, ...] = ()
+    """The operators that the caller pinned to the host."""
+    prune: bool = False
+    whole: WholeModel | None = None
+    faults: Mapping[Value, Callable[[Array], Array]] = field(default_factory=dict)
+    """Results that `inject` changes on purpose."""
+    compiled: dict[Any, Any] = field(default_factory=dict, init=False)
+    """Kept by `compile_plan`, so that a plan compiles once."""
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Region))
+
+    @property
+    def arithmetic(self) -> str | None:
+        """The reference arithmetic that its targets ask for, if any does."""
+        return next((target.arithmetic for target in self.targets if target.arithmetic), None)
+
+    @cached_property
+    def home(self) -> Mapping[Node, tuple[Region, Unit]]:
+        """Where each offloaded node is. A dequantize node that units share is listed with the first."""
+        return {
+            node: (region, unit)
+            for region in reversed(self.regions)
+            for unit in reversed(region.units)
+            for node in unit.nodes
+        }
+
+    @cached_property
+    def operators(self) -> tuple[Row, ...]:
+        return tuple(self._row(index, node) for index, node in sorted(self.graph.by_index.items()))
+
+    def _row(self, index: int, node: Node) -> Row:
+        name = node.name or (node.output.name if node.outputs else "")
+        reasons = self.refusals.get(node, ())
+        if node not in self.home:
+            return Row(
+                index, node.label, name, "folded" if node.is_folded else "host", None, reasons, None, node
+            )
+        region, unit = self.home[node]
+        accepted = "forced" if region.refusals else region.target.accepted_because(unit)
+        return Row(index, node.label, name, "accelerator", region.index, reasons, accepted, node)
+
+    @cached_property
+    def main(self) -> Graph:
+        """The model after partitioning: host operators, and a call for each region."""
+        running = dict.fromkeys(
+            node
+            for step in self.steps
+            for node in (_calling(step) if isinstance(step, Region) else step.nodes)
+        )
+        folded = sorted(self.graph.folded_ancestors(running), key=self.graph.position.__getitem__)
+        return Graph(self.graph.inputs, self.graph.outputs, (*folded, *running), self.graph.origin.derived())
+
+    @cached_property
+    def splits(self) -> tuple[Split, ...]:
+        """For each target that has regions: why it has that many."""
+        used = dict.fromkeys(region.target for region in self.regions)
+        return tuple(split_of(self.steps, target) for target in used)
+
+    @cached_property
+    def cost(self) -> Cost:
+        """The toolchain's estimates for the accelerator alone. Host operators are not in them."""
+        if self.whole:
+            return self.whole.cost
+        used = dict.fromkeys(region.target for region in self.regions)
+        if not used or any(region.refusals for region in self.regions):
+            return Cost()
+        costs = [t.engine.cost([r.unpacked() for r in self.regions if r.target is t]) for t in used]
+        return Cost(
+            _total([cost.npu_cycles for cost in costs]),
+            _total([cost.sram_bytes for cost in costs]),
+            _total([cost.flash_bytes for cost in costs]),
+            {index: cycles for cost in costs for index, cycles in cost.cycles.items()},
+        )
+
+    @property
+    def boundary_bytes(self) -> int:
+        return sum(region.boundary_bytes for region in self.regions)
+
+    @property
+    def summary(self) -> str:
+        running = sum(not node.is_folded for node in self.graph.nodes)
+        targets = listing(target.name for target in self.targets)
+        if not self.regions:
+            return f"None of the {count(running, 'operator')} goes to {targets}."
+        regions = count(len(self.regions), "region")
+        return f"{len(self.home):,} of {count(running, 'operator')} on {targets}, in {regions}."
+
+    def __repr__(self) -> str:
+        return f"<plan: {self.summary}>"
+
+
+def pack_io(plan: Plan) -> Plan:
+    steps = tuple(step.packed() if isinstance(step, Region) else step for step in plan.steps)
+    return replace(plan, steps=steps, whole=None)
+
+
+def _calling(region: Region) -> list[Node]:
+    body = region.unpacked().graph
+    attrs = {"graph": body, "name": region.name, "target": region.target.name}
+    call = Node(CALL, body.inputs, body.outputs, attrs)
+    return packed_call(call, region.graph) if region.packing else [call]
+
+
+def _total(amounts: list[int | None]) -> int | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if len(known) == len(amounts) else None

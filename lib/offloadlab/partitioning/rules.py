@@ -1,0 +1,109 @@
+"""Rule targets: an accelerator described as data."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, get_args
+
+from offloadlab import ops
+from offloadlab.base.errors import TargetError
+from offloadlab.base.words import listing
+from offloadlab.ir import Graph, Node
+from offloadlab.partitioning.constraints import Constraint, Refusal
+from offloadlab.partitioning.engine import Engine, NoEngine
+from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance, is_free
+from offloadlab.units import Op, Search, Unit, base_units, chain
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    name: str
+    tree: Op
+    constraints: tuple[Constraint, ...] = ()
+    tolerance: Tolerance | None = None
+
+    def refusals(self, unit: Unit) -> tuple[Refusal, ...]:
+        return tuple(refusal for constraint in self.constraints for refusal in constraint(unit))
+
+
+def pattern(
+    operators: str | Op, *constraints: Constraint, name: str = "", tolerance: Tolerance | None = None
+) -> Pattern:
+    """What a target takes as one unit.
+
+    `operators` is a chain of builder names, as in "pad? conv2d bias_add? relu|relu6?": "?" marks an
+    optional step and "|" separates alternatives.
+    """
+    tree = chain(*operators.split()) if isinstance(operators, str) else operators
+    if unknown := sorted(name for name in tree.mentioned if not ops.is_known(name)):
+        raise TargetError(f"The pattern names {listing(unknown)}, which offloadlab.ops does not have.")
+    return Pattern(name or str(tree), tree, constraints, tolerance)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target(BaseTarget):
+    """Patterns are tried in order, each over the whole graph, and every violated constraint is kept."""
+
+    name: str
+    patterns: Sequence[Pattern]
+    merge: Merge = "fewest"
+    """"none": each unit is a region. "connected": along edges. "fewest": as few regions as can be."""
+    engine: Engine = field(default_factory=NoEngine)
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    arithmetic: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.merge not in get_args(Merge):
+            raise TargetError(
+                f"merge must be {listing(map(repr, get_args(Merge)), 'or')}, not {self.merge!r}."
+            )
+        given = [self.patterns] if isinstance(self.patterns, str | Pattern) else self.patterns
+        object.__setattr__(
+            self, "patterns", tuple(p if isinstance(p, Pattern) else pattern(p) for p in given)
+        )
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.options
+
+    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
+        units = base_units(graph)
+        search = Search(graph, units, (unit for unit in units if is_free(unit, taken)))
+        refused: dict[Node, tuple[Refusal, ...]] = {}
+
+        def accept(candidate: Pattern, unit: Unit) -> bool:
+            refusals = candidate.refusals(unit)
+            for node in unit.nodes if refusals else ():
+                # A shorter chain often fails for the same reasons as the longer one before it.
+                known = refused.get(node, ())
+                refused[node] = known + tuple(refusal for refusal in refusals if refusal not in known)
+            return not refusals
+
+        accepted = [unit for p in self.patterns for unit in search.take(p.tree, p.name, partial(accept, p))]
+        refusals: dict[Node, tuple[Refusal, ...]] = {}
+        for candidate in self.patterns if force else ():
+            for unit in search.take(candidate.tree, candidate.name):
+                accepted.append(unit)
+                refusals.update(dict.fromkeys(unit.nodes, candidate.refusals(unit)))
+        left = [unit for unit in units if unit in search.free]
+        unmatched = {op: (self._unmatched(op),) for op in {unit.op for unit in left}}
+        for unit in left:
+            refusals.update(dict.fromkeys(unit.nodes, refused.get(unit.nodes[-1]) or unmatched[unit.op]))
+        return Claim(accepted + left if force else accepted, refusals)
+
+    def _unmatched(self, op: str) -> Refusal:
+        chains = dict.fromkeys(str(p.tree) for p in self.patterns if op in p.tree.mentioned)
+        if not chains:
+            what = "operators that offloadlab does not know" if op == "opaque" else op
+            return Refusal(f"{self.name} has no rule for {what}", "operator", found=op)
+        limit = "; or ".join(chains)
+        message = f"{self.name} takes {op} only in a chain whose inner results nothing else reads: {limit}"
+        return Refusal(message, "pattern", limit, op)
+
+    def accepted_because(self, unit: Unit) -> str:
+        return f"matches {unit.pattern}"
+
+    def tolerance_of(self, unit: Unit) -> Tolerance:
+        special = (p.tolerance for p in self.patterns if p.name == unit.pattern and p.tolerance)
+        return next(special, self.tolerance)

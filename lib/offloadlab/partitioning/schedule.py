@@ -1,0 +1,67 @@
+"""Putting host units and regions in running order, and finding what crosses between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from offloadlab.base.errors import TargetError
+from offloadlab.ir import Graph, running_order
+from offloadlab.partitioning.constraints import Refusal
+from offloadlab.partitioning.region import Region
+from offloadlab.partitioning.target import BaseTarget
+from offloadlab.units import Unit
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Step:
+    """One unit on the host (no target), or a region in the making."""
+
+    units: tuple[Unit, ...]
+    target: BaseTarget | None = None
+    artifact: Any = None
+    refusals: tuple[Refusal, ...] = ()
+
+
+def predecessors(steps: Sequence[Step]) -> list[list[int]]:
+    maker = {value: i for i, step in enumerate(steps) for unit in step.units for value in unit.outputs}
+    return [
+        sorted({maker.get(value, i) for unit in step.units for value in unit.inputs} - {i})
+        for i, step in enumerate(steps)
+    ]
+
+
+def in_running_order(graph: Graph, steps: Sequence[Step]) -> list[Step]:
+    """As close to the model's order as can be. Raises if the regions close a cycle."""
+    by_start = sorted(steps, key=lambda step: graph.position[step.units[0].nodes[-1]])
+    order = running_order(predecessors(by_start))
+    if len(order) < len(steps):
+        raise TargetError("The toolchain's regions depend on one another in a cycle, so they cannot run.")
+    return [by_start[position] for position in order]
+
+
+def finished(graph: Graph, steps: Sequence[Step]) -> tuple[Region | Unit, ...]:
+    """Steps that are in running order, as numbered regions and host units."""
+    maker = {value: step for step in steps for unit in step.units for value in unit.outputs}
+    read, exported = set(graph.outputs), set(graph.outputs)
+    for step in steps:
+        for unit in step.units:
+            read.update(unit.inputs)
+            exported.update(value for value in unit.inputs if maker.get(value) is not step)
+    schedule: list[Region | Unit] = []
+    regions = 0
+    for step in steps:
+        if step.target is None:
+            schedule += step.units
+            continue
+        # A unit that nothing reads is still run and compared, so its results leave the region too.
+        exports = tuple(
+            value
+            for unit in step.units
+            for value in unit.outputs
+            if value in exported or read.isdisjoint(unit.outputs)
+        )
+        schedule.append(
+            Region(regions, step.target, step.units, exports, graph, step.artifact, step.refusals)
+        )
+        regions += 1
+    return tuple(schedule)

@@ -1,0 +1,67 @@
+"""Why a target has k regions and not one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from offloadlab.base.words import count, listing
+from offloadlab.ir import Node
+from offloadlab.partitioning import merge
+from offloadlab.partitioning.region import Region
+from offloadlab.partitioning.schedule import Step, predecessors
+from offloadlab.partitioning.target import BaseTarget
+from offloadlab.partitioning.toolchain import Toolchain
+from offloadlab.units import Unit
+
+
+@dataclass(frozen=True)
+class Split:
+    target: BaseTarget
+    regions: int
+    needed: int
+    """The fewest regions that these operators could form."""
+    path: tuple[Node, ...]
+    """A path that enters the target `needed` times. Joining two of its visits would close a cycle."""
+    blockers: tuple[Node, ...]
+    """The operators on that path that are not on the target."""
+
+    def __str__(self) -> str:
+        if self.regions == 1:
+            return f"All that {self.target.name} takes fits in one region."
+        blockers = listing((f"{node.index} ({node.label})" for node in self.blockers), most=6)
+        noun = "operators" if len(self.blockers) > 1 else "operator"
+        cause = f"a path through the model leaves it at {noun} {blockers} and comes back"
+        opening = f"{self.target.name} has {count(self.regions, 'region')}"
+        if self.regions == self.needed:
+            return f"{opening}, the fewest possible: {cause}."
+        floor = f"At least {self.needed} are needed: {cause}." if self.blockers else "One would do."
+        return f"{opening}, because {self._policy}. {floor}"
+
+    @property
+    def _policy(self) -> str:
+        if isinstance(self.target, Toolchain):
+            return f"{self.target.toolchain} groups the operators so, or a region was cut"
+        return {
+            "none": "it makes each unit a region of its own",
+            "connected": "it joins only operators that feed one another",
+            "fewest": "a region was cut, or another target's regions stand between",
+        }[self.target.merge]
+
+
+def split_of(schedule: Sequence[Region | Unit], target: BaseTarget) -> Split:
+    steps = [
+        Step((unit,), step.target if isinstance(step, Region) else None)
+        for step in schedule
+        for unit in (step.units if isinstance(step, Region) else (step,))
+    ]
+    inside = [step.target is target for step in steps]
+    path = merge.certificate(predecessors(steps), inside)
+    return Split(
+        target,
+        regions=sum(isinstance(step, Region) and step.target is target for step in schedule),
+        needed=1 + sum(inside[later] and not inside[earlier] for earlier, later in pairwise(path)),
+        path=tuple(node for vertex in path for node in steps[vertex].units[0].nodes),
+        blockers=tuple(
+            node for vertex in path if not inside[vertex] for node in steps[vertex].units[0].nodes
+        ),
+    )

@@ -1,0 +1,69 @@
+"""Toolchain targets: the real toolchain is asked, and its answer is reported."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from offloadlab.ir import Graph, Node
+from offloadlab.partitioning.constraints import Refusal
+from offloadlab.partitioning.engine import WholeModel
+from offloadlab.partitioning.target import BaseTarget, Block, Claim, is_free
+from offloadlab.units import Unit, fused_units
+
+
+@dataclass(frozen=True)
+class Group:
+    """A region that the toolchain made."""
+
+    indices: Collection[int]
+    """Operator indices. A fused unit goes where its main operator goes; folded operators are ignored."""
+    artifact: Any = None
+    """Becomes `Region.artifact`, as long as the region stays exactly this group."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    groups: Sequence[Group]
+    refusals: Mapping[int, Sequence[Refusal]] = field(default_factory=dict)
+    """By operator index. An operator left out here is reported as refused without a reason."""
+    are_regions: bool = True
+    """False if the toolchain only says what it takes, and leaves merging to us."""
+    notes: tuple[str, ...] = ()
+    whole: WholeModel | None = None
+
+
+class Toolchain(BaseTarget):
+    toolchain: str
+    """Who decides, as a reader would name it."""
+
+    @abstractmethod
+    def place(self, graph: Graph) -> Placement:
+        """Ask the toolchain about the whole graph."""
+
+    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
+        placement = self.place(graph)
+        group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
+        silence = (
+            Refusal(f"{self.toolchain} does not take this operator, and gives no reason", "no reason"),
+        )
+        members: list[list[Unit]] = [[] for _ in placement.groups]
+        refusals: dict[Node, Sequence[Refusal]] = {}
+        units = fused_units(graph)
+        for unit in units:
+            index = unit.view.index
+            if index in group_of:
+                members[group_of[index]].append(unit)
+            elif index is not None and is_free(unit, taken):
+                refusals.update(dict.fromkeys(unit.nodes, placement.refusals.get(index) or silence))
+        if force:
+            return Claim(units, refusals, notes=placement.notes)
+        accepted = [unit for group in members for unit in group if is_free(unit, taken)]
+        if not placement.are_regions or len(accepted) < sum(map(len, members)):
+            return Claim(accepted, refusals, notes=placement.notes)
+        groups = zip(members, placement.groups, strict=True)
+        regions = [Block(tuple(units), group.artifact) for units, group in groups if units]
+        return Claim(accepted, refusals, regions, placement.notes, placement.whole)
+
+    def accepted_because(self, unit: Unit) -> str:
+        return f"taken by {self.toolchain}"

@@ -1,0 +1,43 @@
+"""The units that a graph has before any target looks at it."""
+
+from offloadlab.ir import Graph
+from offloadlab.units.fusion import is_accumulator
+from offloadlab.units.patterns import chain
+from offloadlab.units.search import Search
+from offloadlab.units.unit import Unit
+
+# Chains that pass through a wide integer tensor, which no runtime computes on its own.
+_SPELLED_OUT = (
+    chain("conv2d|conv2d_transpose|dense", "bias_add|add?", "relu?", "requantize"),
+    chain("cast", "avg_pool2d", "cast"),
+    chain("cast", "mean", "requantize"),
+)
+
+
+def base_units(graph: Graph) -> list[Unit]:
+    """One unit per running node, in running order."""
+    return [Unit.of(node) for node in graph.nodes if not node.is_folded]
+
+
+def fused_units(graph: Graph) -> list[Unit]:
+    """The base units, with each spelled-out quantized operator of a built graph as one."""
+    units = base_units(graph)
+    if not any(node.source is None and node.op in ("requantize", "cast") for node in graph.nodes):
+        return units
+    search = Search(graph, units, units)
+    joined = [unit for tree in _SPELLED_OUT for unit in search.take(tree, accept=_is_one_wide_operator)]
+    return sorted([*joined, *search.free], key=lambda unit: graph.position[unit.nodes[-1]])
+
+
+def _is_one_wide_operator(unit: Unit) -> bool:
+    return len(unit.fused) == 1 and is_accumulator(unit.nodes[0].output) and unit.view.source is None
+
+
+def fuse_graph(graph: Graph) -> Graph:
+    """The graph as a runtime would spell it. A fused node keeps the index of its main operator."""
+    units = fused_units(graph)
+    if all(unit.nodes == unit.fused for unit in units):
+        return graph
+    folded = [node for node in graph.nodes if node.is_folded and all(x.is_constant for x in node.operands)]
+    running = [node for unit in units for node in unit.fused]
+    return Graph(graph.inputs, graph.outputs, (*folded, *running), graph.origin.derived())

@@ -1,0 +1,86 @@
+"""A unit keeps its source nodes, for the reference, and a fused view, for rules and engines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from offloadlab.ir import Node, Value
+from offloadlab.units.fusion import LINEAR_OPS, fuse
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Unit:
+    nodes: tuple[Node, ...]
+    """As in the source graph, in running order, without folded ones."""
+    fused: tuple[Node, ...]
+    """The same computation in as few nodes as possible. Reads and gives the very same running values."""
+    pattern: str = ""
+    captures: Mapping[str, Value] = field(default_factory=dict)
+    inputs: tuple[Value, ...] = field(init=False)
+    """The running values that it reads from outside, each once."""
+
+    def __post_init__(self) -> None:
+        inner = [value for node in self.fused[:-1] for value in node.outputs]
+        read = (value for node in self.fused for value in node.inputs if value is not None)
+        outer = dict.fromkeys(value for value in read if not value.is_constant and value not in inner)
+        object.__setattr__(self, "inputs", tuple(outer))
+
+    @staticmethod
+    def of(node: Node) -> Unit:
+        return Unit((node,), (node,))
+
+    @staticmethod
+    def joining(parts: Sequence[Unit], pattern: str, captures: Mapping[str, Value]) -> Unit:
+        if len(parts) == 1:
+            return Unit(parts[0].nodes, parts[0].fused, pattern, captures)
+        nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
+        return Unit(nodes, fuse([node for part in parts for node in part.fused]), pattern, captures)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.fused[-1].outputs
+
+    @property
+    def view(self) -> Node:
+        """The main node. A convolution here carries its bias, activation and result type."""
+        if len(self.fused) == 1:
+            return self.fused[0]
+        return next((node for node in self.fused if node.op in LINEAR_OPS), None) or next(
+            (node for node in self.fused if node.op != "pad"), self.fused[0]
+        )
+
+    @property
+    def outer_pad(self) -> Node | None:
+        """A pad operator in front of the main node, as opposed to that node's own `padding`."""
+        first = self.fused[0]
+        return first if first.op == "pad" and first is not self.view else None
+
+    @property
+    def op(self) -> str:
+        return self.view.op
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self.view.attrs
+
+    @property
+    def data(self) -> Value:
+        """The first operand, before any outer pad."""
+        return (self.outer_pad or self.view).input(0)
+
+    @property
+    def weights(self) -> Value:
+        return self.view.input(1)
+
+    @property
+    def bias(self) -> Value | None:
+        return self.view.optional_input(2)
+
+    @property
+    def result(self) -> Value:
+        return self.outputs[0]
+
+    def __repr__(self) -> str:
+        return f"<unit: {' → '.join(node.label for node in self.nodes)}>"
