@@ -1,0 +1,196 @@
+"""The named arithmetics: every rounding step in which runtimes differ is chosen here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from offloadlab.base.errors import InputError
+from offloadlab.base.words import listing
+from offloadlab.ir import Array
+
+Rescale = Callable[[Array], Array]
+"""Multiplies whole numbers, held in any dtype, by a fixed ratio. Gives a new array of whole numbers."""
+Rounding = Callable[[ArrayLike], Rescale]
+"""Makes the Rescale for a ratio, or for an array of ratios that broadcasts against the data."""
+
+
+def round_away(x: ArrayLike) -> Array:
+    """C's round: to the nearest whole number, ties away from zero."""
+    x = np.asarray(x)
+    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return np.trunc(x + np.copysign(almost_half, x))
+
+
+def fixed_point(ratio: ArrayLike) -> tuple[Array, Array]:
+    """A 31-bit multiplier and an exponent, with ratio ≈ multiplier × 2^(exponent - 31)."""
+    fraction, exponent = np.frexp(np.asarray(ratio, np.float64))
+    multiplier = round_away(fraction * 2.0**31).astype(np.int64)
+    carried = multiplier == 2**31
+    exponent = exponent.astype(np.int64) + carried
+    vanishes = exponent < -31
+    return np.where(vanishes, 0, multiplier >> carried), np.where(vanishes, 0, np.minimum(exponent, 30))
+
+
+def _multiply_shift(
+    multiplier: Array, nudge: Array, shift: Array, if_negative: Array | None = None
+) -> Rescale:
+    """(x × multiplier + nudge) >> shift, with `if_negative` taken off the nudge of negative products."""
+
+    def rescale(x: Array) -> Array:
+        product = np.array(x, np.int64, ndmin=1)
+        product *= multiplier
+        if if_negative is not None:
+            correction = product >> 63
+            correction &= if_negative
+            product -= correction
+        product += nudge
+        product >>= shift
+        return product.reshape(np.shape(x))
+
+    return rescale
+
+
+def twice_by(multiplier: Array, exponent: Array, away: bool = True) -> Rescale:
+    """gemmlowp's two roundings, merged into one shift: of the high half (ties up), then of the exponent."""
+    right = np.maximum(-exponent, 0)
+    nudge = (1 << 30) + np.where(right > 0, 1 << (30 + right), 0)
+    if_negative = np.where(right > 0, 1 << 31, 0) if away else None
+    return _multiply_shift(multiplier << np.maximum(exponent, 0), nudge, 31 + right, if_negative)
+
+
+def twice(ratio: ArrayLike) -> Rescale:
+    """Two roundings, the last with ties away from zero."""
+    return twice_by(*fixed_point(ratio))
+
+
+def twice_upward(ratio: ArrayLike) -> Rescale:
+    """Two roundings, ties up. Equal to `twice` for results that are not negative, and quicker."""
+    return twice_by(*fixed_point(ratio), away=False)
+
+
+def upward(ratio: ArrayLike) -> Rescale:
+    """One rounding, ties towards +∞."""
+    multiplier, exponent = fixed_point(ratio)
+    return _multiply_shift(multiplier, 1 << (30 - exponent), 31 - exponent)
+
+
+def to_nearest(ratio: ArrayLike) -> Rescale:
+    """One rounding, ties away from zero."""
+    multiplier, exponent = fixed_point(ratio)
+    return _multiply_shift(multiplier, 1 << (30 - exponent), 31 - exponent, np.array(1))
+
+
+def short_multiplier(ratio: ArrayLike) -> Rescale:
+    """One rounding, ties up, with the multiplier cut to 15 bits to leave room for a 48-bit accumulator."""
+    multiplier, exponent = fixed_point(ratio)
+    short = np.minimum((multiplier + (1 << 15)) >> 16, 0x7FFF)
+    return _multiply_shift(short, 1 << (14 - exponent), 15 - exponent)
+
+
+def in_float64(ratio: ArrayLike) -> Rescale:
+    """A double-precision product, ties away from zero."""
+    factor = np.asarray(ratio, np.float64)
+    return lambda x: round_away(x * factor)
+
+
+def in_float32(ratio: ArrayLike) -> Rescale:
+    """A single-precision product, ties to even."""
+    factor = np.asarray(ratio, np.float32)
+    return lambda x: np.rint(np.asarray(x, np.float32) * factor)
+
+
+def _exact_ratio(a: Array, b: Array, result: float) -> Array:
+    return a.astype(np.float64) * b / result
+
+
+def _rounded_product_ratio(a: Array, b: Array, result: float) -> Array:
+    return (a * b).astype(np.float64) / result
+
+
+def _float32_ratio(a: Array, b: Array, result: float) -> Array:
+    return (a * b / np.float32(result)).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """How the product of two quantized tensors is brought to the scale of its result."""
+
+    rounding: Rounding
+    ratio: Callable[[Array, Array, float], Array] = _exact_ratio
+    """a × b ÷ result for float32 scales; runtimes differ in how much of that they do in float32."""
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    name: str
+    rounding: Rounding
+    """For a change of scale that no field below covers."""
+    convolution: Scaling
+    dense: Scaling
+    multiply: Scaling
+    legacy_convolution: Scaling
+    """With uint8 data; also `batch_matmul`."""
+    wide_convolution: Scaling
+    """With int16 data and a 64-bit accumulator."""
+    wide_dense: Scaling
+    wide_matmul: Scaling
+    per_channel_dense: Scaling
+    round_float: Callable[[Any], Array] = round_away
+    """How a float is quantized."""
+    through_floats: bool = False
+    """Whether quantized operators other than products dequantize, work in floats and quantize again."""
+    fixed_point_curves: bool = False
+    """Whether int8 sigmoid and tanh are computed in fixed point rather than tabulated from floats."""
+    rescales_addends: bool = False
+    """Whether a sum rounds each operand to the result's scale, rather than rounding the sum."""
+
+    def rounding_for(self, mode: str | None, default: Rounding) -> Rounding:
+        """A node's own `rounding` attribute counts only in the arithmetic that has such a choice."""
+        return to_nearest if mode == "tonearest" and default is upward else default
+
+
+def _uniform(name: str, scaling: Scaling) -> Arithmetic:
+    return Arithmetic(name, scaling.rounding, *[scaling] * 8)  # type: ignore[arg-type]
+
+
+LITERT = Arithmetic(
+    "litert",
+    rounding=twice,
+    convolution=Scaling(twice),
+    dense=Scaling(in_float64),
+    multiply=Scaling(twice, _float32_ratio),
+    legacy_convolution=Scaling(twice, _rounded_product_ratio),
+    wide_convolution=Scaling(short_multiplier),
+    wide_dense=Scaling(in_float64),
+    wide_matmul=Scaling(short_multiplier, _rounded_product_ratio),
+    per_channel_dense=Scaling(in_float64),
+)
+TFLITE_MICRO = replace(
+    LITERT,
+    name="tflite-micro",
+    dense=Scaling(twice, _rounded_product_ratio),
+    multiply=Scaling(twice),
+    wide_dense=Scaling(short_multiplier, _rounded_product_ratio),
+    per_channel_dense=Scaling(twice),
+    fixed_point_curves=True,
+)
+ONNX = replace(
+    _uniform("onnx", Scaling(in_float32, _float32_ratio)), round_float=np.rint, through_floats=True
+)
+TVM = replace(_uniform("tvm", Scaling(upward, _rounded_product_ratio)), rescales_addends=True)
+
+ARITHMETICS = {arithmetic.name: arithmetic for arithmetic in (LITERT, TFLITE_MICRO, ONNX, TVM)}
+
+
+def named(name: str) -> Arithmetic:
+    if not isinstance(name, str) or name not in ARITHMETICS:
+        raise InputError(f"There is no arithmetic {name!r}; choose {listing(ARITHMETICS, 'or')}.")
+    return ARITHMETICS[name]
+
+
+def native_arithmetic(format: str) -> Arithmetic:
+    """The arithmetic that a graph of that origin has unless another is asked for."""
+    return {"tflite": LITERT, "onnx": ONNX}.get(format, TVM)

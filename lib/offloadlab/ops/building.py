@@ -1,0 +1,165 @@
+"""The leaves of a graph, calls, and what all builder functions share."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from offloadlab.base import limits
+from offloadlab.base.errors import ModelError
+from offloadlab.base.words import count, listing
+from offloadlab.ir import CALL, Graph, Node, Quant, TensorType, Value
+from offloadlab.ops.registry import infer, make_node
+
+Operand = Value | ArrayLike
+Ints = int | Sequence[int]
+
+
+def input(
+    name: str,
+    shape: Sequence[int],
+    dtype: DTypeLike = "float32",
+    *,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike = 0,
+    axis: int | None = None,
+) -> Value:
+    """An input of a graph. With `scale`, its integers stand for scale × (stored - zero_point)."""
+    if not isinstance(name, str):
+        raise ModelError(
+            f"An input's name comes first and is text, as in input('x', (1, 4)); found {name!r}."
+        )
+    type = quantized(TensorType(integers(shape, "shape"), dtype_name(dtype)), scale, zero_point, axis)
+    limits.TENSOR_BYTES.check(type.nbytes, f"Input {name!r}")
+    return Value(type, name)
+
+
+def constant(
+    data: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike = 0,
+    axis: int | None = None,
+    name: str = "",
+) -> Value:
+    """A copy of `data`. Python numbers and float64 arrays become int32 or float32 unless `dtype` is given."""
+    try:
+        given = np.asarray(data)
+    except ValueError:
+        raise ModelError("A constant must be a rectangular array of numbers.") from None
+    if given.dtype.kind not in "biuf":
+        raise ModelError(
+            f"A constant must be an array of numbers, not {type(data).__name__} of {given.dtype}."
+        )
+    if dtype is None:
+        plain_integers = given.dtype.kind == "i" and not isinstance(data, np.ndarray | np.generic)
+        dtype = "float32" if given.dtype == np.float64 else "int32" if plain_integers else given.dtype
+    with np.errstate(all="ignore"):
+        array = given.astype(dtype_name(dtype), order="C")
+    if array.dtype.kind in "iu" and array.dtype != given.dtype and not np.array_equal(array, given):
+        raise ModelError(
+            f"The constant holds values that {array.dtype} cannot, such as {given[array != given][0]}."
+        )
+    return Value(quantized(TensorType(array.shape, array.dtype.name), scale, zero_point, axis), name, array)
+
+
+def call(graph: Graph, *args: Value, name: str = "", target: str | None = None) -> Any:
+    """Runs `graph` on `args`. Gives its output, or a tuple if it has several."""
+    if len(args) != len(graph.inputs):
+        raise ModelError(f"The called graph takes {count(len(graph.inputs), 'input')}, not {len(args)}.")
+    values = tuple(operand(arg) for arg in args)
+    for position, (value, parameter) in enumerate(zip(values, graph.inputs, strict=True)):
+        if value.type != parameter.type:
+            raise ModelError(
+                f"Argument {position} of the call is {value.type}, but must be {parameter.type}."
+            )
+    outputs = tuple(Value(value.type) for value in graph.outputs)
+    Node(CALL, values, outputs, {"graph": graph, "name": name, "target": target})
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def build(
+    op: str,
+    inputs: Sequence[Value | None],
+    attrs: Mapping[str, Any] | None = None,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> Value:
+    """The one result of a new node. With `scale` it is quantized, by default in its first input's dtype."""
+    (type,) = infer(op, inputs, attrs or {})
+    if scale is not None:
+        assert inputs[0] is not None
+        if inputs[0].quant is None:
+            raise ModelError(
+                f"scale= needs a quantized input, but {op} has {inputs[0].type}; quantize it first."
+            )
+        stored = TensorType(type.shape, dtype_name(dtype or inputs[0].dtype))
+        type = quantized(stored, scale, 0 if zero_point is None else zero_point)
+    elif zero_point is not None or (dtype is not None and dtype_name(dtype) != type.dtype):
+        raise ModelError(f"The result of {op} is {type}. To requantize it, give scale= too.")
+    return make_node(op, inputs, attrs or {}, [type]).output
+
+
+def operand(x: Operand, like: Value | None = None) -> Value:
+    """A value as it is; plain numbers as a constant, in the stored units of `like` if that is given."""
+    if isinstance(x, Value):
+        return x
+    if like is None:
+        return constant(x)
+    value = constant(x, like.dtype)
+    if like.quant is None or like.quant.per_channel:
+        return value
+    return Value(replace(value.type, quant=like.quant), data=value.data)
+
+
+def quantized(
+    type: TensorType, scale: ArrayLike | None, zero_point: ArrayLike = 0, axis: int | None = None
+) -> TensorType:
+    if scale is None:
+        if np.any(zero_point):
+            raise ModelError("A zero point has no meaning without a scale: pass scale= too.")
+        return replace(type, quant=None)
+    if not type.is_integer:
+        raise ModelError(f"Only integers take a scale, not {type.dtype}: pass dtype='int8', say.")
+    along = None if axis is None else axis_of(axis, type.rank)
+    return replace(type, quant=Quant.of(scale, zero_point, along))
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    try:
+        if np.dtype(dtype).kind in "biuf":
+            return np.dtype(dtype).name
+    except TypeError:
+        pass
+    raise ModelError(f"{dtype!r} is not a dtype of numbers, such as 'float32', 'int8' or 'uint8'.")
+
+
+def integers(values: Any, what: str, repeat: int = 1) -> tuple[int, ...]:
+    """A tuple of plain ints; one number stands for `repeat` of it."""
+    try:
+        return tuple(map(operator.index, values if np.ndim(values) else [values] * repeat))
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be whole numbers, not {values!r}.") from None
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise ModelError(f"There is no axis {axis!r} in a tensor of rank {rank}.")
+    return int(axis) % rank
+
+
+def one_of(value: Any, choices: Sequence[Any], what: str) -> Any:
+    if value not in choices:
+        raise ModelError(f"{what} must be {listing(map(repr, choices), 'or')}, not {value!r}.")
+    return value
+
+
+def reshaped(type: TensorType, shape: Sequence[int]) -> TensorType:
+    """The type of data that was only moved about."""
+    return TensorType(tuple(shape), type.dtype, type.quant)

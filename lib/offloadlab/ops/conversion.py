@@ -1,0 +1,131 @@
+"""Changes of dtype and of quantization."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from offloadlab.base.errors import ModelError
+from offloadlab.ir import Node, TensorType, Value
+from offloadlab.ops import numerics
+from offloadlab.ops.arithmetic import Arithmetic
+from offloadlab.ops.building import Operand, dtype_name, one_of, operand, quantized
+from offloadlab.ops.registry import Kernel, Op, infer, make_node, only_first_varies, register
+
+
+def _convert(op: str, x: Value, type: TensorType, **attrs: str) -> Value:
+    infer(op, (x,), attrs)
+    return make_node(op, (x,), attrs, [type]).output
+
+
+def quantize(
+    x: Operand,
+    *,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    axis: int | None = None,
+) -> Value:
+    """Floats to integers."""
+    x = operand(x)
+    return _convert("quantize", x, quantized(TensorType(x.shape, dtype_name(dtype)), scale, zero_point, axis))
+
+
+def dequantize(x: Operand, dtype: DTypeLike = "float32") -> Value:
+    """Quantized integers, or float16, to floats."""
+    x = operand(x)
+    type = TensorType(x.shape, one_of(dtype_name(dtype), ("float16", "float32", "float64"), "dtype"))
+    return _convert("dequantize", x, type)
+
+
+def requantize(
+    x: Operand,
+    *,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    axis: int | None = None,
+    rounding: str = "upward",
+) -> Value:
+    """Quantized integers to another scale. Under the `tvm` arithmetic, `rounding` may be "tonearest"."""
+    x = operand(x)
+    type = quantized(TensorType(x.shape, dtype_name(dtype)), scale, zero_point, axis)
+    mode = one_of(str(rounding).lower(), ("upward", "tonearest"), "rounding")
+    return _convert("requantize", x, type, rounding=mode)
+
+
+def cast(x: Operand, dtype: DTypeLike) -> Value:
+    """The stored values in another dtype, as C converts them. Between integers the quantization stays."""
+    x = operand(x)
+    type = TensorType(x.shape, dtype_name(dtype))
+    return _convert("cast", x, replace(type, quant=x.quant) if type.is_integer else type)
+
+
+def reinterpret(
+    x: Operand, *, scale: ArrayLike | None = None, zero_point: ArrayLike = 0, axis: int | None = None
+) -> Value:
+    """The same stored values under another quantization, or under none."""
+    x = operand(x)
+    return _convert("reinterpret", x, quantized(x.type, scale, zero_point, axis))
+
+
+def _infer_quantize(node: Node) -> TensorType:
+    x = node.input(0)
+    if x.quant is not None:
+        raise ModelError(f"quantize takes floats, not {x.type}; use requantize.")
+    return TensorType(x.shape, "int8")
+
+
+def _infer_dequantize(node: Node) -> TensorType:
+    x = node.input(0)
+    if x.quant is None and not x.type.is_float:
+        raise ModelError(f"dequantize needs a scale, which {x.type} lacks; use cast.")
+    return TensorType(x.shape, "float32")
+
+
+def _infer_requantize(node: Node) -> TensorType:
+    x = node.input(0)
+    if x.quant is None:
+        raise ModelError(
+            f"requantize needs an input with a scale, not {x.type}; use quantize or reinterpret."
+        )
+    return x.type
+
+
+def _prepare_quantize(node: Node, arithmetic: Arithmetic) -> Kernel:
+    numerics.quant_of(node, node.output)
+    write = numerics.quantizer(node, arithmetic)
+    return write if node.input(0).type.is_float else lambda x: write(x.astype(np.float32))
+
+
+def _prepare_dequantize(node: Node, arithmetic: Arithmetic) -> Kernel:
+    return numerics.dequantizer(node.input(0))
+
+
+def _prepare_requantize(node: Node, arithmetic: Arithmetic) -> Kernel:
+    x, rank = node.input(0), node.output.type.rank
+    before, after = (numerics.quant_of(node, value).arrays(rank)[0] for value in (x, node.output))
+    ratio = before.astype(np.float64) / after
+    rounding = arithmetic.rounding_for(node.attrs.get("rounding"), arithmetic.rounding)
+    rescale = rounding(ratio.item() if ratio.size == 1 else ratio)
+    centre, finish = numerics.centred(x), numerics.finisher(node)
+
+    def kernel(data: np.ndarray) -> np.ndarray:
+        return finish(rescale(centre(data)))
+
+    return kernel if after.size > 1 else numerics.tabulated(x, kernel)
+
+
+def _batches(node: Node) -> bool:
+    per_row = any(value.quant and value.quant.axis == 0 for value in (node.input(0), node.output))
+    return only_first_varies(node) and not per_row
+
+
+register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches))
+register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches))
+register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches))
+# Every kernel's result is converted to the dtype of its node's output, so nothing is left for these two to do.
+for _name in ("cast", "reinterpret"):
+    register(
+        _name, Op(lambda node: node.input(0).type, lambda node, arithmetic: np.asarray, batches=_batches)
+    )

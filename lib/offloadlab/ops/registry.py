@@ -1,0 +1,149 @@
+"""What is known about each operator, and the making of nodes from that."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offloadlab.base import limits
+from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.ir import CALL, Array, Node, Source, TensorType, Value
+from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
+
+Kernel = Callable[..., Any]
+"""Takes one array (or None) per input and gives an array, or a list of them. It never writes to its inputs."""
+
+# What NumPy and Python raise on attributes or data that make no sense, as in a damaged file.
+NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Op:
+    infer: Callable[[Node], TensorType | Sequence[TensorType]]
+    """The result types of a node that has no outputs yet; raises ModelError if it has no meaning."""
+    prepare: Callable[[Node, Arithmetic], Kernel]
+    """Does all that can be done before the inputs are known; raises UnsupportedError if there is no kernel."""
+    macs: Callable[[Node], int] | None = None
+    batches: Callable[[Node], bool] | None = None
+    """Whether the kernel can take several runs' inputs joined along axis 0, and gives their outputs so."""
+
+
+_OPS: dict[str, Op] = {}
+
+
+def register(name: str, op: Op) -> None:
+    _OPS[name] = op
+
+
+def lookup(name: str) -> Op | None:
+    if name not in _OPS:
+        _import_families()
+    return _OPS.get(name)
+
+
+@functools.cache
+def _import_families() -> None:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+
+
+def _known(node: Node) -> Op:
+    op = lookup(node.op)
+    if op is None:
+        raise UnsupportedError(f"There is no NumPy kernel for {node}.")
+    return op
+
+
+def infer(op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> tuple[TensorType, ...]:
+    """The result types. Where the caller has a say in dtype and quantization, these are the defaults."""
+    draft = Node(op, tuple(inputs), (), attrs)
+    try:
+        types = _known(draft).infer(draft)
+    except NONSENSE as error:
+        raise ModelError(f"{op} has operands or attributes that do not fit: {error}.") from error
+    return (types,) if isinstance(types, TensorType) else tuple(types)
+
+
+def make_node(
+    op: str,
+    inputs: Sequence[Value | None],
+    attrs: Mapping[str, Any],
+    types: Sequence[TensorType] | None = None,
+    *,
+    names: Sequence[str] = (),
+    index: int | None = None,
+    name: str = "",
+    source: Source | None = None,
+) -> Node:
+    """A node with new output values, evaluated at once if every operand is a constant."""
+    if types is None:
+        types = infer(op, inputs, attrs)
+    names = names or [""] * len(types)
+    outputs = tuple(Value(type, label) for type, label in zip(types, names, strict=True))
+    node = Node(op, tuple(inputs), outputs, attrs, index, name, source)
+    for value in outputs:
+        limits.TENSOR_BYTES.check(value.type.nbytes, f"The result of {node}, {value.type.brief},")
+    if not all(value is None or value.is_constant for value in inputs):
+        return node
+    return Node(op, node.inputs, _folded_outputs(node), attrs, index, name, source)
+
+
+def _folded_outputs(node: Node) -> tuple[Value, ...]:
+    missing = next((value.missing for value in node.operands if value.missing), None)
+    if missing:
+        return tuple(Value(value.type, value.name, missing=missing) for value in node.outputs)
+    try:
+        kernel = prepare(node, native_arithmetic(node.source.format if node.source else "built"))
+    except UnsupportedError:
+        return tuple(Value(value.type, value.name) for value in node.outputs)
+    with np.errstate(all="ignore"):
+        arrays = evaluate(node, kernel, [value and value.data for value in node.inputs])
+    return tuple(Value(v.type, v.name, array) for v, array in zip(node.outputs, arrays, strict=True))
+
+
+def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
+    try:
+        with np.errstate(all="ignore"):
+            return _known(node).prepare(node, arithmetic)
+    except NONSENSE as error:
+        raise ModelError(f"Cannot prepare {node}: {error}. The model may be damaged.") from error
+
+
+def evaluate(node: Node, kernel: Kernel, arrays: Sequence[Array | None]) -> list[Array]:
+    """The node's outputs, which may share memory with its inputs."""
+    try:
+        result = kernel(*arrays)
+        results = result if isinstance(result, list | tuple) else (result,)
+        return [np.asarray(array, value.dtype) for array, value in zip(results, node.outputs, strict=True)]
+    except NONSENSE as error:
+        raise ModelError(f"Cannot compute {node}: {error}. Check the model and its inputs.") from error
+
+
+def no_kernel(node: Node, what: str) -> UnsupportedError:
+    return UnsupportedError(f"There is no NumPy kernel for {node} with {what}.")
+
+
+def macs(node: Node) -> int | None:
+    """The multiply-accumulates of one run: 0 for an operator that has none, None for an unknown one."""
+    if node.op == CALL:
+        return sum(macs(inner) or 0 for inner in node.attrs["graph"].nodes)
+    op = lookup(node.op)
+    if op is None:
+        return None
+    return op.macs(node) if op.macs and not node.is_folded else 0
+
+
+def batches(node: Node) -> bool:
+    op = lookup(node.op)
+    return bool(op and op.batches and op.batches(node))
+
+
+def only_first_varies(node: Node) -> bool:
+    """The `batches` rule of operators that treat each entry of their first input's axis 0 alike."""
+    x, *others = node.operands
+    return x.type.rank > 0 and x.type.size > 0 and all(value.is_constant for value in others)
