@@ -1,0 +1,14 @@
+"""Arm Ethos-U55 and U65: a functional simulator of Vela's command streams, and the engine around it.
+
+The simulator sees only the bytes of a compiled model:
+
+    commands     the driver payload and its command words
+    operations   what the registers mean at each operation
+    memory       regions, tiles and layouts
+    weights      the weight and scale streams
+    arithmetic   rounding, the operations' formulas and the output stage
+    simulator    runs operations in stream order
+    disassembly  the same operations, for reading
+
+The other modules tie a compiled model to its source graph.
+"""

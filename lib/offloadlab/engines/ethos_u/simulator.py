@@ -1,0 +1,141 @@
+"""Executes one command stream. It is given bytes and never sees the model that they were compiled from."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+
+import numpy as np
+
+from offloadlab.base.errors import Error
+from offloadlab.base.limits import TENSOR_BYTES
+from offloadlab.engines.ethos_u import arithmetic
+from offloadlab.engines.ethos_u.commands import read_payload
+from offloadlab.engines.ethos_u.memory import Memory, Tiles
+from offloadlab.engines.ethos_u.operations import (
+    SHRAM,
+    Computation,
+    Convolution,
+    Elementwise,
+    FeatureMap,
+    Operation,
+    Pooling,
+    Span,
+    Transfer,
+    decode,
+    located,
+)
+from offloadlab.engines.ethos_u.weights import Decompress, Layout, read_scales, read_weights
+from offloadlab.ir import Array
+
+Tap = Callable[[Operation, Array], None]
+"""Called after each operation with what it wrote: height × width × depth values, or a DMA's bytes."""
+Step = Callable[[], Array]
+
+UNWRITTEN = 0xA5
+"""What memory holds before a run. Not zero, so that reading what nothing wrote changes the result."""
+_TABLE_AREA, _TABLE_SLOT = 2048, 256
+
+
+class Simulator:
+    """A decoded stream bound to its memory regions, which the caller owns, fills and reads."""
+
+    def __init__(self, payload: bytes, regions: Mapping[int, Array], decompress: Decompress) -> None:
+        stream = read_payload(payload)
+        self.hardware = stream.hardware
+        self.operations = decode(stream)
+        self._shram = np.empty(self.hardware.shram_bytes, np.uint8)
+        self.memory = Memory({**regions, SHRAM: self._shram})
+        # Weights pass through buffers that are reused, so they are remembered by content and not by address.
+        self._filter = lru_cache(maxsize=len(self.operations))(partial(_filter, decompress))
+        self._steps = [self._bind(operation) for operation in self.operations]
+
+    def run(self, tap: Tap | None = None) -> None:
+        self._shram.fill(UNWRITTEN)
+        for operation, step in zip(self.operations, self._steps, strict=True):
+            try:
+                written = step()
+            except Error as error:
+                raise located(error, operation.name, operation.offset) from None
+            if tap:
+                tap(operation, written)
+
+    def _bind(self, operation: Operation) -> Step:
+        """Resolves and checks the operation's addresses once, for all runs."""
+        try:
+            if isinstance(operation, Transfer):
+                source = self.memory.span(operation.source)
+                return partial(_copy, source, self.memory.span(operation.destination, writing=True))
+            ofm = self.memory.tiles(operation.ofm, writing=True)
+            return partial(_store, self._computation(operation), operation, ofm, self._table(operation))
+        except Error as error:
+            raise located(error, operation.name, operation.offset) from None
+
+    def _computation(self, operation: Computation) -> Step:
+        ifm = self.memory.tiles(operation.ifm)
+        if isinstance(operation, Elementwise):
+            ifm2 = operation.ifm2
+            second = (
+                self.memory.tiles(ifm2) if isinstance(ifm2, FeatureMap) else np.array(ifm2 or 0, np.int64)
+            )
+            return partial(_elementwise, operation, ifm, second)
+        height, width = operation.window.extent
+        TENSOR_BYTES.check(height * width * operation.ifm.shape[2] * 8, "the padded input")
+        if isinstance(operation, Pooling):
+            return partial(_pool, operation, ifm)
+        return self._convolution(operation, ifm)
+
+    def _convolution(self, operation: Convolution, ifm: Tiles) -> Step:
+        layout, largest = Layout.of(operation, self.hardware), arithmetic.largest_centred(operation.ifm)
+        weights, scales = (
+            [self.memory.span(span if span.length else Span(SHRAM, 0, 0)) for span in spans]
+            for spans in (operation.weights, operation.scales)
+        )
+
+        def convolve() -> Array:
+            kernel = self._filter(_contents(weights), _contents(scales), layout, largest)
+            patches = arithmetic.windows(
+                ifm.read_centred(kernel.weights.dtype), operation.window, operation.ofm.shape
+            )
+            return arithmetic.convolve(patches, kernel, operation.name == "DEPTHWISE", operation.output)
+
+        return convolve
+
+    def _table(self, operation: Computation) -> Array | None:
+        if operation.output.table is None:
+            return None
+        address = self._shram.size - _TABLE_AREA + _TABLE_SLOT * operation.output.table
+        return self.memory.span(Span(SHRAM, address, arithmetic.table_bytes(operation.output, operation.ofm)))
+
+
+def _contents(streams: list[Array]) -> tuple[bytes, ...]:
+    return tuple(stream.tobytes() for stream in streams)
+
+
+def _filter(
+    decompress: Decompress,
+    weights: tuple[bytes, ...],
+    scales: tuple[bytes, ...],
+    layout: Layout,
+    largest: int,
+) -> arithmetic.Filter:
+    kernel = read_weights(weights, layout, decompress)
+    return arithmetic.Filter.of(kernel, read_scales(scales, layout.outputs), largest)
+
+
+def _copy(source: Array, destination: Array) -> Array:
+    destination[...] = source
+    return destination
+
+
+def _pool(operation: Pooling, ifm: Tiles) -> Array:
+    return arithmetic.pool(ifm.read_centred(np.int64), operation)
+
+
+def _elementwise(operation: Elementwise, ifm: Tiles, second: Tiles | Array) -> Array:
+    values = second.read_centred(np.int64) if isinstance(second, Tiles) else second
+    return arithmetic.elementwise(ifm.read_centred(np.int64), values, operation)
+
+
+def _store(compute: Step, operation: Computation, ofm: Tiles, table: Array | None) -> Array:
+    values = arithmetic.finish(compute(), operation.output, operation.ofm, table).astype(operation.ofm.dtype)
+    ofm.write(values)
+    return values
