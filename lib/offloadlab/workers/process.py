@@ -59,7 +59,14 @@ class Process:
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def greet(self, first_line: bytes, timeout: Timeout) -> None:
-        """Send the worker its source, and wait until it listens."""
+        """Send the worker its source and wait until it listens, or else close it."""
+        try:
+            self._greet(first_line, timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    def _greet(self, first_line: bytes, timeout: Timeout) -> None:
         deadline = time.monotonic() + timeout.seconds
         seen, chunk = b"", memoryview(bytearray(4096))
         try:
@@ -84,11 +91,15 @@ class Process:
         except (EOFError, BrokenPipeError):
             raise self._failure(self._ending()) from None
         if "error" in reply:
-            reply["output"] = self._quoted_output()
+            reply["output"] = self.quoted_output()
         return reply
 
+    @property
+    def exit_status(self) -> int | None:
+        return self._child.poll()
+
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return self.exit_status is None
 
     def close(self) -> None:
         # End of input is the supervisor's cue to stop the server and delete its files.
@@ -158,10 +169,11 @@ class Process:
             return f"exited with status {code}"
 
     def _failure(self, what: str) -> WorkerError:
-        return WorkerError(f"{self._name} {what}.{self._quoted_output()}")
+        return WorkerError(f"{self._name} {what}.{self.quoted_output()}")
 
-    def _quoted_output(self) -> str:
-        self._collect_output()
+    def quoted_output(self) -> str:
+        if not self._pipes[2].closed:
+            self._collect_output()
         lines = [
             text for line in self._output.decode(errors="replace").splitlines() if (text := legible(line))
         ]

@@ -12,8 +12,8 @@ CHILD = Path(__file__).with_name("child")
 BOOTSTRAP = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.stdin.buffer.readline())"
 
 
-def _this_python() -> list[str]:
-    return [sys.executable]
+def _this_python() -> str:
+    return sys.executable
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,10 @@ class Program:
     """The package that the source imports. An interpreter that has it can run the program."""
     remedy: str
     """What to do where that package is missing, as a sentence."""
-    interpreters: Callable[[], list[str]] = _this_python
-    """Where to look for such an interpreter, best first."""
+    interpreter: Callable[[], str] = _this_python
+    """Finds that interpreter on the machine where it is called."""
+    remote_interpreters: tuple[str, ...] = ("python3",)
+    """Those to try over ssh, best first. Relative paths start at the home folder."""
 
     def first_line(self) -> bytes:
         """The line that `BOOTSTRAP` runs."""

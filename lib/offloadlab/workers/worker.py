@@ -9,10 +9,10 @@ from collections import deque
 from typing import Any
 
 from offloadlab.base.errors import SetupError, WorkerError
+from offloadlab.workers import ssh
 from offloadlab.workers.device import Device
-from offloadlab.workers.launch import launch
-from offloadlab.workers.process import Channel, legible
-from offloadlab.workers.program import Program
+from offloadlab.workers.process import Channel, Process, legible
+from offloadlab.workers.program import BOOTSTRAP, Program
 from offloadlab.workers.timeouts import call_timeout
 
 _PROGRAM = 0
@@ -70,7 +70,7 @@ class Worker:
     def _ensure_running(self) -> None:
         if self._channel is None or not self._channel.alive():
             self.stop()
-            self._channel = launch(self._program, self._device)
+            self._channel = _launch(self._program, self._device)
 
     def _ensure_created(self, handle: "Handle") -> None:
         self._ensure_running()
@@ -121,6 +121,19 @@ class Handle:
 
     def call(self, method: str, /, **arguments: Any) -> Any:
         return self._worker._call_method(self, method, arguments)
+
+
+def _launch(program: Program, device: Device) -> Channel:
+    if device.connection_type == "remote":
+        return ssh.launch(program, device)
+    if device.connection_type == "tracker":
+        from offloadlab.workers.tracker import Tracked
+
+        return Tracked(program, device)
+    timeout = call_timeout()
+    process = Process(program.name, [program.interpreter(), "-c", BOOTSTRAP])
+    process.greet(program.first_line(), timeout)
+    return process
 
 
 _workers: dict[tuple[Program, Device], Worker] = {}
