@@ -39,6 +39,11 @@ def test_keys_may_be_left_out_or_null(load):
     assert load({}) == load({"device_key": None}) == Device()
 
 
+def test_harmless_oddities_are_accepted(load):
+    odd = {**SETTINGS, "connection_type": " Remote", "target": "llvm\n\t-mattr=+neon", "_comment": ["lab 2"]}
+    assert load(odd) == Device(**{**SETTINGS, "target": odd["target"]})
+
+
 def test_ssh_config_is_found_beside_the_file(load, tmp_path):
     assert load({**SETTINGS, "ssh_config": "lab.conf"}).ssh_config == str(tmp_path / "lab.conf")
 

@@ -13,6 +13,7 @@ from offloadlab.base.files import PathLike
 from offloadlab.base.words import listing
 
 _CONNECTION_TYPES = ("local", "remote", "tracker")
+_UNUSED = ("target", "cross_compile")
 _HOST = re.compile(r"(\w[\w.\\-]*@)?[\w:][\w.:%-]*")
 _LARGEST_FILE = 2**20
 
@@ -40,8 +41,9 @@ class Device:
         object.__setattr__(self, "port", _port_number(self.port))
         for key in _keys():
             value = getattr(self, key)
-            if key != "port" and not (isinstance(value, str) and value.isprintable()):
+            if key != "port" and not (isinstance(value, str) and (key in _UNUSED or value.isprintable())):
                 raise InputError(f"{key} must be one line of text, not {value!r}.")
+        object.__setattr__(self, "connection_type", self.connection_type.lower())
         if self.connection_type not in _CONNECTION_TYPES:
             choices = listing(map(repr, _CONNECTION_TYPES), "or")
             raise InputError(f"connection_type must be {choices}, not {self.connection_type!r}.")
@@ -134,6 +136,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _settings(content: Any) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError('it must hold one JSON object, such as {"connection_type": "local"}.')
+    # JSON has no comments, so people write them as keys.
+    content = {key: value for key, value in content.items() if not key.startswith(("_", "//", "$"))}
     for key in content:
         if key not in _keys():
             close = difflib.get_close_matches(key.lower(), _keys(), n=1)
