@@ -22,6 +22,7 @@ from offloadlab.ops.normalization import softmax
 from offloadlab.ops.pooling import avg_pool2d, max_pool2d
 from offloadlab.ops.products import accumulator as accumulator
 from offloadlab.ops.reduction import arg_max, mean, reduce_max, reduce_sum
+from offloadlab.ops.registry import is_known as is_known
 from offloadlab.ops.registry import macs as macs
 from offloadlab.ops.resizing import resize
 from offloadlab.ops.shaping import concatenate, depth_to_space, pad, reshape, space_to_depth, split, transpose
@@ -103,3 +104,7 @@ __all__ = [
     "tanh",
     "transpose",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -124,7 +124,7 @@ def _batches(node: Node) -> bool:
 register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches))
 register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches))
 register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches))
-# Every kernel's result is converted to the dtype of its node's output, so nothing is left for these two to do.
+# Every kernel's result is converted to its node's dtype, so nothing is left for these two to do.
 for _name in ("cast", "reinterpret"):
     register(
         _name, Op(lambda node: node.input(0).type, lambda node, arithmetic: np.asarray, batches=_batches)

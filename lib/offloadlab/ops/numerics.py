@@ -22,6 +22,10 @@ REAL_BOUNDS = {
 ACTIVATIONS = ("none", "relu", "relu6", "relu_n1_to_1", "tanh")
 
 
+class MixedTypesError(ModelError):
+    """The operands' dtypes do not go together, though a runtime may have a kernel for just that mix."""
+
+
 @functools.cache
 def dtype_range(dtype: str) -> tuple[int, int]:
     info = np.iinfo(dtype)
@@ -145,7 +149,9 @@ def tabulated(value: Value, function: Step) -> Step:
 def same_dtype(node: Node, *values: Value) -> None:
     if len({value.dtype for value in values}) > 1:
         found = " and ".join(dict.fromkeys(value.dtype for value in values))
-        raise ModelError(f"{node.op} needs operands of one dtype, not {found}; cast or quantize one of them.")
+        raise MixedTypesError(
+            f"{node.op} needs operands of one dtype, not {found}; cast or quantize one of them."
+        )
 
 
 def keeps_quantization(node: Node) -> bool:

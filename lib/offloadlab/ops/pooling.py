@@ -46,7 +46,7 @@ def avg_pool2d(
     count_include_pad: bool = False,
     activation: str = "none",
 ) -> Value:
-    """The mean of each window; with no `size`, of the whole image. Cells that `ceil_mode` adds never count."""
+    """The mean of each window; with no `size`, of the whole image. What `ceil_mode` adds never counts."""
     x = operand(x)
     attrs = _attributes(x, size, strides, padding, dilation, layout, ceil_mode, activation)
     return build("avg_pool2d", (x,), {**attrs, "count_include_pad": bool(count_include_pad)})
@@ -83,7 +83,7 @@ def _infer(node: Node) -> TensorType:
 
 
 def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill: float) -> Step:
-    """Combines the windows of channels-last data one axis at a time, which costs k + k steps and not k × k."""
+    """Combines windows of channels-last data one axis at a time: k + k steps instead of k × k."""
     rank = len(positions)
     passes = []
     for axis in range(rank):

@@ -10,7 +10,16 @@ from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic, Scaling, twice, twice_upward
 from offloadlab.ops.building import Operand, constant
-from offloadlab.ops.numerics import Step, centred, dtype_range, finisher, quant_of, same_dtype, stored_bounds
+from offloadlab.ops.numerics import (
+    MixedTypesError,
+    Step,
+    centred,
+    dtype_range,
+    finisher,
+    quant_of,
+    same_dtype,
+    stored_bounds,
+)
 from offloadlab.ops.registry import Kernel, no_kernel
 
 # Requantizing makes several passes over 64-bit numbers. Blocks of this many stay in the cache.
@@ -45,7 +54,9 @@ def result_type(node: Node, shape: tuple[int, ...], channel_axis: int) -> Tensor
         same_dtype(node, x, *(value for value in (w, bias) if value and not (value is w and w.quant)))
         return TensorType(shape, x.dtype)
     if not w.type.is_integer or (bias is not None and not bias.type.is_integer):
-        raise ModelError(f"{node.op} of {x.dtype} data needs integer weights and bias; quantize them too.")
+        raise MixedTypesError(
+            f"{node.op} of {x.dtype} data needs integer weights and bias; quantize them too."
+        )
     dtype = "int64" if x.dtype in ("int16", "int64") else "int32"
     return TensorType(shape, dtype, accumulator_quant(x, w, channel_axis % len(shape)) if shape else None)
 
@@ -100,7 +111,7 @@ def _exact_dtype(x: Value, weights: Array, kept_axes: tuple[int, ...]) -> type:
 
 
 def accumulator(node: Node) -> Kernel:
-    """For an integer convolution or matrix product, the function from its inputs to Σ (x - zx)(w - zw) + bias.
+    """For an integer convolution or matrix product: from its inputs to Σ (x - zx)(w - zw) + bias.
 
     The sums are int64, in the layout of the node's result, before any requantization or activation.
     """

@@ -12,11 +12,11 @@ import numpy as np
 
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError, UnsupportedError
-from offloadlab.ir import CALL, Array, Node, Source, TensorType, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Node, Source, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
 
 Kernel = Callable[..., Any]
-"""Takes one array (or None) per input and gives an array, or a list of them. It never writes to its inputs."""
+"""From one array (or None) per input to an array, or a list of them. It never writes to its inputs."""
 
 # What NumPy and Python raise on attributes or data that make no sense, as in a damaged file.
 NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
@@ -27,7 +27,7 @@ class Op:
     infer: Callable[[Node], TensorType | Sequence[TensorType]]
     """The result types of a node that has no outputs yet; raises ModelError if it has no meaning."""
     prepare: Callable[[Node, Arithmetic], Kernel]
-    """Does all that can be done before the inputs are known; raises UnsupportedError if there is no kernel."""
+    """Does all that does not need the inputs; raises UnsupportedError if there is no kernel."""
     macs: Callable[[Node], int] | None = None
     batches: Callable[[Node], bool] | None = None
     """Whether the kernel can take several runs' inputs joined along axis 0, and gives their outputs so."""
@@ -44,6 +44,10 @@ def lookup(name: str) -> Op | None:
     if name not in _OPS:
         _import_families()
     return _OPS.get(name)
+
+
+def is_known(name: str) -> bool:
+    return name in (CALL, OPAQUE) or lookup(name) is not None
 
 
 @functools.cache
@@ -114,12 +118,15 @@ def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         raise ModelError(f"Cannot prepare {node}: {error}. The model may be damaged.") from error
 
 
-def evaluate(node: Node, kernel: Kernel, arrays: Sequence[Array | None]) -> list[Array]:
-    """The node's outputs, which may share memory with its inputs."""
+def evaluate(
+    node: Node, kernel: Kernel, arrays: Sequence[Array | None], leading: tuple[int, ...] = ()
+) -> list[Array]:
+    """The node's outputs, which may share memory with its inputs. Their shapes start with `leading`."""
     try:
         result = kernel(*arrays)
         results = result if isinstance(result, list | tuple) else (result,)
-        return [np.asarray(array, value.dtype) for array, value in zip(results, node.outputs, strict=True)]
+        pairs = zip(results, node.outputs, strict=True)
+        return [np.asarray(array, value.dtype).reshape(leading + value.shape) for array, value in pairs]
     except NONSENSE as error:
         raise ModelError(f"Cannot compute {node}: {error}. Check the model and its inputs.") from error
 

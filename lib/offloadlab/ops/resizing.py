@@ -19,7 +19,7 @@ def resize(
     """Resizes images to (height, width), by "nearest" or "bilinear".
 
     Cell i of the result lies at i × ratio ("asymmetric"), at (i + ½) × ratio - ½ ("half_pixel"), or so that
-    the first and last cells coincide ("align_corners"). "nearest" rounds down in the first case, else half up.
+    the first and last cells coincide ("align_corners"). "nearest" rounds half up, but the first down.
     """
     attrs = {
         "size": integers(size, "size", 2),

@@ -36,7 +36,7 @@ def in_layout(x: Array, layout: str) -> Array:
 def same_padding(
     sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilation: Sequence[int]
 ) -> tuple[int, ...]:
-    """The padding that gives ceil(size ÷ stride) results, any odd cell at the end: all befores, then afters."""
+    """Gives ceil(size ÷ stride) results, with any odd cell at the end: all befores, then all afters."""
     _check_steps(len(sizes), kernel, strides, dilation)
     totals = [
         max(0, (-(-n // s) - 1) * s + d * (k - 1) + 1 - n)

@@ -1,0 +1,77 @@
+"""Model files and datasets. Each format's module is imported when a file first needs it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from offloadlab.base import limits
+from offloadlab.base.errors import InputError
+from offloadlab.base.files import PathLike, write_atomically
+from offloadlab.formats.recognition import folder_advice, recognise
+from offloadlab.ir import Graph
+
+
+def load(
+    model: PathLike | bytes,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Graph:
+    """Reads the model once, and recognises it by its content."""
+    for what, given in (("shapes", shapes), ("constants", constants)):
+        if given is not None and not isinstance(given, Mapping):
+            raise InputError(f"{what}= must be a dict by input name, not {type(given).__name__}.")
+    if isinstance(model, bytes | bytearray | memoryview):
+        data, name, folder = bytes(model), "", None
+    elif isinstance(model, str | os.PathLike):
+        path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's raises for an unknown user)
+        data, name, folder = _read(path), path.name, path.absolute().parent
+    else:
+        raise InputError(f"A model is given as a path or as bytes, not as {type(model).__name__}.")
+    limits.FILE_BYTES.check(len(data), name or "The model")
+    if recognise(data, name or "The model") == "tflite":
+        from offloadlab.formats import tflite
+
+        return tflite.read(data, name=name, shapes=shapes, constants=constants)
+    from offloadlab.formats import onnx
+
+    return onnx.read(data, name=name, folder=folder, shapes=shapes, constants=constants)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, not a model file. {folder_advice(path)}")
+        limits.FILE_BYTES.check(path.stat().st_size, path.name)
+        if path.is_file():
+            return path.read_bytes()
+        # A pipe has no size to check beforehand.
+        content = bytearray()
+        with path.open("rb") as stream:
+            while piece := stream.read(1 << 20):
+                content += piece
+                limits.FILE_BYTES.check(len(content), path.name)
+        return bytes(content)
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}. Check the path of the model.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def save(graph: Graph, path: PathLike) -> None:
+    """In the format that the path's ending names."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A model is saved to a path, not to {type(path).__name__}.")
+    ending = Path(path).suffix.lower()
+    if ending == ".tflite":
+        from offloadlab.formats import tflite
+
+        write_atomically(path, tflite.write(graph).data)
+    elif ending == ".onnx":
+        from offloadlab.formats import onnx
+
+        write_atomically(path, onnx.write(graph))
+    else:
+        raise InputError(
+            f"Cannot tell which format {Path(path).name!r} is to have: end it in .tflite or .onnx."
+        )

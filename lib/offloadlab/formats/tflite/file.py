@@ -1,0 +1,56 @@
+"""What the reader keeps of a file, so that the writer can spell its operators the same way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from offloadlab.formats.tflite.vocabulary import text
+from offloadlab.ir import Array, Value
+
+
+@dataclass(eq=False)
+class File:
+    """The `encoding` of a loaded graph's origin. Only the reader changes it."""
+
+    model: Any
+    """The schema's ModelT."""
+    data: bytes = field(repr=False)
+    tensor_index: dict[Value, int] = field(default_factory=dict)
+    """Where each value stands among the tensors of the main subgraph."""
+    verbatim: set[Value] = field(default_factory=set)
+    """Values whose tensor says more than a Value can: state, scratch memory, sparse or packed data."""
+    boundary: tuple[tuple[Value, ...], tuple[Value, ...]] = ((), ())
+    """The inputs and outputs of the whole graph."""
+
+    def buffer(self, index: int) -> Array:
+        """Its bytes. In a file above 2 GB they lie after the flatbuffer."""
+        buffers = self.model.buffers or ()
+        if not index and not buffers:
+            return np.empty(0, np.uint8)
+        entry = buffers[index]
+        if entry.offset > 1:
+            return np.frombuffer(self.data, np.uint8, entry.size, entry.offset)
+        return np.empty(0, np.uint8) if entry.data is None else entry.data
+
+    @property
+    def metadata(self) -> dict[str, bytes]:
+        return {text(entry.name): self.buffer(entry.buffer).tobytes() for entry in self.model.metadata or ()}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Spelling:
+    """The `encoding` of a node's source."""
+
+    file: File
+    operator: Any
+    """The schema's OperatorT."""
+    operands: tuple[Value | None, ...]
+    """All of the operator's inputs, including those that became attributes."""
+    places: tuple[int, ...]
+    """Where each of the node's inputs stands among them."""
+    op: str
+    attrs: Mapping[str, Any]
+    results: tuple[Any, ...]
+    """The types of its outputs."""

@@ -1,0 +1,320 @@
+"""Reads the main subgraph of a TFLite file: one node per operator."""
+
+import hashlib
+import math
+import struct
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from offloadlab.base import limits
+from offloadlab.base.errors import ModelError
+from offloadlab.base.words import count
+from offloadlab.formats.tflite import binding, opaque, tensors
+from offloadlab.formats.tflite.file import File, Spelling
+from offloadlab.formats.tflite.meanings import NotCanonical, Operator, meaning
+from offloadlab.formats.tflite.scales import check_scales
+from offloadlab.formats.tflite.vocabulary import (
+    OPERATORS,
+    is_custom,
+    numbers,
+    operator_name,
+    options_class,
+    text,
+)
+from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
+from offloadlab.ops import registry
+from offloadlab.ops.numerics import MixedTypesError
+
+# What following the offsets of a damaged flatbuffer raises.
+_DAMAGE = (struct.error, AttributeError, KeyError, *registry.NONSENSE)
+_CHOOSES_DTYPE = {
+    *("cast", "quantize", "dequantize", "requantize", "softmax", "arg_max", "arg_min"),
+    *("conv2d", "conv2d_transpose", "dense", "batch_matmul", "multiply"),
+}
+
+
+def read(
+    data: bytes,
+    name: str = "",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Graph:
+    title = name or "The model"
+    try:
+        reader = _Reader(File(_parse(data, title), data))
+        inputs = reader.bind_inputs(shapes or {}, constants or {})
+        nodes = reader.nodes()
+        outputs = tuple(reader.operand(index, by_opaque=False) for index in numbers(reader.main.outputs))
+        if not outputs:
+            raise ModelError("It has no outputs. Export the model again.")
+        reader.file.boundary = (inputs, outputs)
+        unchanged = None if reader.rebound or constants else data
+        origin = Origin(
+            "tflite", name, hashlib.sha256(data).hexdigest(), unchanged, reader.notes(), reader.file
+        )
+        return Graph(inputs, outputs, nodes, origin)
+    except ModelError as error:
+        raise ModelError(f"Cannot load {name or 'the model'}. {error}") from None
+    except _DAMAGE as error:
+        raise ModelError(
+            f"{title} is a TFLite file that is cut short or damaged: parts of it point outside its "
+            f"{len(data):,} bytes, or at nonsense. Download or export it again."
+        ) from error
+
+
+def _parse(data: bytes, title: str) -> Any:
+    root = schema.Model.GetRootAs(data)
+    if root.SubgraphsLength():
+        listed = root.Subgraphs(0).OperatorsLength()
+        # A count that the file has no room for is damage, which reading will find.
+        limits.OPERATORS.check(listed if 4 * listed < len(data) else 0, title)
+    model = schema.ModelT.InitFromObj(root)
+    if not model.subgraphs or not model.subgraphs[0].tensors:
+        raise ModelError("It holds no graph, so it is damaged or incomplete. Download or export it again.")
+    return model
+
+
+class _Reader:
+    def __init__(self, file: File) -> None:
+        self.file, self.main = file, file.model.subgraphs[0]
+        self.tensors = self.main.tensors
+        self.names = [text(tensor.name) for tensor in self.tensors]
+        self.codes = [(operator_name(code), is_custom(code)) for code in file.model.operatorCodes or ()]
+        self.compiled = ("ethos-u", True) in self.codes
+        self.values: dict[int, Value] = {}
+        self.unusable: set[Value] = set()
+        """State and non-numbers, which only opaque operators may touch."""
+        self.oddities: dict[str, list[str]] = {}
+        self.bound: list[str] = []
+        self.rebound: dict[int, int] = {}
+        """For each changed size of an input, the new one."""
+        self.types = [self._type(index) for index in range(len(self.tensors))]
+
+    def _title(self, index: int) -> str:
+        return f"Tensor {index} ({self.names[index][:80]!r})"
+
+    def _note(self, subject: str, oddity: str) -> None:
+        self.oddities.setdefault(oddity, []).append(subject)
+
+    def notes(self) -> tuple[str, ...]:
+        notes = list(self.bound)
+        for oddity, (first, *rest) in self.oddities.items():
+            notes.append(f"{first} {oddity}." + (f" The same goes for {len(rest):,} more." if rest else ""))
+        uses = Counter(self.names[index] for index in self.values)
+        unnamed = uses.pop("", 0)
+        if shared := sum(times for times in uses.values() if times > 1):
+            notes.append(f"{shared:,} tensors have the same name as another; they are told apart by index.")
+        if any(not self.names[index] for index in (*numbers(self.main.inputs), *numbers(self.main.outputs))):
+            notes.append(f"The name of {count(unnamed, 'tensor')} is empty; tensors are told apart by index.")
+        if len(self.file.model.signatureDefs or ()) > 1:
+            notes.append("The file has several signatures; only its first subgraph is looked at.")
+        return tuple(notes)
+
+    def _type(self, index: int) -> TensorType:
+        oddities: list[str] = []
+        try:
+            type = tensors.tensor_type(self.tensors[index], oddities)
+        except ModelError as error:
+            raise ModelError(f"{self._title(index)} {error}. Export the model again.") from None
+        tensors.check_size(type, self._title(index))
+        for oddity in oddities:
+            self._note(self._title(index), oddity)
+        return type
+
+    def _checked(self, index: int) -> int:
+        if not 0 <= index < len(self.tensors):
+            raise ModelError(f"It refers to tensor {index}, but has only {len(self.tensors)}. It is damaged.")
+        return index
+
+    def _keep(self, index: int, value: Value) -> Value:
+        if index in self.values:
+            raise ModelError(f"{self._title(index)} is written twice. Export the model again.")
+        self.values[index], self.file.tensor_index[value] = value, index
+        tensor = self.tensors[index]
+        if not tensors.is_plain(tensor):
+            self.file.verbatim.add(value)
+            blockwise = tensor.quantization is not None and tensor.quantization.details is not None
+            if tensor.isVariable or blockwise or not tensors.has_dtype(tensor):
+                self.unusable.add(value)
+        return value
+
+    def bind_inputs(
+        self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        indices = [self._checked(index) for index in numbers(self.main.inputs)]
+        binding.check_names([self.names[index] for index in indices], shapes, constants)
+        for index in indices:
+            name, type = self.names[index], self.types[index]
+            value = binding.with_shape(Value(type, name), self.tensors[index], shapes.get(name), self.bound)
+            self.rebound.update(
+                (old, new) for old, new in zip(type.shape, value.shape, strict=True) if old != new
+            )
+            self._keep(index, binding.as_constant(value, constants[name]) if name in constants else value)
+        return tuple(self.values[index] for index in indices if not self.values[index].is_constant)
+
+    def operand(self, index: int, by_opaque: bool) -> Value:
+        """A tensor that no operator has written is a constant, state, or an accelerator's scratch memory."""
+        if index in self.values:
+            return self.values[index]
+        tensor, type = self.tensors[self._checked(index)], self.types[index]
+        raw, name = self.file.buffer(tensor.buffer), self.names[index]
+        if tensor.externalBuffer:
+            return self._keep(
+                index, Value(type, name, missing=f"{self._title(index)} is stored in another file")
+            )
+        if len(raw) or not type.size or tensor.sparsity:
+            try:
+                return self._keep(index, Value(type, name, tensors.tensor_data(tensor, type, raw)))
+            except ModelError as error:
+                raise ModelError(
+                    f"{self._title(index)} {error}. Download or export the model again."
+                ) from None
+        if not (by_opaque or tensor.isVariable):
+            raise ModelError(
+                f"{self._title(index)} has no data, and nothing gives it. Export the model again."
+            )
+        value = self._keep(index, Value(type, name, np.broadcast_to(np.zeros((), type.dtype), type.shape)))
+        self.file.verbatim.add(value)
+        return value
+
+    def nodes(self) -> tuple[Node, ...]:
+        operators = self.main.operators or []
+        wiring = [(numbers(operator.inputs), numbers(operator.outputs)) for operator in operators]
+        return tuple(self._node(index, operators[index], *wiring[index]) for index in self._order(wiring))
+
+    def _order(self, wiring: list[tuple[list[int], list[int]]]) -> Sequence[int]:
+        """The file's own order, unless an operator there comes before one that it needs."""
+        maker = {self._checked(t): index for index, (_, written) in enumerate(wiring) for t in written}
+        if all(maker.get(t, -1) < index for index, (needed, _) in enumerate(wiring) for t in needed):
+            return range(len(wiring))
+        stand_ins = {t: Value(self.types[t]) for t in maker}
+        sketch = [
+            Node(
+                self.codes[self.main.operators[index].opcodeIndex][0],
+                tuple(map(stand_ins.get, needed)),
+                tuple(stand_ins[t] for t in written),
+                index=index,
+            )
+            for index, (needed, written) in enumerate(wiring)
+        ]
+        order = [node.index or 0 for node in topological(sketch)]
+        self._note("The file", "lists its operators in an order that cannot run; they were sorted")
+        return order
+
+    def _node(self, index: int, operator: Any, needed: list[int], written: list[int]) -> Node:
+        name, custom = self.codes[operator.opcodeIndex]
+        known = name in OPERATORS and not custom
+        operands = tuple(None if t == -1 else self.operand(t, by_opaque=not known) for t in needed)
+        try:
+            node = self._canonical(index, name, operator, operands, written) if known else None
+        except (ModelError, *registry.NONSENSE) as error:
+            if not self.compiled:
+                hint = f" {self.bound[0]}" if self.bound and not str(error).endswith("data.") else ""
+                reason = (
+                    str(error) if isinstance(error, ModelError) else f"Its operands do not fit ({error})."
+                )
+                raise ModelError(f"Operator {index} ({name}) has no meaning. {reason}{hint}") from None
+            node = None
+        node = node or self._opaque(index, name, custom, operator, operands, written)
+        for t, value in zip(written, node.outputs, strict=True):
+            self._keep(t, value)
+        return node
+
+    def _canonical(
+        self, index: int, name: str, operator: Any, operands: tuple[Value | None, ...], written: list[int]
+    ) -> Node | None:
+        if not self.unusable.isdisjoint(operands) or not all(
+            tensors.is_plain(self.tensors[t]) for t in written
+        ):
+            return None
+        table, options = options_class(name), operator.builtinOptions
+        if table and not isinstance(options, table):
+            options = table()
+        declared, names = [self.types[t] for t in written], [self.names[t] for t in written]
+        try:
+            op, places, attrs = meaning(Operator(name, operands, options, declared))
+            inputs = tuple(operands[place] if place < len(operands) else None for place in places)
+            check_scales(op, inputs, declared)
+            respelled = op == "reshape" and self._rebind_reshape(inputs, attrs, written[0])
+            types = self._result_types(op, inputs, attrs, written)
+        except (NotCanonical, MixedTypesError):
+            return None
+        spelling = None if respelled else Spelling(self.file, operator, operands, places, op, attrs, types)
+        source = Source("tflite", name, spelling)
+        if op == "shape":
+            shape = np.array(operands[0] and operands[0].shape, types[0].dtype)
+            return Node(op, inputs, (Value(types[0], names[0], shape),), attrs, index, names[0], source)
+        return registry.make_node(
+            op, inputs, attrs, types, names=names, index=index, name=names[0], source=source
+        )
+
+    def _rebind_reshape(self, inputs: Sequence[Any], attrs: dict[str, Any], result: int) -> bool:
+        """Converters often write the batch size that they saw into a RESHAPE's constant."""
+        shape, size = attrs["shape"], inputs[0].type.size
+        if not self.rebound or not shape or math.prod(shape) == size:
+            return False
+        axis = (binding.dynamic_axes(self.tensors[result]) or [0])[0]
+        attrs["shape"] = (
+            *shape[:axis],
+            size // math.prod(shape[:axis] + shape[axis + 1 :]),
+            *shape[axis + 1 :],
+        )
+        return True
+
+    def _result_types(
+        self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], written: list[int]
+    ) -> tuple[TensorType, ...]:
+        """Shapes are inferred, as LiteRT infers them; dtypes and quantization are the file's."""
+        if op == "shape":
+            return (TensorType((len(inputs[0].shape),), self.types[written[0]].dtype),)
+        inferred = registry.infer(op, inputs, attrs)
+        if len(inferred) != len(written):
+            raise ModelError(f"It lists {count(len(written), 'output')}, but gives {len(inferred)}.")
+        types = []
+        for t, found in zip(written, inferred, strict=True):
+            declared = self.types[t]
+            if declared.dtype != found.dtype and op not in _CHOOSES_DTYPE:
+                raise NotCanonical
+            if declared.quant and declared.quant.per_channel and op not in ("quantize", "reinterpret"):
+                raise NotCanonical
+            # Vela drops reshapes, so the operators that it leaves to the host reshape as they go.
+            if declared.shape != found.shape and not (self.compiled and declared.size == found.size):
+                if declared.shape and not self.rebound and not binding.dynamic_axes(self.tensors[t]):
+                    self._note(
+                        self._title(t), "has another shape in the file than its operator gives, which is used"
+                    )
+                declared = replace(declared, shape=found.shape)
+            types.append(declared)
+        return tuple(types)
+
+    def _opaque(
+        self,
+        index: int,
+        name: str,
+        custom: bool,
+        operator: Any,
+        operands: tuple[Value | None, ...],
+        written: list[int],
+    ) -> Node:
+        types = opaque.result_types(name, operator, [self.types[t] for t in written])
+        if any(
+            x and x.shape != self.types[self.file.tensor_index[x]].shape for x in operands if self.rebound
+        ):
+            self._note(
+                f"Operator {index} ({name})", "is opaque, so its result is assumed to follow the new batch"
+            )
+            types = [opaque.rebatched(type, self.rebound) for type in types]
+        for t, type in zip(written, types, strict=True):
+            tensors.check_size(type, self._title(t))
+        outputs = tuple(Value(type, self.names[t]) for t, type in zip(written, types, strict=True))
+        attrs = opaque.attributes(operator, name if custom else None)
+        spelling = Spelling(
+            self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types)
+        )
+        label = outputs[0].name if outputs else ""
+        return Node(OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, spelling))

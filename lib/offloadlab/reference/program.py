@@ -1,0 +1,136 @@
+"""A graph with its kernels prepared."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from offloadlab.base.errors import UnsupportedError
+from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.ops import registry
+from offloadlab.ops.arithmetic import Arithmetic, named, native_arithmetic
+from offloadlab.reference.runtimes import Absent, borrowed_kernel, missing_weights, numpy_kernel, remembered
+
+# Samples run together until their largest tensor has about this many values. More would leave the cache.
+_TOGETHER = 1 << 17
+
+
+def default_arithmetic(graph: Graph) -> str:
+    return native_arithmetic(graph.origin.format).name
+
+
+def check_arithmetic(name: str) -> None:
+    named(name)
+
+
+def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) -> "Program":
+    """Without `fallback`, an operator that has no NumPy kernel is an error."""
+    chosen = named(default_arithmetic(graph) if arithmetic is None else arithmetic)
+    return remembered(graph, (chosen.name, bool(fallback)), lambda: Program(graph, chosen, fallback))
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    node: Node
+    kernel: registry.Kernel
+    is_ours: bool
+    last_uses: list[Value]
+
+
+class Program:
+    """Inputs are given by position, and must already have the right shapes and dtypes."""
+
+    def __init__(self, graph: Graph, arithmetic: Arithmetic, fallback: bool) -> None:
+        self.graph = graph
+        running = [node for node in graph.nodes if not node.is_folded]
+        if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
+            raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
+        self._steps = [_Step(node, *_kernel(node, arithmetic, fallback), []) for node in running]
+        last_user = {x: step for step in self._steps for x in (*step.node.operands, *step.node.outputs)}
+        returned = set(graph.outputs)
+        for value, step in last_user.items():
+            if value not in returned and not value.is_constant:
+                step.last_uses.append(value)
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """The outputs, as fresh arrays."""
+        known = self._execute(arrays, keep=False)
+        return [np.array(known.get(value, value.data), order="C") for value in self.graph.outputs]
+
+    def trace(self, arrays: Sequence[Array]) -> dict[Value, Array]:
+        """The inputs and every node's results. They may share memory, so they are not to be written to."""
+        return self._with_constants(self._execute(arrays, keep=True))
+
+    def run_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        """`run` for each sample. Several go through each kernel at once, where that kernel allows it."""
+        for known in self._execute_many(samples, keep=False):
+            yield [np.array(known.get(value, value.data), order="C") for value in self.graph.outputs]
+
+    def trace_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[dict[Value, Array]]:
+        return map(self._with_constants, self._execute_many(samples, keep=True))
+
+    def _with_constants(self, known: dict[Value, Array]) -> dict[Value, Array]:
+        given = (*self.graph.producer, *self.graph.outputs)
+        return known | {value: value.data for value in given if value.data is not None}
+
+    def _execute(self, arrays: Sequence[Array], keep: bool) -> dict[Value, Array]:
+        known = dict(zip(self.graph.inputs, arrays, strict=True))
+        with np.errstate(all="ignore"):
+            for step in self._steps:
+                node = step.node
+                results = registry.evaluate(
+                    node, step.kernel, [x and known.get(x, x.data) for x in node.inputs]
+                )
+                for value, array in zip(node.outputs, results, strict=True):
+                    known[value] = array
+                for value in () if keep else step.last_uses:
+                    del known[value]
+        return known
+
+    def _execute_many(self, samples: Iterable[Sequence[Array]], keep: bool) -> Iterator[dict[Value, Array]]:
+        largest = max((value.type.size for step in self._steps for value in step.node.outputs), default=1)
+        remaining = iter(samples)
+        while group := list(islice(remaining, min(256, max(1, _TOGETHER // max(1, largest))))):
+            stacks = {
+                value: np.stack(column) for value, *column in zip(self.graph.inputs, *group, strict=True)
+            }
+            with np.errstate(all="ignore"):
+                for step in self._steps:
+                    stacks.update(zip(step.node.outputs, _on_stacks(step, stacks, len(group)), strict=True))
+                    for value in () if keep else step.last_uses:
+                        del stacks[value]
+            for sample in range(len(group)):
+                yield {value: stack[sample, ...] for value, stack in stacks.items()}
+
+
+def _on_stacks(step: _Step, stacks: dict[Value, Array], samples: int) -> list[Array]:
+    """A stack has one more axis than its value, in front, which runs over the samples."""
+    node = step.node
+    if step.is_ours and registry.batches(node) and all(value.type.size for value in node.outputs):
+        joined = [x and (stacks[x].reshape(-1, *x.shape[1:]) if x in stacks else x.data) for x in node.inputs]
+        return registry.evaluate(node, step.kernel, joined, (samples,))
+    results = [
+        registry.evaluate(
+            node, step.kernel, [x and (stacks[x][i, ...] if x in stacks else x.data) for x in node.inputs]
+        )
+        for i in range(samples)
+    ]
+    return [np.stack(column) for column in zip(*results, strict=True)]
+
+
+def _kernel(node: Node, arithmetic: Arithmetic, fallback: bool) -> tuple[registry.Kernel, bool]:
+    """The kernel, and whether it is the registry's."""
+    if node.op == CALL:
+        callee = prepare(node.attrs["graph"], arithmetic.name, fallback)
+        return lambda *arrays: callee.run(arrays), False
+    ours = numpy_kernel(node, arithmetic)
+    if not isinstance(ours, Absent):
+        return ours, True
+    if not fallback:
+        advice = " With fallback=True it runs on its file's own runtime." if node.source else ""
+        raise UnsupportedError(ours.reason + advice)
+    borrowed = borrowed_kernel(node)
+    if isinstance(borrowed, Absent):
+        raise UnsupportedError(f"{ours.reason} {borrowed.reason}".strip())
+    return borrowed, False

@@ -1,0 +1,104 @@
+"""Finds what runs a node: our NumPy kernel, or else the runtime of the file it came from."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
+from offloadlab.ir import CALL, Array, Graph, Node, Origin, Value
+from offloadlab.ops import registry
+from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
+
+T = TypeVar("T")
+Runner = Callable[[Sequence[Array]], list[Array]]
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Stands in for a kernel that cannot be had."""
+
+    reason: str
+
+
+def remembered(owner: Node | Graph, key: Any, make: Callable[[], T]) -> T:
+    """Kept on the immutable `owner` itself, so that it lives exactly as long, though it refers to its owner."""
+    memory = vars(owner).setdefault("_reference", {})
+    if key not in memory:
+        memory[key] = make()
+    return memory[key]
+
+
+def numpy_kernel(node: Node, arithmetic: Arithmetic) -> registry.Kernel | Absent:
+    def make() -> registry.Kernel | Absent:
+        try:
+            return registry.prepare(node, arithmetic)
+        except UnsupportedError as error:
+            return Absent(str(error))
+
+    return remembered(node, arithmetic.name, make)
+
+
+def _load_litert(graph: Graph) -> Runner:
+    from offloadlab.formats import tflite
+    from offloadlab.workers import litert
+
+    return litert.load(tflite.write(graph).data, kernels="reference").run
+
+
+def _load_onnxruntime(graph: Graph) -> Runner:
+    return importlib.import_module("offloadlab.reference.onnxruntime").load(graph)
+
+
+_SOURCE_RUNTIMES = {"tflite": ("litert", _load_litert), "onnx": ("onnxruntime", _load_onnxruntime)}
+
+
+def borrowed_kernel(node: Node) -> registry.Kernel | Absent:
+    """The node alone, loaded in its file's own runtime."""
+    return remembered(node, "borrowed", lambda: _borrow(node))
+
+
+def _borrow(node: Node) -> registry.Kernel | Absent:
+    if node.source is None or node.source.format not in _SOURCE_RUNTIMES:
+        return Absent("")
+    if not node.outputs or any(
+        value.dtype == "object" for value in (*node.operands, *node.outputs) if not value.is_constant
+    ):
+        return Absent("It works on state or on data that is not numbers, so it cannot run alone.")
+    runtime, load = _SOURCE_RUNTIMES[node.source.format]
+    inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
+    try:
+        run = load(Graph(inputs, node.outputs, (node,), Origin(node.source.format)))
+    except (WorkerError, ModelError, UnsupportedError) as error:
+        return Absent(f"Nor does {runtime} run it: {error}")
+    places = [node.inputs.index(value) for value in inputs]
+    return lambda *arrays: _as_declared(node, run([arrays[place] for place in places]))
+
+
+def _as_declared(node: Node, arrays: list[Array]) -> list[Array]:
+    for value, array in zip(node.outputs, arrays, strict=True):
+        if array.size != value.type.size:
+            raise UnsupportedError(
+                f"The result of {node} has shape {array.shape}, where the model says {value.shape}. "
+                "Shapes that depend on the data are not supported."
+            )
+    return arrays
+
+
+def missing_weights(values: Sequence[Value]) -> str | None:
+    return next((value.missing for value in values if value.missing), None)
+
+
+def runtime_of(node: Node) -> str | None:
+    """ "numpy", "litert" or "onnxruntime"; None if nobody runs the node, or its weights are missing."""
+    if missing_weights(node.operands):
+        return None
+    if node.is_folded:
+        return "numpy"
+    if node.op == CALL:
+        inner = {runtime_of(member) for member in node.attrs["graph"].nodes}
+        return None if None in inner else next(iter(inner - {"numpy"}), "numpy")
+    format = node.source.format if node.source else "built"
+    if not isinstance(numpy_kernel(node, native_arithmetic(format)), Absent):
+        return "numpy"
+    return None if isinstance(borrowed_kernel(node), Absent) else _SOURCE_RUNTIMES[format][0]
