@@ -11,12 +11,12 @@ _EXPORT_KERAS = "Convert it with tf.lite.TFLiteConverter, and load the .tflite f
 _UNPACK = "Unpack it, and load the .tflite or .onnx file inside."
 
 _BY_START = {
-    rb"version https://git-lfs": "is a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`.",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the model. Fetch that with `git lfs pull`.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)": (
-        "is a saved web page (HTML), not a model. Download the file itself, by the page's raw or download link."
+        "is a saved web page (HTML), not a model. Download the file itself, by its raw link."
     ),
     rb"\x89HDF": f"is a Keras (HDF5) file, not a TFLite or ONNX model. {_EXPORT_KERAS}",
-    rb"\x80[\x02-\x05]": f"is a PyTorch checkpoint or another pickle, which is never opened here. {_EXPORT_TORCH}",
+    rb"\x80[\x02-\x05]": f"is a PyTorch checkpoint or other pickle, which is never opened. {_EXPORT_TORCH}",
     rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar": f"is a compressed or tar archive. {_UNPACK}",
     rb"\x93NUMPY": "is a NumPy array, not a model. Give it as the inputs of one.",
     rb"GGUF": "is a GGUF file, not a TFLite or ONNX model. Export the model to one of those.",

@@ -86,7 +86,7 @@ def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
 
 
 def _interpolated(function: Callable[[Array], Array], low: float, high: float) -> Step:
-    """`function` from int16 over [low, high] to Q0.15, by 512 straight pieces that share their error evenly."""
+    """`function` from int16 over [low, high] to Q0.15, by 512 straight pieces that spread their error."""
     points = np.linspace(low, high, 1025, dtype=np.float32)
     exact = function(points) * np.float32(32768)
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])

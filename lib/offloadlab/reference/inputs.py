@@ -77,7 +77,8 @@ def _fitted(value: Value, data: Any) -> Array:
         if np.array_equal(converted, array):
             return converted
     raise InputError(
-        f"Input {value.name!r} expects dtype {value.dtype}, but found {array.dtype}. {_dtype_advice(value, array)}"
+        f"Input {value.name!r} expects dtype {value.dtype}, but found {array.dtype}. "
+        f"{_dtype_advice(value, array)}"
     )
 
 

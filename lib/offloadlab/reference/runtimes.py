@@ -22,7 +22,7 @@ class Absent:
 
 
 def remembered(owner: Node | Graph, key: Any, make: Callable[[], T]) -> T:
-    """Kept on the immutable `owner` itself, so that it lives exactly as long, though it refers to its owner."""
+    """Kept on `owner` itself: what is made refers to its owner, so a weak mapping would never let go."""
     memory = vars(owner).setdefault("_reference", {})
     if key not in memory:
         memory[key] = make()

@@ -227,24 +227,27 @@ def _convolution(node: Node) -> Steps:
 
 
 def _transposed_convolution(node: Node) -> Steps:
-    fields, y, (top, left) = _strides(node), node.output, node.attrs["padding"][:2]
+    fields, x, y, (top, left) = _strides(node), node.input(0), node.output, node.attrs["padding"][:2]
     _only(node, "groups", 1)
     _only(node, "dilation", (1, 1))
     if min(top, left) < 0:
         raise _refusal(node, "its padding is negative")
     relaying, w = _relaid(node, "OHWI")
-    axes = zip(y.shape[1:3], w.shape[1:3], node.attrs["strides"], strict=True)
-    same = any(node.attrs["padding"]) and [top, left] == [
-        transposed_offset(*axis, same=True) for axis in axes
-    ]
-    same = same and all(
-        -(-n // s) == m
-        for n, s, m in zip(y.shape[1:3], node.attrs["strides"], node.input(0).shape[1:3], strict=True)
+    axes = list(zip(y.shape[1:3], w.shape[1:3], node.attrs["strides"], strict=True))
+    same = (
+        any(node.attrs["padding"])
+        and [top, left] == [transposed_offset(*axis, same=True) for axis in axes]
+        and tuple(-(-size // s) for size, _, s in axes) == x.shape[1:3]
     )
-    shape = (y.shape[0], y.shape[1] + top, y.shape[2] + left, y.shape[3])
+    # Otherwise the whole result is made, and then cut.
+    uncut = [
+        max(size + cut, (n - 1) * s + k)
+        for (size, k, s), n, cut in zip(axes, x.shape[1:3], (top, left), strict=True)
+    ]
+    shape = (y.shape[0], *uncut, y.shape[3])
     whole = y if same or shape == y.shape else Value(replace(y.type, shape=shape))
     yield from relaying
-    inputs = [_ints(whole.shape), w, node.input(0), _bias(node, y.shape[3])]
+    inputs = [_ints(whole.shape), w, x, _bias(node, y.shape[3])]
     yield _step("TRANSPOSE_CONV", inputs, [whole], padding=int(not same), **fields)
     if whole is not y:
         yield _step("SLICE", [whole, _ints([0, top, left, 0]), _ints(y.shape)], [y])

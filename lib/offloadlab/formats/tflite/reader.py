@@ -132,7 +132,8 @@ class _Reader:
         return index
 
     def _keep(self, index: int, value: Value) -> Value:
-        if index in self.values:
+        # Several of Vela's operators may each fill a part of one tensor. Each gives a value of its own.
+        if index in self.values and not self.compiled:
             raise ModelError(f"{self._title(index)} is written twice. Export the model again.")
         self.values[index], self.file.tensor_index[value] = value, index
         tensor = self.tensors[index]
@@ -190,7 +191,9 @@ class _Reader:
     def _order(self, wiring: list[tuple[list[int], list[int]]]) -> Sequence[int]:
         """The file's own order, unless an operator there comes before one that it needs."""
         maker = {self._checked(t): index for index, (_, written) in enumerate(wiring) for t in written}
-        if all(maker.get(t, -1) < index for index, (needed, _) in enumerate(wiring) for t in needed):
+        if self.compiled or all(
+            maker.get(t, -1) < index for index, (needed, _) in enumerate(wiring) for t in needed
+        ):
             return range(len(wiring))
         stand_ins = {t: Value(self.types[t]) for t in maker}
         sketch = [

@@ -26,10 +26,10 @@ def check_scales(op: str, inputs: Sequence[Value | None], results: Sequence[Tens
     if result.quant is None or len(scales) < max(1, len(given)):
         return
     ratio = (math.prod(scales) if op in _PRODUCTS else max(scales)) / min(result.quant.scales)
-    # A sum is worked out 2^19 times finer than its operands (2^14 for int16), and can only be made coarser.
+    # A sum is worked out 2^19 times finer than its operands (2^14 for int16), then only made coarser.
     bound = (2**14 if result.dtype == "int16" else 2**19) if op in ("add", "subtract") else 2**24
     if ratio >= bound and op not in ("softmax", "sigmoid", "tanh"):
         raise ModelError(
-            f"Its scales are absurd: the result's, {min(result.quant.scales):.3g}, is {ratio:.3g} times finer "
-            f"than the data it is made from. {_REMEDY}"
+            f"Its scales are absurd: the result's, {min(result.quant.scales):.3g}, is {ratio:.3g} times "
+            f"finer than the data it is made from. {_REMEDY}"
         )

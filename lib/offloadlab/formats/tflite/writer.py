@@ -151,6 +151,7 @@ class _Writer:
                 self.main.tensors[index].shapeSignature = [
                     -1 if old < 0 else new for old, new in sizes
                 ] or None
+        self.indices.update(file.tensor_index)
 
     def _copy_descriptions(self, file: File) -> None:
         original = file.model

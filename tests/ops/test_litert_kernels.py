@@ -1,0 +1,37 @@
+"""Each operator, with drawn shapes, options and scales, against LiteRT's reference kernels.
+
+Every case is built, written, and read back, so it also tests the writer and the reader.
+"""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offloadlab import formats, ir, reference
+from offloadlab.formats import tflite
+from tests.support.operator_cases import CASES, Maker
+from tests.support.oracles import assert_agrees, litert_outputs, random_inputs
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in CASES for dtype in CASES[name].dtypes])
+@given(seed=st.integers(0, 2**32 - 1))
+def test_kernel_agrees_with_litert(name, dtype, seed):
+    graph = ir.collect(CASES[name].build(Maker(seed, dtype)))
+    data, inputs = tflite.write(graph).data, random_inputs(graph, seed)
+    expected = litert_outputs(data, inputs)
+    for version in (graph, formats.load(data)):
+        found = reference.prepare(version, "litert", fallback=False).run(inputs)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_agrees(ours, theirs, version)
+
+
+@pytest.mark.parametrize("name", CASES)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_samples_run_together_give_what_they_give_alone(name, seed):
+    dtypes = CASES[name].dtypes
+    graph = ir.collect(CASES[name].build(Maker(seed, dtypes[seed % len(dtypes)])))
+    program, samples = reference.prepare(graph), [random_inputs(graph, seed + i) for i in range(3)]
+    for sample, together in zip(samples, program.run_many(samples), strict=True):
+        for found, expected in zip(together, program.run(sample), strict=True):
+            assert_agrees(found, np.asarray(expected), graph)
