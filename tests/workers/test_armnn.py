@@ -36,7 +36,7 @@ def test_the_release_is_read_from_the_library():
 
 def test_a_refusal_is_legible(resnet):
     with pytest.raises(RefusalError, match=r"not supported|out of range") as caught:
-        armnn.check(corpus("movenet_lightning_int8.tflite").read_bytes())
+        armnn.load(corpus("movenet_lightning_int8.tflite").read_bytes())
     assert caught.value.reason.isprintable()
 
 

@@ -1,8 +1,10 @@
-"""The Arm Compute Library in a worker, driven through Arm NN's TFLite parser."""
+"""The Arm Compute Library in a worker, driven through Arm NN."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from offloadlab.base.errors import SetupError, WorkerError
 from offloadlab.workers import acl_setup
 from offloadlab.workers.device import Device
 from offloadlab.workers.program import CHILD, Program
-from offloadlab.workers.worker import Handle, Worker, worker
+from offloadlab.workers.worker import Handle, RefusalError, Worker, worker
 
 PROGRAM = Program(
     "Arm NN",
@@ -19,6 +21,11 @@ PROGRAM = Program(
     "Run `offloadlab setup acl` there, or install Debian's python3-pyarmnn and its CpuAcc backend.",
     acl_setup.interpreter,
     (".cache/offloadlab/acl/python", "python3", "/usr/bin/python3"),
+)
+
+_POSITIONS = re.compile(
+    r"Failed to parse operator #\d+ within subgraph #\d+ error: "
+    r"| (subgraph|operator|opcode_index):\d+| opcode:\S*| for tensor: t\d+| at function \S+ \[.*?\]"
 )
 
 
@@ -33,14 +40,39 @@ class Library:
         return f"{self.acl or 'unknown release'} (Arm NN {self.armnn}, NEON, {where})"
 
 
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float = 1.0
+    zero_point: int = 0
+    data: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One Arm NN layer, named and described as in Arm NN's own interface."""
+
+    kind: str
+    """Such as "Pooling2d"."""
+    inputs: Sequence[Tensor]
+    output: Tensor
+    options: dict[str, Any] = field(default_factory=dict)
+    """The descriptor's members without their "m_". Text names an enumerator, and a tuple is a shape."""
+    constants: Sequence[Tensor] = ()
+    """Weights, then a bias."""
+    activation: dict[str, Any] | None = None
+    """The options of an activation that follows."""
+
+
 class Network:
-    """A loaded .tflite file. Inputs and outputs are in the file's order; outputs come back flat."""
+    """Something loaded. Inputs and outputs keep their order; outputs come back flat."""
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self._handle.call("run", arrays=list(arrays))
+        return self._handle.call("run", arrays=[np.asarray(array) for array in arrays])
 
 
 def library(device: Device | None = None) -> Library:
@@ -49,12 +81,20 @@ def library(device: Device | None = None) -> Library:
 
 
 def load(model_bytes: bytes, device: Device | None = None) -> Network:
-    return Network(worker(PROGRAM, device).create("Network", content=model_bytes))
+    """A .tflite file. A `RefusalError` unless the library takes every operator."""
+    return Network(worker(PROGRAM, device).create("Model", content=model_bytes))
 
 
-def check(model_bytes: bytes, device: Device | None = None) -> None:
-    """Raise a `RefusalError` unless the library takes every operator."""
-    worker(PROGRAM, device).call("check", content=model_bytes)
+def load_layer(layer: Layer, device: Device | None = None) -> Network:
+    return Network(worker(PROGRAM, device).create("Layer", **asdict(layer)))
+
+
+def reason(error: RefusalError) -> str:
+    """The library's own words, less its places in its source and in a file that the user never sees."""
+    text = error.reason
+    if validation := re.search(r"\(reason: (?:in \S+ \S+:\d+: )?(.+?)\), falling back", text):
+        text = validation[1]
+    return _POSITIONS.sub("", text).replace("supported. /", "supported:").rstrip(" .")
 
 
 def kernels(model_bytes: bytes, arrays: Sequence[np.ndarray], device: Device | None = None) -> list[str]:

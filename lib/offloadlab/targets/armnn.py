@@ -1,0 +1,58 @@
+"""Whatever Arm NN and the Arm Compute Library say they take, including what they get wrong."""
+
+import functools
+
+from offloadlab.base.errors import ModelError, TargetError, WorkerError
+from offloadlab.engines.acl_parser import ArmnnEngine, serialized
+from offloadlab.ir import Graph
+from offloadlab.partitioning import Group, Placement, Refusal, Toolchain
+from offloadlab.units import Unit, fused_units
+from offloadlab.workers import armnn
+from offloadlab.workers.process import legible
+from offloadlab.workers.worker import RefusalError
+
+
+class Armnn(Toolchain):
+    name = "armnn"
+    toolchain = "Arm NN"
+    engine = ArmnnEngine()
+
+    def place(self, graph: Graph) -> Placement:
+        """Each operator is offered alone: about a whole model, Arm NN names only the first obstacle."""
+        if graph.origin.format == "onnx":
+            raise TargetError(
+                "armnn takes TFLite models, and this one is ONNX. Use the target acl, which has rules for "
+                "the same library, or export the model as .tflite."
+            )
+        # A library that is missing or broken must not look like one that refuses everything.
+        armnn.library()
+        ask = functools.cache(_ask)
+        taken, refusals = [], {}
+        for unit in fused_units(graph):
+            assert unit.view.index is not None
+            try:
+                refusal = ask(serialized(_alone(unit)))
+            except ModelError as error:
+                refusal = Refusal(f"Arm NN reads TFLite files. {str(error).rstrip('.')}", "file format")
+            if refusal:
+                refusals[unit.view.index] = [refusal]
+            else:
+                taken.append(unit.view.index)
+        return Placement([Group(taken)], refusals, are_regions=False)
+
+
+def _alone(unit: Unit) -> Graph:
+    return Graph(unit.inputs, unit.outputs, unit.fused)
+
+
+def _ask(model: bytes) -> Refusal | None:
+    try:
+        armnn.load(model)
+    except RefusalError as error:
+        return Refusal(f"Arm NN says: {armnn.reason(error)}", armnn.reason(error))
+    except WorkerError as error:
+        return Refusal(f"when offered this operator, {legible(str(error)).rstrip('.')}", "crash")
+    return None
+
+
+TARGETS = {"armnn": Armnn}
