@@ -23,12 +23,13 @@ _HOMES = {
     "analysis.reduce": ["reduce"],
     "analysis.advise": ["advise"],
     "analysis.sweep": ["sweep"],
+    "analysis.baseline": ["regressions"],
     "views.draw": ["draw"],
     "views.explore": ["explore"],
     "api": ["compare", "graph", "inject", "load", "pack_io", "partition", "run", "save", "structural_equal"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-_MODULES = {"ops": "ops", "plot": "views.plot"}
+_MODULES = {"examples": "examples", "ops": "ops", "plot": "views.plot"}
 
 __all__ = sorted([*_HOME_OF, *_MODULES])
 

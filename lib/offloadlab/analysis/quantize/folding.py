@@ -1,0 +1,46 @@
+"""Joins a bias or a ReLU to the operator before it, so that no step is spent on values that it cuts off."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from offloadlab.analysis.quantize.spec import WEIGHTED
+from offloadlab.ir import Graph, Node
+from offloadlab.ops.numerics import REAL_BOUNDS
+
+_TAKES_ACTIVATION = WEIGHTED | {"add", "subtract", "multiply"}
+_ACTIVATIONS = {REAL_BOUNDS[name]: name for name in ("relu", "relu6", "relu_n1_to_1")}
+
+
+def with_tails_fused(graph: Graph) -> Graph:
+    """Its values are those of `graph`, less the ones inside a fused chain. Folded nodes are left out."""
+    return replace(graph, nodes=tuple(_fused_nodes(graph)), origin=graph.origin.derived())
+
+
+def _fused_nodes(graph: Graph) -> Iterator[Node]:
+    returned, absorbed = set(graph.outputs), set()
+    for node in graph.nodes:
+        if node.is_folded or node in absorbed:
+            continue
+        while node.op in _TAKES_ACTIVATION and node.output not in returned:
+            readers = graph.consumers.get(node.output, ())
+            longer = _joined(node, readers[0]) if len(readers) == 1 else None
+            if longer is None:
+                break
+            absorbed.add(readers[0])
+            node = longer
+        yield node
+
+
+def _joined(node: Node, tail: Node) -> Node | None:
+    if node.attrs.get("activation") != "none" or not node.output.type.is_float:
+        return None
+    bounds = (tail.attrs["min"], tail.attrs["max"]) if tail.op == "clip" else REAL_BOUNDS.get(tail.op)
+    if bounds in _ACTIVATIONS:
+        return replace(node, outputs=tail.outputs, attrs={**node.attrs, "activation": _ACTIVATIONS[bounds]})
+    if tail.op == "bias_add" and node.op in WEIGHTED and node.optional_input(2) is None:
+        channel_axis = (
+            node.attrs["layout"].index("C") if "layout" in node.attrs else node.output.type.rank - 1
+        )
+        if tail.input(1).is_constant and tail.attrs["axis"] == channel_axis:
+            return replace(node, inputs=(*node.inputs[:2], tail.input(1)), outputs=tail.outputs)
+    return None

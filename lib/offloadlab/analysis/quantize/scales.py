@@ -1,0 +1,91 @@
+"""The range that each tensor reaches on real data, and the scale that it gets for that."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.analysis.quantize import spec
+from offloadlab.base.errors import InputError
+from offloadlab.base.progress import progress
+from offloadlab.formats.dataset import Samples
+from offloadlab.ir import Array, Graph, Quant, Value
+
+# A pad before a max pool holds -Inf or the lowest float, which says nothing about the data.
+_FILLER_MAGNITUDE = 1e30
+_SMALLEST_SCALE = 1e-12
+
+
+@dataclass(frozen=True)
+class Range:
+    """Always holds 0, which padding needs to be exact."""
+
+    low: float = 0
+    high: float = 0
+
+    @staticmethod
+    def of(data: Array) -> "Range":
+        low, high = float(data.min(initial=0)), float(data.max(initial=0))
+        if max(-low, high) < _FILLER_MAGNITUDE:
+            return Range(low, high)
+        return Range.of(data[np.abs(data) < _FILLER_MAGNITUDE])
+
+    def __or__(self, other: "Range") -> "Range":
+        return Range(min(self.low, other.low), max(self.high, other.high))
+
+    @property
+    def quant(self) -> Quant:
+        # Any scale serves a tensor that was always 0; a tiny one would overflow its readers' multipliers.
+        scale = max((self.high - self.low or 1) / 255, _SMALLEST_SCALE)
+        return Quant.of(scale, round(-128 - self.low / scale))
+
+
+def calibrate(graph: Graph, samples: Samples) -> dict[Value, Range]:
+    program = reference.prepare(graph)
+    ranges: dict[Value, Range] = {}
+    with progress(samples, len(samples), "Calibrating") as stream:
+        for sample, inputs in enumerate(stream):
+            for value, data in program.trace(inputs).items():
+                if value.dtype != "float32" or value.is_constant:
+                    continue
+                if np.isnan(data).any() or (value in graph.inputs and np.isinf(data).any()):
+                    raise InputError(
+                        f"{value!r} holds NaN or Inf on sample {samples.name(sample) or sample}, so it has "
+                        "no range to quantize. Check that sample, or leave it out."
+                    )
+                ranges[value] = ranges.get(value, Range()) | Range.of(data)
+    return ranges
+
+
+def choose_scales(graph: Graph, measured: Mapping[Value, Range]) -> dict[Value, Quant]:
+    """For each varying float32 tensor. A constant takes its scale where it is read."""
+    scales = {}
+    for group in _sharing_a_scale(graph):
+        span = Range()
+        for value in group:
+            span |= measured[value] if value.data is None else Range.of(value.data)
+        makers = [graph.producer[v].op if v in graph.producer else "" for v in group]
+        prescribed = {spec.FIXED.get(op) for op in makers if op not in spec.KEEPING}
+        quant = (prescribed.pop() if len(prescribed) == 1 else None) or span.quant
+        scales |= {value: quant for value in group if not value.is_constant}
+    return scales
+
+
+def _sharing_a_scale(graph: Graph) -> Iterator[list[Value]]:
+    seen: set[Value] = set()
+    for first in spec.floats_of((*graph.inputs, *graph.producer)):
+        if first in seen:
+            continue
+        seen.add(first)
+        group, visited = [first], set()
+        for value in group:
+            if value.is_constant:
+                continue
+            for node in (graph.producer.get(value), *graph.consumers.get(value, ())):
+                if node and node not in visited and node.op in spec.KEEPING and spec.has_int8_form(node):
+                    visited.add(node)
+                    fresh = [v for v in spec.floats_of((*node.operands, *node.outputs)) if v not in seen]
+                    seen.update(v for v in fresh if not v.is_constant)
+                    group += fresh
+        yield group

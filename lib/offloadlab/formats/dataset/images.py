@@ -1,0 +1,92 @@
+"""Image files as a model's input: size, channel order and layout."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from offloadlab.base.errors import InputError
+from offloadlab.ir import Array, Value
+
+RESIZINGS = ("stretch", "crop", "none")
+CHANNEL_ORDERS = ("RGB", "BGR")
+LAYOUTS = ("NHWC", "NCHW")
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def layout_of(value: Value, stated: str | None) -> str:
+    """Where the input has its channels. Without a stated layout, only one reading may fit."""
+    shape = value.shape
+    if len(shape) == 4 and shape[0] != 1:
+        raise InputError(f"{value!r} takes {shape[0]} images at once. Bind that axis to 1 with shapes=.")
+    if len(shape) == 3 and shape[0] == 1 and stated is None:
+        return "NCHW"
+    depths = {"NHWC": shape[-1], "NCHW": shape[-3]} if len(shape) in (3, 4) else {}
+    fitting = [layout for layout, depth in depths.items() if depth in _MODES and stated in (None, layout)]
+    if not fitting:
+        wanted = f"laid out as {stated}" if stated else "first or last"
+        raise InputError(f"{value!r} is not an image with 1, 3 or 4 channels {wanted}.")
+    if len(fitting) > 1:
+        raise InputError(f"The channels of {value!r} could be first or last. Pass layout='NHWC' or 'NCHW'.")
+    return fitting[0]
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    height: int
+    width: int
+    depth: int
+    resize: str
+    channels: str
+    layout: str
+
+    @staticmethod
+    def fitting(value: Value, resize: str, channels: str, layout: str | None) -> "ImageReader":
+        layout = layout_of(value, layout)
+        sizes = dict(zip(layout[1:], value.shape[-3:], strict=True))
+        return ImageReader(sizes["H"], sizes["W"], sizes["C"], resize, channels, layout)
+
+    def __str__(self) -> str:
+        size = f"{self.width}×{self.height}"
+        resized = {
+            "stretch": f"stretched to {size}, bilinear",
+            "crop": f"scaled and centre-cropped to {size}, bilinear",
+            "none": f"{size}, not resized",
+        }[self.resize]
+        colours = "grey" if self.depth == 1 else self.channels + "A" * (self.depth == 4)
+        return f"{resized}, {colours}, {self.layout}"
+
+    def read(self, path: Path) -> Array:
+        """Pixels from 0 to 255, without the batch axis."""
+        from PIL import Image, ImageOps
+
+        try:
+            with Image.open(path, formats=_FORMATS) as opened:
+                image = ImageOps.exif_transpose(opened)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"Cannot read {path} as an image: {error}. Replace or remove it.") from error
+        if image.mode.startswith("I;16"):
+            # Pillow's own conversion would clip at 255, and so turn most pixels white.
+            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        if image.mode in ("I", "F"):
+            raise InputError(f"{path} has 32-bit pixels, whose range is unknown. Save it as a NumPy array.")
+        image = image.convert("RGBA" if image.mode == "P" else image.mode).convert(_MODES[self.depth])
+        size = (self.width, self.height)
+        if self.resize == "none" and image.size != size:
+            raise InputError(
+                f"{path} is {image.width}×{image.height}, but the model takes {self.width}×{self.height}. "
+                "Pass resize='stretch' or 'crop'."
+            )
+        bilinear = Image.Resampling.BILINEAR
+        image = ImageOps.fit(image, size, bilinear) if self.resize == "crop" else image.resize(size, bilinear)
+        pixels = np.array(image).reshape(self.height, self.width, self.depth)
+        if self.channels == "BGR" and self.depth > 1:
+            pixels = pixels[..., [2, 1, 0, 3][: self.depth]]
+        return pixels.transpose(2, 0, 1) if self.layout == "NCHW" else pixels
