@@ -1,0 +1,100 @@
+"""What the reader keeps so that the writer can spell a model as its file did."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import onnx
+
+from offloadlab.ir import Node, Value
+
+OLDEST_OPSET = 7
+# The newest that ONNX Runtime runs, in the oldest release that offloadlab accepts.
+WRITTEN_OPSET = 28
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """What all operators of a file share."""
+
+    opsets: Mapping[str, int]
+    """By domain; the standard one is ""."""
+    functions: tuple[onnx.FunctionProto, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    unsized: dict[Value, onnx.TypeProto] = field(default_factory=dict)
+    """Values whose shape is known only when they are computed, or that are no tensors, with what is known."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spelling:
+    """One operator as it was in its file."""
+
+    proto: onnx.NodeProto
+    header: Header
+    operands: Mapping[str, Value]
+    """Everything that it reads, by its name in the file, with what its subgraphs capture."""
+    as_read: Node
+    """The node that was made of it, without a source. Its outputs are those that the file names."""
+
+    def operands_for(self, node: Node) -> dict[str, Value] | None:
+        """The operands, following what a pass has rewired. None if a pass has changed the operator itself."""
+        old = self.as_read
+        if (node.op, node.attrs.keys()) != (old.op, old.attrs.keys()) or len(node.inputs) != len(old.inputs):
+            return None
+        if any(node.attrs[key] is not value for key, value in old.attrs.items()):
+            return None
+        if [value.type for value in node.outputs] != [value.type for value in old.outputs]:
+            return None
+        rewired = {}
+        for before, after in zip(old.inputs, node.inputs, strict=True):
+            if before is not after:
+                if not before or not after or before.type != after.type:
+                    return None
+                if before not in self.operands.values() or old.inputs.count(before) > 1:
+                    return None
+                rewired[before] = after
+        return {name: rewired.get(value, value) for name, value in self.operands.items()}
+
+
+def spelling_of(node: Node) -> Spelling | None:
+    encoding = node.source and node.source.encoding
+    return encoding if isinstance(encoding, Spelling) else None
+
+
+def domain_of(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if entry.domain == "ai.onnx" else entry.domain
+
+
+@functools.cache
+def schema_of(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op, opset, domain) if onnx.defs.has(op, opset, domain) else None
+
+
+def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """The bodies of a control-flow operator, at every depth."""
+    pending = [proto]
+    while pending:
+        for attribute in pending.pop().attribute:
+            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                yield graph
+                pending += graph.node
+
+
+def inner_names(proto: onnx.NodeProto) -> set[str]:
+    """The names that its subgraphs define."""
+    names: set[str] = set()
+    for graph in subgraphs(proto):
+        names.update(entry.name for entry in (*graph.input, *graph.initializer))
+        names.update(name for node in graph.node for name in node.output)
+    return names
+
+
+def captured_names(proto: onnx.NodeProto) -> list[str]:
+    """The names from outside that its subgraphs read."""
+    read = [
+        name
+        for graph in subgraphs(proto)
+        for name in (*(name for node in graph.node for name in node.input), *(y.name for y in graph.output))
+    ]
+    inner = inner_names(proto) if read else set()
+    return [name for name in dict.fromkeys(read) if name and name not in inner]

@@ -1,0 +1,239 @@
+"""Graph in, ONNX file out.
+
+A graph that was read from ONNX, or a part of one, is spelled as its file was, at its file's opset.
+Any other is translated, at the newest opset that ONNX Runtime runs.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import helper
+
+from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.formats.onnx import translation
+from offloadlab.formats.onnx.draft import Draft, Names, type_proto
+from offloadlab.formats.onnx.encoding import (
+    OLDEST_OPSET,
+    WRITTEN_OPSET,
+    Header,
+    Spelling,
+    domain_of,
+    inner_names,
+    schema_of,
+    spelling_of,
+    subgraphs,
+)
+from offloadlab.ir import CALL, Graph, Node, Value
+from offloadlab.ops.composite import COMPOSITE
+
+_TAG = re.compile(r"<operator (\d+)>")
+
+
+def write(graph: Graph) -> bytes:
+    return _Writer(graph, tagged=False, zeros_if_missing=False).serialized()
+
+
+def for_runtime(
+    graph: Graph, outputs: Sequence[Value] | None = None, zeros_if_missing: bool = False
+) -> bytes:
+    """The graph with these outputs, and with node names from which `operator_index` can tell the index."""
+    shown = graph if outputs is None else replace(graph, outputs=tuple(outputs))
+    return _Writer(shown, True, zeros_if_missing).serialized()
+
+
+def operator_index(node_name: str) -> int | None:
+    """Also from the name of a node that ONNX Runtime has derived from ours."""
+    found = _TAG.search(node_name)
+    return int(found[1]) if found else None
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    """With the bodies of calls in place of the calls."""
+    pending = [graph]
+    while pending:
+        for node in pending.pop().nodes:
+            if node.op == CALL:
+                pending.append(node.attrs["graph"])
+            else:
+                yield node
+
+
+def _unchanged_spelling(node: Node) -> Spelling | None:
+    spelling = spelling_of(node)
+    return spelling if spelling and spelling.operands_for(node) is not None else None
+
+
+class _Writer:
+    def __init__(self, graph: Graph, tagged: bool, zeros_if_missing: bool) -> None:
+        self._graph, self._tagged = graph, tagged
+        self._model = onnx.ModelProto(producer_name="offloadlab")
+        self._node_names = Names()
+        nodes = list(_all_nodes(graph))
+        spellings = [spelling for spelling in map(spelling_of, nodes) if spelling]
+        self._headers = list(dict.fromkeys(spelling.header for spelling in spellings))
+        self._opset = WRITTEN_OPSET
+        if len(self._headers) == 1 and all(node.is_folded or _unchanged_spelling(node) for node in nodes):
+            self._opset = _standard_opset(self._headers[0])
+        reserved = (name for spelling in spellings for name in inner_names(spelling.proto))
+        self._draft = Draft(self._model.graph, reserved, zeros_if_missing)
+        # The names of inputs and outputs are the model's interface, so they are served first.
+        self._promised = {
+            value: self._draft.names.fresh(value.name or f"{role}_{position}")
+            for role, values in (("input", graph.inputs), ("output", graph.outputs))
+            for position, value in enumerate(dict.fromkeys(values))
+            if role == "input" or (value in graph.producer and not value.is_constant)
+        }
+
+    def serialized(self) -> bytes:
+        graph, proto = self._graph, self._model.graph
+        proto.name = graph.origin.name or "graph"
+        for value in graph.inputs:
+            self._draft.written[value] = self._promised.pop(value)
+            proto.input.append(self._declaration(value))
+        for node in graph.nodes:
+            self._add(node)
+        proto.output.extend([self._declaration(value) for value in graph.outputs])
+        self._add_header()
+        try:
+            return self._model.SerializeToString()
+        except (EncodeError, ValueError):
+            raise UnsupportedError(
+                "The model is larger than 2 GB, the most that one ONNX file holds. Work on a part of it."
+            ) from None
+
+    def _declaration(self, value: Value) -> onnx.ValueInfoProto:
+        known = (header.unsized[value] for header in self._headers if value in header.unsized)
+        return helper.make_value_info(self._draft.name(value), next(known, None) or type_proto(value.type))
+
+    def _add_header(self) -> None:
+        model, opsets = self._model, {}
+        for header in self._headers:
+            opsets.update(header.opsets)
+            model.functions.extend(header.functions)
+            helper.set_model_props(model, dict(header.metadata))
+        nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+        nodes += [inner for node in nodes for body in subgraphs(node) for inner in body.node]
+        domains = sorted({domain_of(node) for node in nodes} - {""})
+        standard = helper.make_opsetid("", self._opset)
+        model.opset_import.extend([standard, *(helper.make_opsetid(d, opsets.get(d, 1)) for d in domains)])
+        # Before version 4 every constant had to be an input too, and before 8 there were no functions.
+        model.ir_version = max(helper.find_min_ir_version_for([standard]), 8 if model.functions else 4)
+
+    def _add(self, node: Node, index: int | None = None) -> None:
+        """`index` is that of the operator which the node is a piece of."""
+        index = node.index if index is None else index
+        spelling = _unchanged_spelling(node)
+        as_in_file = spelling is not None and _standard_opset(spelling.header) == self._opset
+        if node.is_folded and (not as_in_file or node.output.missing):
+            return
+        if spelling and (as_in_file or _has_no_translation(node)):
+            self._copy(node, spelling, index)
+        elif node.op in (CALL, COMPOSITE):
+            self._inline(node, node.attrs["graph" if node.op == CALL else "body"], index)
+        else:
+            self._translate(node, index)
+
+    def _inline(self, node: Node, body: Graph, index: int | None) -> None:
+        draft = self._draft
+        arguments = [draft.name(value) for value in node.inputs[: len(body.inputs)]]
+        outside = {value: draft.written[value] for value in body.inputs if value in draft.written}
+        draft.written.update(zip(body.inputs, arguments, strict=True))
+        for inner in body.nodes:
+            self._add(inner, index)
+        results = [draft.name(value) for value in body.outputs]
+        draft.written.update(outside)
+        self._give(node, results, len(draft.graph.node), index)
+
+    def _translate(self, node: Node, index: int | None) -> None:
+        start = len(self._draft.graph.node)
+        self._give(node, translation.translate(self._draft, node), start, index)
+
+    def _give(self, node: Node, results: Sequence[str], start: int, index: int | None) -> None:
+        """Puts the node's own names on its results, and on the ONNX nodes from `start` on."""
+        draft, protos = self._draft, self._draft.graph.node
+        for value, result in zip(node.outputs, results, strict=True):
+            maker = next((proto for proto in protos[start:] if result in proto.output), None)
+            if maker is None and value not in self._promised:
+                draft.written[value] = result
+                continue
+            if maker is None:
+                result, maker = draft.add("Identity", result), protos[-1]
+            maker.output[list(maker.output).index(result)] = self._new_name(value)
+        for proto in protos[start:]:
+            proto.name = self._node_name(node, index)
+
+    def _copy(self, node: Node, spelling: Spelling, index: int | None) -> None:
+        if not _same_signature(spelling, self._opset):
+            raise ModelError(
+                f"{node} is spelled for opset {spelling.header.opsets.get('')}, and cannot share a file "
+                f"with operators of opset {self._opset}. Convert the model with onnx.version_converter first."
+            )
+        operands = spelling.operands_for(node) or {}
+        for value in operands.values():
+            self._add_dequantized_weights(value)
+        names = {old: self._draft.name(value) for old, value in operands.items()}
+        proto = self._draft.graph.node.add()
+        proto.CopyFrom(spelling.proto)
+        _rename_operands(proto, names)
+        results = iter(node.outputs)
+        proto.output[:] = [name and self._new_name(next(results)) for name in spelling.proto.output]
+        proto.name = self._node_name(node, index)
+
+    def _add_dequantized_weights(self, value: Value) -> None:
+        """A runtime picks integer kernels only if it sees that the weights are dequantized integers."""
+        maker = value.made_by
+        if (
+            maker
+            and maker.label == "DequantizeLinear"
+            and maker.is_folded
+            and value not in self._draft.written
+        ):
+            self._add(maker)
+
+    def _new_name(self, value: Value) -> str:
+        name = self._promised.pop(value, None) or self._draft.names.fresh(value.name or "tensor")
+        self._draft.written[value] = name
+        return name
+
+    def _node_name(self, node: Node, index: int | None) -> str:
+        wanted = f"<operator {index}>" if self._tagged else node.name
+        return wanted and self._node_names.fresh(wanted)
+
+
+def _standard_opset(header: Header) -> int:
+    return min(max(header.opsets.get("", WRITTEN_OPSET), OLDEST_OPSET), WRITTEN_OPSET)
+
+
+def _has_no_translation(node: Node) -> bool:
+    pieces = node.attrs["body"].nodes if node.op == COMPOSITE else (node,)
+    return not all(map(translation.can_translate, pieces))
+
+
+def _same_signature(spelling: Spelling, opset: int) -> bool:
+    """Whether the operator is spelled alike in that opset. Most revisions only admit more dtypes."""
+    proto = spelling.proto
+    if domain_of(proto) or _standard_opset(spelling.header) == opset:
+        return True
+    for inner in (proto, *(node for body in subgraphs(proto) for node in body.node)):
+        old, new = (schema_of(inner.op_type, v) for v in (_standard_opset(spelling.header), opset))
+        if old and new and old.since_version != new.since_version:
+            old_inputs, new_inputs = ([formal.name for formal in schema.inputs] for schema in (old, new))
+            defaults_kept = all(
+                name in new.attributes and new.attributes[name].default_value == attribute.default_value
+                for name, attribute in old.attributes.items()
+            )
+            if new.deprecated or old_inputs != new_inputs[: len(old_inputs)] or not defaults_kept:
+                return False
+    return True
+
+
+def _rename_operands(proto: onnx.NodeProto, names: Mapping[str, str]) -> None:
+    proto.input[:] = [names.get(name, name) for name in proto.input]
+    for body in subgraphs(proto):
+        for inner in body.node:
+            inner.input[:] = [names.get(name, name) for name in inner.input]
+        for output in body.output:
+            output.name = names.get(output.name, output.name)
