@@ -1,0 +1,39 @@
+"""Run notebooks with papermill, and write a report of each and an index."""
+
+import argparse
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="a notebook of the course, such as 01 or check, or your own .ipynb file (default: the course)",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("build", "notebooks"),
+        metavar="DIR",
+        help="where the HTML goes (default: %(default)s)",
+    )
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
+
+
+def run(args: argparse.Namespace) -> int:
+    from offloadlab.base.files import write_atomically
+    from offloadlab.reports import course, suite
+
+    paths = course.find(args.names)
+    width = max(len(path.stem) for path in paths)
+    runs = []
+    for finished in suite.run_all(paths, args.out):
+        outcome = f"FAILED in {finished.failure}" if finished.failure else "passed"
+        print(f"{finished.name:<{width}}  {finished.seconds:5.1f} s  {outcome}", flush=True)
+        runs.append(finished)
+    index = write_atomically(args.out / "index.html", suite.index(runs))
+    if args.junit:
+        write_atomically(args.junit, suite.junit(runs))
+    print(f"{suite.summary(runs)} Reports: {index}")
+    return int(any(finished.failure for finished in runs))

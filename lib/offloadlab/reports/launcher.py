@@ -1,0 +1,63 @@
+"""The program that a report's kernel runs: ipykernel, tied to the life of its parent.
+
+Arguments: the parent's process id, a private folder, the working folder, and the connection file.
+"""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from offloadlab.base import errors
+
+ERROR_OUTPUT = "application/vnd.offloadlab.error+json"
+"""Says which kind of our errors a cell raised. A notebook's own record has only the class's name."""
+LOG = "kernel.log"
+
+
+def main(parent: str, private: str, working: str, connection_file: str) -> None:
+    threading.Thread(target=_end_with_parent, args=(int(parent), private), daemon=True).start()
+    log = os.open(Path(private, LOG), os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.chdir(working)
+    # ipykernel's own watch on the parent would end this process before the folder is removed.
+    os.environ.pop("JPY_PARENT_PID", None)
+    # The user's IPython profile and plotting backend have no say in a report.
+    os.environ.update(IPYTHONDIR=private, MPLBACKEND="module://matplotlib_inline.backend_inline")
+
+    from ipykernel.kernelapp import IPKernelApp
+
+    app: Any = IPKernelApp.instance()
+    app.initialize(
+        [
+            f"--f={connection_file}",
+            "--HistoryManager.enabled=False",
+            "--InteractiveShellApp.ignore_cwd=True",
+            "--InlineBackend.figure_formats=retina",
+        ]
+    )
+    app.shell.events.register("post_run_cell", _announce_error)
+    app.start()
+
+
+def _end_with_parent(parent: int, private: str) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    shutil.rmtree(private, ignore_errors=True)
+    os._exit(1)
+
+
+def _announce_error(outcome: Any) -> None:
+    from IPython.display import publish_display_data
+
+    if isinstance(error := getattr(outcome, "error_in_exec", None), errors.Error):
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        publish_display_data({ERROR_OUTPUT: {"kind": kind.__name__}})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

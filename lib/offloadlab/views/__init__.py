@@ -1,0 +1,1 @@
+"""Pictures, plots and tables of graphs, plans and comparisons."""

@@ -1,0 +1,69 @@
+"""The words that pictures, plots and tables share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from offloadlab.analysis.comparison import Comparison
+from offloadlab.base.errors import Error, InputError
+from offloadlab.base.words import listing
+from offloadlab.ir import Node
+from offloadlab.partitioning import BaseTarget, Plan
+from offloadlab.views import style
+
+Subject = Plan | Comparison
+
+
+def plan_of(subject: Subject) -> Plan:
+    if not isinstance(subject, Plan | Comparison):
+        raise InputError(
+            "This takes a plan (from ol.partition) or a result (from ol.compare), "
+            f"not {type(subject).__name__}."
+        )
+    return subject.plan if isinstance(subject, Comparison) else subject
+
+
+def engine_of(subject: Subject, target: BaseTarget) -> str:
+    """Its name, version and evidence. A plan can be shown where its engine is not installed."""
+    if isinstance(subject, Comparison):
+        return str(subject.engines[target])
+    try:
+        return str(target.engine.info())
+    except Error as error:
+        return f"no engine here ({error})"
+
+
+def evidence(subject: Subject) -> str:
+    """The line that every table and picture carries."""
+    return "; ".join(f"{target.name}: {engine_of(subject, target)}" for target in plan_of(subject).targets)
+
+
+def colour_of(plan: Plan, target: BaseTarget) -> str:
+    return style.SERIES[plan.targets.index(target) % 4]
+
+
+def census(nodes: Iterable[Node], most: int | None = None) -> list[str]:
+    """Such as ["9 × CONV_2D", "3 × ADD"], the commonest first."""
+    kinds = Counter(node.label for node in nodes).most_common()
+    shown = kinds if most is None or len(kinds) <= most else kinds[: most - 1]
+    rest = sum(times for _, times in kinds[len(shown) :])
+    return [f"{times:,} × {label}" for label, times in shown] + ([f"{rest:,} others"] if rest else [])
+
+
+def spans(indices: Iterable[int], most: int = 12) -> str:
+    """Such as "1, 4–9 and 12"."""
+    runs: list[list[int]] = []
+    for index in sorted(set(indices)):
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    words = [f"{first}–{last}" if last > first else str(first) for first, last in runs]
+    return listing(words) if len(words) <= most else f"{', '.join(words[:most])} …"
+
+
+def size(nbytes: int | None) -> str:
+    if nbytes is None:
+        return "unknown"
+    if nbytes < 1024:
+        return f"{nbytes:,} B"
+    return f"{nbytes / 1024:,.1f} KiB" if nbytes < 1024**2 else f"{nbytes / 1024**2:,.2f} MiB"

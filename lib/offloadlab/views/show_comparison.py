@@ -1,0 +1,71 @@
+"""A comparison: the answer, what it rests on, and the tables."""
+
+import platform
+from importlib.metadata import version
+
+from offloadlab.analysis.answer import amount, findings, headline
+from offloadlab.analysis.comparison import Comparison, OutputResult
+from offloadlab.base.words import count
+from offloadlab.views import captions, html
+from offloadlab.views.display import view
+from offloadlab.views.show_plan import cost_facts, tables, target_facts
+
+_PACKAGES = {"offloadlab": "offloadlab", "NumPy": "numpy"}
+
+
+@view.register
+def _(result: Comparison) -> html.Panel:
+    return html.panel(answer(result), tables(result), output_table(result))
+
+
+def answer(result: Comparison) -> html.Panel:
+    """The verdict and its grounds, then all that is needed to repeat the run."""
+    tone: html.Tone = "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
+    origin = result.plan.graph.origin
+    versions = [f"{name} {version(package)}" for name, package in _PACKAGES.items()]
+    system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    notes = [engine.note for engine in result.engines.values() if engine.note]
+    named = {
+        "Model": origin.name or f"a {origin.format} graph",
+        "SHA-256": origin.sha256 and html.tag("code", origin.sha256),
+        **target_facts(result),
+        "About the engine": html.sentences(notes) if notes else None,
+        "Versions": ", ".join([*versions, system]),
+        **cost_facts(result.plan),
+    }
+    mark = "✓" if result.passed else "✗"
+    return html.panel(html.banner(f"{mark} {headline(result)}", findings(result), tone), html.facts(named))
+
+
+def output_table(result: Comparison) -> html.Panel:
+    """How far each output of the model is from the reference's. Empty if nothing ran."""
+    if not result.samples:
+        return html.panel()
+    numbers = ["Largest error", "Mean error", "Bias", "SQNR", "Cosine", "Saturated"]
+    return html.panel(
+        html.table(
+            ["Output", "Name", "Type", *numbers],
+            (
+                [place, html.clipped(output.name), output.value.type.brief, *_statistics(output)]
+                for place, output in enumerate(result.outputs)
+            ),
+            right={"Output", *numbers},
+            tones=["fault" if output.misses or not output.explained else "" for output in result.outputs],
+            caption=f"{captions.evidence(result)}. Over {count(result.samples, 'sample')}.",
+        )
+    )
+
+
+def _statistics(output: OutputResult) -> list[object]:
+    stats, blank = output.stats, html.muted("–")
+    if stats is None:
+        return [html.muted("unknown")] * 6
+    no_ratio = blank if stats.largest else "no error"
+    return [
+        amount(stats.largest, stats.integer),
+        f"{stats.mean:.3g}",
+        f"{stats.bias:+.3g}" if stats.bias else "0",
+        no_ratio if stats.sqnr_db is None else f"{stats.sqnr_db:.1f} dB",
+        blank if stats.cosine is None else f"{stats.cosine:.6f}",
+        blank if stats.saturation is None else f"{stats.saturation:.0%}",
+    ]
