@@ -1,6 +1,6 @@
 """Constraints. The check and its sentence come from one object, so they cannot drift apart."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,26 @@ class Refusal:
 Constraint = Callable[[Unit], Iterable[Refusal]]
 
 
+def refusal(subject: str, found: Any, limit: str) -> Refusal:
+    """The usual sentence, as in "batch size=2, batch size must = 1"."""
+    value = spelled(found)
+    return Refusal(f"{subject}={value}, {subject} must {limit}", subject, limit, value)
+
+
+def violations(constraints: Iterable[Constraint], unit: Unit) -> list[Refusal]:
+    return [found for constraint in constraints for found in constraint(unit)]
+
+
+def when(applies: Callable[[Unit], bool], *constraints: Constraint) -> Constraint:
+    """Constraints that hold for some units only."""
+    return lambda unit: violations(constraints, unit) if applies(unit) else ()
+
+
+def in_stages(first: Sequence[Constraint], then: Sequence[Constraint]) -> Constraint:
+    """`then` is examined only once all of `first` holds, so it may rely on that."""
+    return lambda unit: violations(first, unit) or violations(then, unit)
+
+
 @dataclass(frozen=True)
 class Requirement:
     """The common kind of constraint: something read from the unit must be within a limit."""
@@ -40,11 +60,7 @@ class Requirement:
 
     def __call__(self, unit: Unit) -> tuple[Refusal, ...]:
         value = self.read(unit)
-        if self.holds(value):
-            return ()
-        found = _spelled(value)
-        message = f"{self.subject}={found}, {self.subject} must {self.limit}"
-        return (Refusal(message, self.subject, self.limit, found),)
+        return () if self.holds(value) else (refusal(self.subject, value, self.limit),)
 
 
 def require(
@@ -62,7 +78,7 @@ def require(
         raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")
     if equals is not None:
         wanted = _plain(equals)
-        return Requirement(subject, read, lambda found: _plain(found) == wanted, f"= {_spelled(wanted)}")
+        return Requirement(subject, read, lambda found: _plain(found) == wanted, f"= {spelled(wanted)}")
     if one_of is not None:
         choices = [_plain(choice) for choice in ([one_of] if isinstance(one_of, str) else one_of)]
         limit = f"be {'either ' if len(choices) > 1 else ''}{listing(choices, 'or')}"
@@ -82,5 +98,5 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else repr(_plain(value))

@@ -1,0 +1,23 @@
+"""The acceptance trials of ACL, BNNS, Ethos-N and Ethos-U's boundary pass, for tests and notebooks alike.
+
+They restate the tests that Apache TVM had for those backends in November 2021.
+"""
+
+from offloadlab.trials.acl import acl
+from offloadlab.trials.bnns import bnns
+from offloadlab.trials.ethos_n import ethos_n, ethos_n_full_range
+from offloadlab.trials.generate import generate_trials
+from offloadlab.trials.pack_io import pack_io
+from offloadlab.trials.trial import Outcome, Trial, run_all
+
+__all__ = [
+    "Outcome",
+    "Trial",
+    "acl",
+    "bnns",
+    "ethos_n",
+    "ethos_n_full_range",
+    "generate_trials",
+    "pack_io",
+    "run_all",
+]

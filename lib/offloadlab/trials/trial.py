@@ -1,0 +1,130 @@
+"""A trial is a graph, a target, and what must come of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offloadlab import api
+from offloadlab.analysis.stats import difference
+from offloadlab.analysis.verify import verify
+from offloadlab.base.errors import TargetError
+from offloadlab.ir import Array, Graph, first_difference
+from offloadlab.partitioning import BaseTarget, Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from offloadlab.workers.device import Device
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trial:
+    name: str
+    graph: Graph
+    target: str | BaseTarget
+    inputs: Mapping[str, Array]
+    """By name. One that the graph lacks is ignored."""
+    regions: int = 1
+    host_operators: int = 0
+    atol: float = 0
+    rtol: float = 0
+    saturation: bool = False
+    """Whether under a quarter of each integer output may sit at a limit of its type."""
+    runs: int = 1
+    """How often the accelerator runs. All runs are compared with the reference and with each other."""
+    checksum: int | None = None
+    """The sum of the reference's outputs, where it is known from elsewhere."""
+    packed: Graph | None = None
+    """What `pack_io` must make of the plan, which then runs packed too."""
+    error: str | None = None
+    """For a graph that the target must refuse: what compiling it by force must say."""
+
+    def run(self, device: Device | None = None) -> Outcome:
+        """Raises AssertionError unless all is as expected."""
+        inputs = [self.inputs[value.name] for value in self.graph.inputs]
+        plan = api.partition(self.graph, self.target)
+        if self.error is not None:
+            self._expect("regions", len(plan.regions), 0)
+            return Outcome(self, plan, error=self._compile_by_force(inputs, device))
+        self._expect("regions", len(plan.regions), self.regions, plan)
+        self._expect("host operators", _host_operators(plan), self.host_operators, plan)
+        results = [
+            api.run(self.graph, inputs),
+            *(api.run(plan, inputs, device=device) for _ in range(self.runs)),
+        ]
+        if self.checksum is not None:
+            self._expect("checksum", sum(int(output.sum()) for output in results[0]), self.checksum)
+        if self.packed is not None:
+            plan = api.pack_io(plan)
+            self._expect("difference from the packed graph", first_difference(plan.main, self.packed), None)
+            results.append(api.run(plan, inputs, device=device))
+            verify(results[-2:], config={"trial": self.name})
+        verify(results, self.atol, self.rtol, self.saturation, {"trial": self.name})
+        return Outcome(self, plan, results, engine=str(plan.targets[0].engine.info(device)))
+
+    def _compile_by_force(self, inputs: Sequence[Array], device: Device | None) -> str:
+        try:
+            api.run(api.partition(self.graph, self.target, force=True), inputs, device=device)
+        except TargetError as error:
+            if str(self.error) in str(error):
+                return str(error)
+            raise AssertionError(f"{self.name}: expected {self.error!r} in {str(error)!r}.") from None
+        raise AssertionError(f"{self.name}: it compiled, but should have failed with {self.error!r}.")
+
+    def _expect(self, what: str, found: Any, wanted: Any, plan: Plan | None = None) -> None:
+        if found != wanted:
+            rows = plan.operators if plan else ()
+            reasons = "".join(f"\n{row.node}: {reason}" for row in rows for reason in row.reasons)
+            raise AssertionError(f"{self.name}: {what}: expected {wanted}, found {found}.{reasons}")
+
+    def __repr__(self) -> str:
+        return f"<trial {self.name}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a trial that passed has shown."""
+
+    trial: Trial
+    plan: Plan
+    results: Sequence[Sequence[Array]] = field(default=(), repr=False)
+    """The reference's outputs, then those of each run on the accelerator."""
+    engine: str = ""
+    error: str = ""
+
+    @property
+    def errors(self) -> Array:
+        """Accelerator less reference, for every output value."""
+        pairs = zip(self.results[-1], self.results[0], strict=True) if self.results else ()
+        return np.concatenate([np.empty(0), *(difference(found, wanted).ravel() for found, wanted in pairs)])
+
+
+def run_all(trials: Iterable[Trial], device: Device | None = None) -> pd.DataFrame:
+    """Run each trial, stopping at the first that fails, and tabulate what they showed."""
+    import pandas as pd
+
+    rows = {trial.name: _row(trial.run(device)) for trial in trials}
+    return pd.DataFrame.from_dict(rows, orient="index").convert_dtypes()
+
+
+def _row(outcome: Outcome) -> dict[str, Any]:
+    if outcome.error:
+        return {"refused with": outcome.error}
+    errors = np.abs(outcome.errors)
+    return {
+        "regions": len(outcome.plan.regions),
+        "host operators": _host_operators(outcome.plan),
+        "values": errors.size,
+        "distinct": len(np.unique(np.concatenate([output.ravel() for output in outcome.results[0]]))),
+        "differing": np.count_nonzero(errors),
+        "largest error": errors.max(initial=0),
+        "engine": outcome.engine,
+    }
+
+
+def _host_operators(plan: Plan) -> int:
+    return sum(row.placement == "host" for row in plan.operators)
