@@ -18,7 +18,7 @@ from offloadlab.analysis.feed import feed_of
 from offloadlab.analysis.probes import Probe, probes_of
 from offloadlab.analysis.stats import ErrorStats, measure
 from offloadlab.analysis.verify import check_tolerances, misses
-from offloadlab.base.errors import InputError, TargetError
+from offloadlab.base.errors import InputError
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
@@ -79,7 +79,7 @@ def compare(
     errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
     if plan.regions and not obstacle:
         run = _Run(plan, arithmetic, device, atol, rtol)
-        errors = reduce(add, (run.errors(sample, place) for place, sample in enumerate(feed.samples)), errors)
+        errors = reduce(add, (run.errors(sample, place) for place, sample in enumerate(feed)), errors)
         if not errors.samples:
             raise InputError(f"There is no sample to compare on in {feed.source}.")
     engines = {target: target.engine.info(device) for target in plan.targets}
@@ -177,16 +177,8 @@ def _allowing(result: OutputResult, allowance: float) -> OutputResult:
 def _measure(
     probe: Probe, traced: Mapping[Value, Array], expected: Sequence[Array], sample: int
 ) -> ErrorStats:
-    stats = []
-    for value, wanted in zip(probe.graph.outputs, expected, strict=True):
-        found = traced[value]
-        if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
-            raise TargetError(
-                f"The engine gave {found.dtype} of shape {found.shape} for {probe.nodes[-1]}, "
-                f"whose result is {value.type.brief}."
-            )
-        stats.append(measure(found, wanted, value.type, probe.tolerance, sample))
-    return reduce(add, stats)
+    pairs = zip(probe.graph.outputs, expected, strict=True)
+    return reduce(add, (measure(traced[v], wanted, v.type, probe.tolerance, sample) for v, wanted in pairs))
 
 
 def _operator_results(plan: Plan, errors: _Errors, engines: Mapping[Any, str]) -> tuple[OperatorResult, ...]:

@@ -11,6 +11,7 @@ from offloadlab import reference
 from offloadlab.analysis.probes import Probe
 from offloadlab.analysis.stats import ErrorStats
 from offloadlab.base.display import Displayable
+from offloadlab.base.files import PathLike
 from offloadlab.ir import Array, Value
 from offloadlab.partitioning import BaseTarget, EngineInfo, Plan, Refusal, Row, compile_plan
 
@@ -199,6 +200,12 @@ class Comparison(Displayable):
         from offloadlab.analysis.result_file import to_dict
 
         return to_dict(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write `to_dict()` as a JSON file, which can serve as a baseline."""
+        from offloadlab.analysis.result_file import save
+
+        save(self.to_dict(), path)
 
     def to_frame(self) -> pandas.DataFrame:
         """One row per operator."""

@@ -57,7 +57,8 @@ def _is_independent(plan: Plan, node: Node) -> bool:
     if not plan.faults.keys().isdisjoint(node.outputs):
         return True
     if node in plan.home:
-        return not plan.home[node][0].target.engine.shares_runtime(node, runtime)
+        region, unit = plan.home[node]
+        return not all(region.target.engine.shares_runtime(fused, runtime) for fused in unit.fused)
     return bool(plan.whole and plan.whole.host_kernels) and runtime == "numpy"
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from offloadlab import ops
 from offloadlab.analysis.comparison import Comparison, OperatorResult, OutputResult
 from offloadlab.analysis.stats import ErrorStats
+from offloadlab.base.files import PathLike, write_atomically
 from offloadlab.ir import OPAQUE
 from offloadlab.partitioning import Region
 
@@ -48,6 +51,10 @@ def to_dict(result: Comparison) -> dict[str, Any]:
         },
         "timing": {"compare_seconds": result.seconds},
     }
+
+
+def save(record: Mapping[str, Any], path: PathLike) -> None:
+    write_atomically(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
 
 def to_frame(result: Comparison) -> pandas.DataFrame:
@@ -89,7 +96,7 @@ def _operator(operator: OperatorResult) -> dict[str, Any]:
         "accumulated_error": _number(operator.accumulated_error),
         "biased": operator.biased,
         "cycles": operator.cycles,
-        "macs": None if node.op == OPAQUE or node.is_folded else ops.macs(node),
+        "macs": None if node.is_folded else ops.macs(node),
         "result": ", ".join(value.type.brief for value in node.outputs),
         "runs_on": operator.runs_on,
         "opaque": node.op == OPAQUE,
@@ -105,6 +112,7 @@ def _output(output: OutputResult) -> dict[str, Any]:
         "type": output.value.type.brief,
         "error": _number(output.error),
         **(_stats(output.stats) if output.stats else {}),
+        "tolerance": output.stats and _number(output.stats.tolerance),
         "misses": output.misses,
         "trace_gap": output.trace_gap and _number(output.trace_gap.largest),
         "noise_allowance": output.noise_allowance or None,

@@ -44,6 +44,10 @@ class Value:
             view.flags.writeable = False
             object.__setattr__(self, "data", view)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Following `made_by` would recurse as deep as the graph. Its nodes are copied with the graph.
+        return {**vars(self), "made_by": None}
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.type.shape

@@ -46,7 +46,7 @@ class Compiled:
         returned = set(self.graph.outputs)
         for stage in self.stages:
             results = stage.run([values[value] for value in stage.inputs])
-            values.update(self._with_faults(stage, dict(zip(stage.outputs, results, strict=True))))
+            values.update(self._finished(stage, dict(zip(stage.outputs, results, strict=True))))
             for value in stage.inputs:
                 if last_read[value] is stage and value not in returned:
                     values.pop(value, None)
@@ -56,10 +56,17 @@ class Compiled:
         """The same run, keeping the inputs and every value that the engines can show."""
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         for stage in self.stages:
-            values.update(self._with_faults(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
+            values.update(self._finished(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
         return values
 
-    def _with_faults(self, stage: _Stage, results: Values) -> Values:
+    def _finished(self, stage: _Stage, results: Values) -> Values:
+        """A stage's results, checked against their types, and with any injected fault."""
+        for value, array in results.items():
+            if (array.shape, array.dtype) != (value.shape, value.dtype):
+                raise TargetError(
+                    f"The engine gave {array.dtype} of shape {array.shape} for "
+                    f"{self.graph.producer.get(value) or 'a region'}, whose result is {value.type.brief}."
+                )
         faulty = (value for value in stage.outputs if value in self.faults)
         return results | {value: self.faults[value](results[value]) for value in faulty}
 

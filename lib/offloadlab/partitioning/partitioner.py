@@ -61,14 +61,19 @@ def partition(
                 regions.append(region)
                 taken.update(nodes)
         for node, found in refusals.items():
-            signed = [replace(r, message=f"{target.name}: {r}") for r in found] if len(targets) > 1 else found
-            reasons.setdefault(node, []).extend(signed)
+            reasons.setdefault(node, []).extend(_signed(r, target) if len(targets) > 1 else r for r in found)
         notes += claim.notes
     steps = finished(graph, _with_host(graph, units, regions))
     refused = {node: tuple(found) for node, found in reasons.items()}
     untouched = len(targets) == 1 and regions and len(regions) == len(claim.regions or ())
     whole = claim.whole if untouched else None
     return Plan(graph, tuple(targets), steps, refused, tuple(notes), tuple(map(int, pins)), prune, whole)
+
+
+def _signed(refusal: Refusal, target: BaseTarget) -> Refusal:
+    if refusal.message.startswith(f"{target.name} "):
+        return refusal
+    return replace(refusal, message=f"{target.name}: {refusal}")
 
 
 def _numbered(graph: Graph) -> Graph:

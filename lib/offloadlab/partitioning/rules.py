@@ -71,13 +71,15 @@ class Target(BaseTarget):
         units = base_units(graph)
         search = Search(graph, units, (unit for unit in units if is_free(unit, taken)))
         refused: dict[Node, tuple[Refusal, ...]] = {}
+        longest: dict[Node, int] = {}
 
         def accept(candidate: Pattern, unit: Unit) -> bool:
             refusals = candidate.refusals(unit)
-            for node in unit.nodes if refusals else ():
-                # A shorter chain often fails for the same reasons as the longer one before it.
-                known = refused.get(node, ())
-                refused[node] = known + tuple(refusal for refusal in refusals if refusal not in known)
+            # A piece of a refused chain fails for being a piece, which would hide the real reasons.
+            if refusals and len(unit.nodes) >= longest.get(unit.nodes[-1], 0):
+                for node in unit.nodes:
+                    longest[node] = max(longest.get(node, 0), len(unit.nodes))
+                    refused[node] = tuple(dict.fromkeys((*refused.get(node, ()), *refusals)))
             return not refusals
 
         accepted = [unit for p in self.patterns for unit in search.take(p.tree, p.name, partial(accept, p))]

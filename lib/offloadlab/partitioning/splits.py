@@ -30,7 +30,7 @@ class Split:
             return f"All that {self.target.name} takes fits in one region."
         blockers = listing((f"{node.index} ({node.label})" for node in self.blockers), most=6)
         noun = "operators" if len(self.blockers) > 1 else "operator"
-        cause = f"a path through the model leaves it at {noun} {blockers} and comes back"
+        cause = f"a path through the model leaves it and comes back, at {noun} {blockers}"
         opening = f"{self.target.name} has {count(self.regions, 'region')}"
         if self.regions == self.needed:
             return f"{opening}, the fewest possible: {cause}."

@@ -9,10 +9,12 @@ import inspect
 import pkgutil
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
+from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget
 
 Factory = Callable[..., BaseTarget]
@@ -20,20 +22,35 @@ Factory = Callable[..., BaseTarget]
 
 def target(name: str, /, **options: Any) -> BaseTarget:
     """The built-in target of that name. `offloadlab targets` lists them, with their options."""
-    factory = _factories(str(name).replace("-", "_")).get(name) if isinstance(name, str) else None
-    if factory is None:
-        known = list(all_factories())
-        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), known, 1))
-        raise TargetError(f"There is no target {name!r}.{guess} The targets are {listing(known)}.")
-    accepted = option_names(factory)
+    make = factory(name)
+    accepted = option_names(make)
     if unknown := [option for option in options if option not in accepted]:
         offer = f"Its options are {listing(accepted)}." if accepted else "It takes no options."
         raise TargetError(f"{name} has no option {listing(map(repr, unknown), 'or')}. {offer}")
-    return factory(**options)
+    return make(**options)
 
 
-def option_names(factory: Factory) -> list[str]:
-    return list(inspect.signature(factory).parameters)
+def default_for(graph: Graph) -> str:
+    """The target to use when none is named."""
+    if graph.origin.format == "onnx":
+        return "onnxruntime"
+    return "ethos-u55-128" if has_vela() else "xnnpack"
+
+
+def has_vela() -> bool:
+    return find_spec("ethosu") is not None
+
+
+def factory(name: str) -> Factory:
+    if isinstance(name, str) and (found := _factories(name.replace("-", "_")).get(name)):
+        return found
+    known = list(all_factories())
+    guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), known, 1))
+    raise TargetError(f"There is no target {name!r}.{guess} The targets are {listing(known)}.")
+
+
+def option_names(make: Factory) -> list[str]:
+    return list(inspect.signature(make).parameters)
 
 
 def all_factories() -> dict[str, Factory]:
@@ -43,4 +60,4 @@ def all_factories() -> dict[str, Factory]:
 def _factories(wanted: str | None) -> dict[str, Factory]:
     stems = [module.name for module in pkgutil.iter_modules(__path__)]
     modules = (import_module(f"{__name__}.{s}") for s in stems if wanted is None or wanted.startswith(s))
-    return {name: factory for module in modules for name, factory in getattr(module, "TARGETS", {}).items()}
+    return {name: make for module in modules for name, make in getattr(module, "TARGETS", {}).items()}

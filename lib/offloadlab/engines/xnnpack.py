@@ -1,0 +1,57 @@
+"""XNNPACK, through LiteRT's delegate in a worker."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from offloadlab.base.errors import TargetError
+from offloadlab.base.words import listing
+from offloadlab.formats import tflite
+from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.partitioning import Engine, EngineInfo, Executable, Region
+from offloadlab.workers import litert
+from offloadlab.workers.device import Device
+
+
+class XnnpackEngine(Engine):
+    uses_device = True
+
+    def info(self, device: Device | None = None) -> EngineInfo:
+        return EngineInfo(
+            Device.resolve(device).label("XNNPACK in LiteRT"), litert.version(device), "library"
+        )
+
+    def compile(self, region: Region, device: Device | None = None) -> Executable:
+        return executable(region.graph, tflite.write(region.graph), set(region.nodes), device)
+
+
+def delegated(written: tflite.Written, model: litert.Model) -> list[set[Node]]:
+    """The graph's nodes in each of XNNPACK's regions. One written as several operators needs them all."""
+    regions = model.delegated()
+    taken = {place for region in regions for place in region}
+    left = {node for place, nodes in enumerate(written.operators) if place not in taken for node in nodes}
+    return [
+        {node for place in region for node in written.operators[place] if not node.is_folded} - left
+        for region in regions
+    ]
+
+
+def executable(
+    graph: Graph, written: tflite.Written, offloaded: set[Node], device: Device | None
+) -> Executable:
+    """Raises unless XNNPACK takes `offloaded`, since LiteRT would quietly run the rest itself."""
+
+    def load(keep_tensors: bool) -> litert.Model:
+        model = litert.load(written.data, "xnnpack", keep_tensors, device)
+        if refused := offloaded.difference(*delegated(written, model)):
+            nodes = listing(sorted(refused, key=graph.position.__getitem__), most=4)
+            raise TargetError(f"XNNPACK does not take {nodes} here, and gives no reason.")
+        return model
+
+    shown = [value for value in graph.producer if value in written.tensors and not value.is_constant]
+    tracer = cache(lambda: load(keep_tensors=True))
+
+    def trace(inputs: Sequence[Array]) -> dict[Value, Array]:
+        arrays = tracer().tensors(inputs, [written.tensors[value] for value in shown])
+        return dict(zip(shown, arrays, strict=True))
+
+    return Executable(load(keep_tensors=False).run, trace)
