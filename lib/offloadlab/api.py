@@ -30,12 +30,14 @@ def load(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
+    weights: bool = True,
 ) -> Graph:
     """Read a TFLite or ONNX model, recognised by its content.
 
     `shapes` binds the dynamic axes of inputs, by input name; `constants` turns inputs into constants.
+    With `weights=False` an ONNX model's side files are not read: it can be partitioned, but not run.
     """
-    return formats.load(model, shapes=shapes, constants=constants)
+    return formats.load(model, shapes=shapes, constants=constants, weights=weights)
 
 
 def save(graph: Graph, path: PathLike) -> None:

@@ -1,0 +1,90 @@
+"""Where a sweep's cells run: local processes, a Dask cluster, or any executor of the caller's."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor, Executor, as_completed
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from offloadlab.base.errors import SetupError, WorkerError
+
+Key = TypeVar("Key")
+Job = Callable[[], Any]
+
+_CONNECT_SECONDS = 10
+_WAIT_FOR_WORKER_SECONDS = 60
+
+
+def on_executor(executor: Executor, jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
+    """Each job's result as it finishes, or the exception that stood in its way."""
+    futures = {executor.submit(job): key for key, job in jobs.items()}
+    try:
+        for future in as_completed(futures):
+            yield futures[future], future.exception() or future.result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def on_local_processes(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
+    """One process that dies breaks the whole pool, so the jobs it took down are run again one by one."""
+    from loky import cpu_count
+
+    interrupted = []
+    with _pool(min(cpu_count(), len(jobs))) as pool:
+        for key, outcome in on_executor(pool, jobs):
+            if isinstance(outcome, BrokenExecutor):
+                interrupted.append(key)
+            else:
+                yield key, outcome
+    for key in interrupted:
+        with _pool(1) as pool:
+            for _, outcome in on_executor(pool, {key: jobs[key]}):
+                died = WorkerError("Its process died, also when it ran alone; perhaps it ran out of memory.")
+                yield key, died if isinstance(outcome, BrokenExecutor) else outcome
+
+
+@contextmanager
+def _pool(processes: int) -> Iterator[Executor]:
+    # Unlike the standard pool, loky's needs no __main__ guard and can carry a target made in a cell.
+    from loky import ProcessPoolExecutor
+
+    threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
+    pool = ProcessPoolExecutor(max(processes, 1), initializer=_end_with, initargs=(os.getpid(),), env=threads)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
+    """Dask gives the jobs of a worker that dies to the others."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise SetupError('A scheduler needs Dask: run `pip install "dask[distributed]"`.') from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise WorkerError(
+            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s: {error}"
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)
+        except TimeoutError:
+            raise WorkerError(
+                f"The scheduler at {address} had no worker for {_WAIT_FOR_WORKER_SECONDS} s."
+            ) from None
+        yield from on_executor(client.get_executor(pure=False), jobs)

@@ -1,0 +1,127 @@
+"""Partition a model, run accelerator and reference, and say whether the result is still right."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from offloadlab.base.errors import InputError
+from offloadlab.cli._shared import assignment, check_destinations, named_shape, numbers
+
+Record = Mapping[str, Any]
+
+_DATASET_OPTIONS = ("classes", "limit", "resize", "channels", "layout", "mean", "std")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", nargs="?", metavar="MODEL", help="a .tflite or .onnx file (default: the bundled model)")
+    add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
+    add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
+    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add("--compiled", metavar="FILE", help="verify this Vela-compiled file against MODEL")
+    add("--device", metavar="FILE.json", help="run the engine on this device")
+    add("--no-weights", action="store_true", help="placement only, without an ONNX model's side files")
+
+    add = parser.add_argument_group("data (default: one seeded random sample)").add_argument
+    add("--inputs", metavar="PATH", help=".npy, .npz, or a folder of arrays or images")
+    add("--labels", metavar="PATH", help=".npy, text or CSV; adds accuracy and the samples that flipped")
+    add("--classes", metavar="PATH", help="class names in the model's order, for labels that are names")
+    add("--outputs", metavar="PATH", help="outputs recorded on hardware, compared instead of an engine's")
+    add("--limit", type=int, metavar="N", help="use only the first N samples")
+    add("--resize", metavar="HOW", help="how images are fitted to the input")
+    add("--channels", metavar="ORDER", help="the channel order that the model wants")
+    add("--layout", metavar="LAYOUT", help="NHWC or NCHW, where the input's shape leaves it open")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from each value")
+    add("--std", type=numbers, metavar="S[,S,S]", help="divides each value, after --mean")
+
+    add = parser.add_argument_group("what passes").add_argument
+    add("--arithmetic", metavar="A", help="the reference's rounding: litert, tflite-micro, onnx or tvm")
+    add("--atol", type=float, metavar="A", help="outputs must be within A + R × |reference|")
+    add("--rtol", type=float, metavar="R")
+    add(
+        "--require-evidence",
+        choices=("stand-in", "modelled", "simulated", "library"),
+        metavar="E",
+        help="fail on weaker evidence than this: stand-in < modelled < simulated < library",
+    )
+    add("--baseline", metavar="FILE.json", help="fail if anything got worse than in this earlier result")
+    add("--margin", type=float, default=0.05, metavar="M", help="the growth allowed (default: 0.05)")
+
+    add = parser.add_argument_group("files to write").add_argument
+    add("--json", metavar="FILE", help="the result")
+    add("--report", metavar="FILE.html", help="the check notebook, run on this model, as one offline page")
+
+
+def run(args: argparse.Namespace) -> int:
+    from offloadlab.analysis import baseline, result_file, stored
+    from offloadlab.views.terminal import printable, result_text
+
+    read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
+    check_destinations({"--json": args.json, "--report": args.report}, [*read, args.baseline])
+    baseline.check_margin(args.margin)
+    earlier = stored.read_result(args.baseline) if args.baseline else None
+    parameters = _parameters(args)
+    result = _with_report(parameters, args.report) if args.report else _without_report(parameters)
+    if args.json:
+        result_file.save(result, args.json)
+
+    print(result_text(result))
+    passed = result["passed"]
+    if earlier:
+        changes = baseline.regressions(result, earlier, args.margin)
+        print("", *map(printable, str(changes).split("\n")), sep="\n")
+        passed &= changes.passed
+    if shortfall := baseline.evidence_shortfall(result, args.require_evidence):
+        print(f"\nNot passed: {shortfall}")
+        passed = False
+    if written := [
+        f"{what}: {path}" for what, path in (("Result", args.json), ("Report", args.report)) if path
+    ]:
+        print("", *written, sep="\n")
+    return 0 if passed else 1
+
+
+def _parameters(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of the check notebook."""
+    dataset = {name: getattr(args, name) for name in _DATASET_OPTIONS if getattr(args, name) is not None}
+    if not args.inputs and (
+        stray := [*dataset, *(name for name in ("labels", "outputs") if getattr(args, name))]
+    ):
+        raise InputError(f"--{stray[0]} describes samples, so it needs --inputs.")
+    if args.compiled and not args.model:
+        raise InputError("--compiled needs the model that it was compiled from: check MODEL --compiled FILE.")
+    same = ("model", "target", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
+    return {
+        **{name: getattr(args, name) for name in (*same, "baseline", "margin", "require_evidence")},
+        "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
+        "shapes": dict(args.shape or ()),
+        "weights": not args.no_weights,
+        "dataset_options": dataset,
+    }
+
+
+def _with_report(parameters: Record, path: str) -> Record:
+    from offloadlab.reports.check import check_report
+
+    return check_report(parameters, path)
+
+
+def _without_report(given: Record) -> Record:
+    """What the notebook computes, with no kernel."""
+    import offloadlab as ol
+    from offloadlab import targets
+
+    graph = ol.load(given["model"] or ol.examples.model(), shapes=given["shapes"], weights=given["weights"])
+    plan = ol.partition(graph, ol.target(given["target"] or targets.default_for(graph), **given["options"]))
+    if given["inputs"]:
+        samples = ol.Dataset(given["inputs"], given["labels"], **given["dataset_options"])
+    else:
+        samples = None if given["model"] else ol.examples.dataset()
+    device = ol.Device.load(given["device"]) if given["device"] else None
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        settings = {name: given[name] for name in ("atol", "rtol", "arithmetic", "outputs")}
+        result: Record = ol.compare(plan, samples, device=device, **settings).to_dict()
+    return result

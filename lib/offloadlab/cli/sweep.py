@@ -1,0 +1,79 @@
+"""Check many models on many targets, as one table. An interrupted sweep resumes when run again."""
+
+from __future__ import annotations
+
+import argparse
+import io
+from typing import TYPE_CHECKING, Any
+
+from offloadlab.base.files import write_atomically
+from offloadlab.cli._shared import assignment, check_destinations
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODEL")
+    add("--target", nargs="+", action="extend", required=True, metavar="T")
+    add(
+        "--option",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a value to try, on the targets that have this option; repeat it for more values",
+    )
+    add("--inputs", metavar="PATH", help="samples for every model (default: seeded random inputs)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead of in local processes")
+    add("--csv", metavar="FILE", help="write the table")
+    add("--picture", metavar="FILE.png", help="draw the table")
+
+
+def run(args: argparse.Namespace) -> int:
+    from offloadlab.analysis.sweep import sweep
+
+    check_destinations({"--csv": args.csv, "--picture": args.picture}, [*args.models, args.inputs])
+    options: dict[str, list[str]] = {}
+    for key, value in args.option:
+        options.setdefault(key, []).append(value)
+    frame = sweep(args.models, args.target, options, inputs=args.inputs, scheduler=args.scheduler)
+    if args.csv:
+        write_atomically(args.csv, frame.map(_as_text).to_csv(index=False))
+    if args.picture:
+        write_atomically(args.picture, _picture(frame))
+    if resumed := frame.attrs["resumed"]:
+        print(f"{resumed} of {len(frame)} rows are from an earlier, interrupted run.")
+    print(_text(frame))
+    return 0 if frame["passed"].all() else 1
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a name such as =1+1 as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def _picture(frame: pandas.DataFrame) -> bytes:
+    from matplotlib.figure import Figure
+
+    from offloadlab.views.sweep_plot import sweep, sweep_size
+
+    figure, content = Figure(figsize=sweep_size(frame), layout="constrained"), io.BytesIO()
+    sweep(frame, ax=figure.subplots())
+    figure.savefig(content, format="png", dpi=150)
+    return content.getvalue()
+
+
+def _text(frame: pandas.DataFrame) -> str:
+    import pandas
+
+    from offloadlab.views.terminal import table
+
+    def cell(value: Any) -> str:
+        return "" if pandas.isna(value) else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    numbers = ["operators", "offloaded", "regions", "local_error", "output_error", "npu_cycles", "sram_bytes"]
+    header = ["model", "target", "options", "verdict", *numbers, "engine", "evidence", "reason"]
+    rows = [[cell(value) for value in row] for row in frame[header].itertuples(index=False)]
+    return table(header, rows, right=numbers)

@@ -1,0 +1,95 @@
+"""Results as plain text for a terminal or a CI log."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Record = Mapping[str, Any]
+
+
+def printable(text: object) -> str:
+    """Names come from the user's file, and must not break a line or steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()) -> str:
+    """Columns named in `right` are aligned to the right. Those that are empty throughout are left out."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    used = [place for place in range(len(header)) if any(row[place] for row in cells[1:])]
+    widths = {place: max(len(row[place]) for row in cells) for place in used}
+    pad = {place: str.rjust if header[place] in right else str.ljust for place in used}
+    return "\n".join("  ".join(pad[p](row[p], widths[p]) for p in used).rstrip() for row in cells)
+
+
+def result_text(result: Record) -> str:
+    """The answer, what ran, and the operator table of a result's `to_dict()`."""
+    model = result["model"]
+    facts = [f"Model: {model['name'] or 'unnamed'}, SHA-256 {model['sha256'] or 'unknown'}"]
+    for target in result["targets"]:
+        engine, options = target["engine"], "".join(f", {k}={v}" for k, v in target["options"].items())
+        facts.append(f"Target: {target['name']}{options}")
+        facts.append(f"Engine: {engine['name']} {engine['version']} (evidence: {engine['evidence']})")
+        facts += [engine["note"]] if engine["note"] else []
+    facts += _cost(result)
+    blocks = ["\n".join(map(printable, lines)) for lines in (result["answer"], facts)]
+    return "\n\n".join([*blocks, _operators(result)])
+
+
+def _cost(result: Record) -> list[str]:
+    cost = result["cost"]
+    if not result["regions"]:
+        return []
+    parts = [
+        f"{cost[key]:,} {unit}"
+        for key, unit in (
+            ("npu_cycles", "NPU cycles (estimated)"),
+            ("sram_bytes", "bytes of SRAM"),
+            ("flash_bytes", "bytes of flash"),
+            ("boundary_bytes", "bytes across region boundaries"),
+        )
+        if cost[key] is not None
+    ]
+    on_host = any(row["placement"] == "host" for row in result["operators"])
+    unknown = "; the host operators' time is unknown" if on_host and cost["npu_cycles"] is not None else ""
+    return [f"Cost: {', '.join(parts)}{unknown}"]
+
+
+def _operators(result: Record) -> str:
+    timed = result["cost"]["npu_cycles"] is not None
+    header = ("index", "op", "runs", "local error", "accumulated", "cycles", "notes")
+    rows = [
+        (
+            row["index"],
+            row["op"],
+            row["placement"] if row["region"] is None else f"region {row['region']}",
+            _error(row["local_error"], row["local"]),
+            _error(row["accumulated_error"], row["accumulated"]),
+            _cycles(row) if timed else "",
+            "; ".join(_notes(row, timed, row["index"] in result["culprits"])),
+        )
+        for row in result["operators"]
+    ]
+    return table(header, rows, right=("index", "local error", "accumulated", "cycles"))
+
+
+def _error(error: float | None, details: Record | None) -> str:
+    if error is None:
+        return "NaN/Inf" if details else ""
+    return f"{error:,}" if isinstance(error, int) else f"{error:.2e}"
+
+
+def _cycles(row: Record) -> str:
+    if row["cycles"] is None:
+        return "" if row["placement"] == "folded" else "unknown"
+    return f"{row['cycles']:,}"
+
+
+def _notes(row: Record, timed: bool, culprit: bool) -> list[str]:
+    notes = ["BEYOND TOLERANCE"] if culprit else []
+    notes += ["biased"] if row["biased"] else []
+    notes += row["reasons"]
+    notes += (
+        [f"{row['macs']:,} multiply-accumulates"]
+        if timed and row["placement"] == "host" and row["macs"]
+        else []
+    )
+    return notes + ([f"opaque, runs on {row['runs_on'] or 'no runtime here'}"] if row["opaque"] else [])

@@ -1,0 +1,132 @@
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Executor, Future
+
+import pandas as pd
+import pytest
+
+import offloadlab as ol
+from offloadlab.partitioning.engine import NoEngine
+from tests.support.graphs import conv_chain, float_chain
+from tests.support.needs import corpus
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("OFFLOADLAB_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def models():
+    return [corpus(f"{name}.tflite") for name in ("kws_int8", "resnet8_int8", "anomaly_int8")]
+
+
+class InThisThread(Executor):
+    """Counts the cells it runs. After `patience` of them, the user presses Ctrl-C."""
+
+    def __init__(self, patience=None):
+        self.patience, self.ran = patience, 0
+
+    def submit(self, job):
+        future = Future()
+        if self.ran == self.patience:
+            future.exception = self.interrupt
+            threading.Timer(0.2, future.set_result, [None]).start()
+        else:
+            self.ran += 1
+            future.set_result(job())
+        return future
+
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+
+def test_a_row_per_cell_that_agrees_with_a_single_comparison(models, tmp_path):
+    (tmp_path / "empty.tflite").touch()
+    drivers = {"driver": ["21.08", "25.03", "1.0"]}
+    frame = ol.sweep([models[1], tmp_path / "empty.tflite"], ["xnnpack", "ethos-n78"], drivers)
+    assert frame["options"].tolist() == ["", "driver=21.08", "driver=25.03", "driver=1.0"] * 2
+    assert frame["verdict"].tolist()[:2] == ["rounding", "not-offloaded"]
+    assert frame["verdict"].tolist()[3:] == ["error"] * 5
+    assert "1.0" in frame["reason"][3]
+    assert "empty" in frame["reason"][4]
+    alone = ol.compare(ol.partition(ol.load(models[1]), "xnnpack"))
+    assert frame.loc[0, ["offloaded", "regions", "output_error"]].tolist() == [14, 2, alone.outputs[0].error]
+    assert frame["npu_cycles"].isna().all()
+
+
+def test_built_graphs_and_a_target_made_in_a_cell_travel_and_a_crash_is_one_row():
+    class Crashing(NoEngine):
+        def compile(self, region, device=None):
+            import os
+
+            os._exit(1)
+
+    rule = ol.pattern("relu", ol.require("rank", lambda unit: unit.data.type.rank, at_most=4))
+    graphs = {"float": float_chain(), "int8": conv_chain()}
+    frame = ol.sweep(graphs, ["xnnpack", ol.Target("mine", [rule], engine=Crashing())])
+    assert frame["passed"].tolist() == [True, False, True, False]
+    assert frame["verdict"][[1, 3]].tolist() == ["error", "not-offloaded"]
+    assert "process died" in frame["reason"][1]
+
+
+def test_an_interrupted_sweep_resumes_and_a_finished_one_starts_afresh(models):
+    with pytest.raises(KeyboardInterrupt):
+        ol.sweep(models, "xnnpack", executor=InThisThread(patience=2))
+    second, third = InThisThread(), InThisThread()
+    resumed, fresh = (ol.sweep(models, "xnnpack", executor=executor) for executor in (second, third))
+    assert (second.ran, third.ran, resumed.attrs["resumed"]) == (1, 3, 2)
+    pd.testing.assert_frame_equal(resumed, fresh)
+
+
+def test_a_changed_model_is_not_resumed(models, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(models[0].read_bytes())
+    with pytest.raises(KeyboardInterrupt):
+        ol.sweep([path, models[2]], "xnnpack", executor=InThisThread(patience=1))
+    path.write_bytes(models[1].read_bytes())
+    assert ol.sweep([path, models[2]], "xnnpack", executor=InThisThread())["operators"][0] == 16
+
+
+def test_a_cluster_that_loses_a_worker_midway_gives_the_same_table(models):
+    from distributed import LocalCluster
+
+    targets = ["xnnpack", "ethos-n78"]
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
+    ) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL)]
+        killed_while_busy = []
+
+        def replace_the_worker():
+            for _ in range(6000):
+                if any(worker.processing for worker in list(cluster.scheduler.workers.values())):
+                    workers[0].kill()
+                    killed_while_busy.append(True)
+                    break
+                time.sleep(0.01)
+            workers.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+
+        thread = threading.Thread(target=replace_the_worker)
+        thread.start()
+        try:
+            frame = ol.sweep(models, targets, scheduler=cluster.scheduler_address)
+        finally:
+            thread.join()
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+    assert killed_while_busy
+    assert "error" not in frame["verdict"].tolist()
+    pd.testing.assert_frame_equal(frame, ol.sweep(models, targets, executor=InThisThread()))
+
+
+def test_a_misspelt_option_or_target_stops_the_sweep_before_it_starts(models):
+    with pytest.raises(ol.Error, match="drivre"):
+        ol.sweep(models, "ethos-n78", {"drivre": ["21.08"]})
+    with pytest.raises(ol.Error, match="Did you mean"):
+        ol.sweep(models, "xnpack")
