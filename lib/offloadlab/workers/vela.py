@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -22,12 +21,13 @@ class Output:
     """Rows of the debug database, with the columns that were asked for. An empty table is absent."""
 
 
-def is_installed() -> bool:
-    return find_spec("ethosu") is not None and find_spec("ethosu.vela") is not None
-
-
 def version() -> str:
     return str(worker(PROGRAM).call("version"))
+
+
+def default_config() -> str:
+    """The text of the vela.ini that Vela ships."""
+    return str(worker(PROGRAM).call("default_config"))
 
 
 def compile_model(

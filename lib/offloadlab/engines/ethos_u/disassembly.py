@@ -65,7 +65,7 @@ class Disassembly:
 
     def _text(self, most: int) -> str:
         stream, lines = read_payload(self.payload), self.lines[:most]
-        first, second, third = (max((len(line[column]) for line in lines), default=0) for column in (2, 3, 4))
+        first, second, third = (max((len(str(line[i])) for line in lines), default=0) for i in (2, 3, 4))
         text = [
             f"{stream.hardware.name} command stream: {count(len(self.lines), 'operation')} in "
             f"{count(4 * len(stream.words), 'byte')}. Shapes are height×width×depth."

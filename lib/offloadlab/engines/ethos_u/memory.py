@@ -28,6 +28,8 @@ class Memory:
         self._regions = regions
 
     def span(self, span: Span, writing: bool = False) -> Array:
+        if not span.length:
+            return np.empty(0, np.uint8)
         return self._view(span.region, span.address, (span.length,), (1,), np.uint8, writing)
 
     def tiles(self, feature_map: FeatureMap, writing: bool = False) -> "Tiles":

@@ -85,10 +85,8 @@ class Simulator:
 
     def _convolution(self, operation: Convolution, ifm: Tiles) -> Step:
         layout, largest = Layout.of(operation, self.hardware), arithmetic.largest_centred(operation.ifm)
-        weights, scales = (
-            [self.memory.span(span if span.length else Span(SHRAM, 0, 0)) for span in spans]
-            for spans in (operation.weights, operation.scales)
-        )
+        weights = [self.memory.span(span) for span in operation.weights]
+        scales = [self.memory.span(span) for span in operation.scales]
 
         def convolve() -> Array:
             kernel = self._filter(_contents(weights), _contents(scales), layout, largest)

@@ -25,6 +25,12 @@ def version() -> str:
     return metadata.version("ethos-u-vela")
 
 
+def default_config() -> str:
+    from ethosu.vela.architecture_features import CONFIG_FILES_PATH
+
+    return Path(CONFIG_FILES_PATH, "Arm", "vela.ini").read_text(encoding="utf-8")
+
+
 def decompress(stream: bytes) -> np.ndarray:
     return np.array(mlw_codec.decode(bytearray(stream)), np.int16)
 

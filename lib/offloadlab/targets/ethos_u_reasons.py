@@ -1,0 +1,148 @@
+"""Why Vela left an operator on the host.
+
+Vela names only the first constraint that an operator breaks, so mending that one often just reveals the
+next. The common ones are checked here as well. They only explain: placement is always Vela's, and each
+rule fires only where Vela is certain to refuse.
+"""
+
+import math
+from collections.abc import Iterator
+
+from offloadlab.base.words import listing
+from offloadlab.ir import Graph, Node, Value
+from offloadlab.partitioning import Refusal
+
+FLOAT_MODEL = Refusal(
+    "a float model, and Ethos-U runs only quantized ones: quantize it with ol.quantize(graph, dataset)",
+    "float model",
+)
+
+_WINDOWED = {"conv2d", "avg_pool2d", "max_pool2d"}
+_WEIGHTED = {"conv2d", "conv2d_transpose", "dense"}
+_NARROW = {*_WINDOWED, "conv2d_transpose", "softmax", "mean", "resize", "concatenate", "stack", "unstack"}
+_NARROW |= {"split", "slice", "pad", "tile", "sigmoid", "tanh", "relu", "relu6", "minimum", "maximum", "abs"}
+# The start of Vela's sentence for a rule that is checked here too, where ours has the values and the limit.
+_RESTATED = {
+    "Operation has tensor with unsupported DataType": "dtype",
+    "Unsupported dataType": "dtype",
+    "Unsupported kernel stride": "stride",
+    "kernel width": "kernel",
+    "kernel height": "kernel",
+    "Batch > 1": "batch",
+}
+_RESIZE_LIMIT = "Both axes must grow by one factor of 2, 4 or 8; only 2 if bilinear with half-pixel centers"
+_LONGEST_QUOTED = 160
+"""Vela states some constraints as a page of nested conditions, which would bury the finding."""
+
+
+def is_float_model(graph: Graph) -> bool:
+    """Whether its layers, or all its operators if it has none, compute in floats.
+
+    Quantized weights alone do not help an Ethos-U.
+    """
+    running = [node for node in graph.nodes if not node.is_folded]
+    layers = [node for node in running if node.op in _WEIGHTED] or running
+    maps = [value for node in layers for value in _feature_maps(node)]
+    return any(value.type.is_float for value in maps) and not any(
+        value.quant and value.type.is_integer for value in maps
+    )
+
+
+def reasons(node: Node, finding: str | None, constraint: str = "") -> list[Refusal]:
+    """Vela's `finding` about a fused node, if it gave one, and then every other rule that the node breaks."""
+    ours = list(violations(node))
+    if finding is None:
+        return ours
+    rule = next((rule for start, rule in _RESTATED.items() if finding.startswith(start)), "Vela")
+    if restated := next((refusal for refusal in ours if refusal.rule == rule), None):
+        ours.remove(restated)
+        # Vela ends with a tensor's name in brackets, which converters make hundreds of characters long.
+        return [
+            Refusal(f"{restated} (Vela: {finding.partition(' (')[0]})", rule, restated.limit, restated.found),
+            *ours,
+        ]
+    if finding == "Unsupported opType":
+        return [
+            Refusal(f"Ethos-U has no {node.label} (Vela: {finding})", "operator", found=node.label),
+            *ours,
+        ]
+    if node.op == "resize":
+        constraint = _RESIZE_LIMIT if len(constraint) > _LONGEST_QUOTED else constraint
+    sentence = ". ".join(
+        part.rstrip(".") for part in (finding, constraint * (len(constraint) <= _LONGEST_QUOTED)) if part
+    )
+    return [
+        Refusal(f"Vela: {sentence}", constraint.rstrip(".") or finding, constraint or None, finding),
+        *ours,
+    ]
+
+
+def violations(node: Node) -> Iterator[Refusal]:
+    for rule in (_dtype, _weights, _stride, _kernel, _batch, _rank):
+        yield from rule(node)
+
+
+def _refusal(subject: str, found: str, limit: str) -> Refusal:
+    return Refusal(f"{subject}={found}, {subject} must {limit}", subject, limit, found)
+
+
+def _feature_maps(node: Node) -> list[Value]:
+    return [value for value in (*node.operands, *node.outputs) if not value.is_constant]
+
+
+def _dtype(node: Node) -> Iterator[Refusal]:
+    allowed = ["int8", "uint8", "int16", *([] if node.op in _NARROW else ["int32"])]
+    maps = node.operands[:1] if node.op == "arg_max" else _feature_maps(node)
+    if wrong := dict.fromkeys(value.dtype for value in maps if value.dtype not in allowed):
+        yield _refusal("dtype", listing(wrong), f"be {listing(allowed, 'or')}")
+
+
+def _weights(node: Node) -> Iterator[Refusal]:
+    if node.op not in _WEIGHTED:
+        return
+    weights, bias = node.input(1), node.optional_input(2)
+    if weights.type.is_integer and weights.dtype not in ("int8", "uint8"):
+        yield _refusal("weights' dtype", weights.dtype, "be int8 or uint8")
+    if bias and not bias.is_constant:
+        yield _refusal("bias", "computed at run time", "be a constant")
+
+
+def _stride(node: Node) -> Iterator[Refusal]:
+    if node.op not in _WINDOWED:
+        return
+    strides, padding, dilation = (node.attrs[name] for name in ("strides", "padding", "dilation"))
+    found = "×".join(map(str, strides))
+    # A window that has only one position along an axis never takes a stride along it.
+    if all(stride <= 3 or size == 1 for stride, size in zip(strides, node.output.shape[1:3], strict=False)):
+        return
+    if node.attrs.get("groups", 1) > 1 and node.attrs["kernel_layout"] == "IHWO":
+        yield _refusal("stride", found, "be <= 3 in a depthwise convolution")
+    elif any(padding):
+        yield _refusal("stride", f"{found} with SAME padding", "be <= 3 unless the padding is VALID")
+    elif max(dilation) > 1:
+        yield _refusal("stride", f"{found} with dilation", "be <= 3 unless the dilation is 1")
+
+
+def _kernel(node: Node) -> Iterator[Refusal]:
+    if node.op not in ("avg_pool2d", "max_pool2d"):
+        return
+    size = node.attrs["size"]
+    found = "×".join(map(str, size))
+    if node.op == "avg_pool2d" and any(node.attrs["padding"]) and max(size) > 8:
+        yield _refusal("kernel", f"{found} with SAME padding", "be at most 8×8 unless the padding is VALID")
+    elif size[0] > 256 or math.prod(size) > 256 * 256:
+        yield _refusal("kernel", found, "be at most 256 high and 65,536 in area")
+
+
+def _batch(node: Node) -> Iterator[Refusal]:
+    shape = node.input(0).shape if node.op == "mean" else ()
+    if len(shape) == 4 and shape[0] > 1:
+        yield _refusal("batch", str(shape[0]), "be 1 for a mean")
+
+
+def _rank(node: Node) -> Iterator[Refusal]:
+    if node.op == "transpose":
+        x = node.input(0)
+        most = 4 if x.dtype == "int32" else 8
+        if x.type.rank > most:
+            yield _refusal("rank", str(x.type.rank), f"be <= {most} for a transpose of {x.dtype}")
