@@ -16,6 +16,7 @@ def load(
     model: PathLike | bytes,
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
+    weights: bool = True,
 ) -> Graph:
     """Reads the model once, and recognises it by its content."""
     for what, given in (("shapes", shapes), ("constants", constants)):
@@ -35,7 +36,7 @@ def load(
         return tflite.read(data, name=name, shapes=shapes, constants=constants)
     from offloadlab.formats import onnx
 
-    return onnx.read(data, name=name, folder=folder, shapes=shapes, constants=constants)
+    return onnx.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
 
 
 def _read(path: Path) -> bytes:
