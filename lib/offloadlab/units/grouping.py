@@ -3,6 +3,7 @@
 from offloadlab.ir import Graph
 from offloadlab.units.fusion import is_accumulator
 from offloadlab.units.patterns import chain
+from offloadlab.units.qdq import quantized_units
 from offloadlab.units.search import Search
 from offloadlab.units.unit import Unit
 
@@ -15,8 +16,19 @@ _SPELLED_OUT = (
 
 
 def base_units(graph: Graph) -> list[Unit]:
-    """One unit per running node, in running order."""
-    return [Unit.of(node) for node in graph.nodes if not node.is_folded]
+    """In running order: one unit per dequantize → operator → quantize group, and per other running node."""
+    running = [node for node in graph.nodes if not node.is_folded]
+    groups = {unit.nodes[-1]: unit for unit in quantized_units(graph)}
+    if not groups:
+        return [Unit.of(node) for node in running]
+    grouped = {node for unit in groups.values() for node in unit.nodes}
+    # A dequantize that groups share has a unit of its own only if something else reads it.
+    wanted = {*graph.outputs, *(value for node in running if node not in grouped for value in node.operands)}
+    return [
+        groups.get(node) or Unit.of(node)
+        for node in running
+        if node in groups or node not in grouped or (node.op == "dequantize" and node.output in wanted)
+    ]
 
 
 def fused_units(graph: Graph) -> list[Unit]:

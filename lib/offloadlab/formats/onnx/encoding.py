@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx
 
@@ -33,24 +34,26 @@ class Spelling:
     header: Header
     operands: Mapping[str, Value]
     """Everything that it reads, by its name in the file, with what its subgraphs capture."""
-    as_read: Node
-    """The node that was made of it, without a source. Its outputs are those that the file names."""
+    # The node that was made of it.
+    op: str
+    inputs: tuple[Value | None, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[Value, ...]
 
     def operands_for(self, node: Node) -> dict[str, Value] | None:
         """The operands, following what a pass has rewired. None if a pass has changed the operator itself."""
-        old = self.as_read
-        if (node.op, node.attrs.keys()) != (old.op, old.attrs.keys()) or len(node.inputs) != len(old.inputs):
+        if (node.op, node.attrs.keys(), len(node.inputs)) != (self.op, self.attrs.keys(), len(self.inputs)):
             return None
-        if any(node.attrs[key] is not value for key, value in old.attrs.items()):
+        if any(node.attrs[key] is not value for key, value in self.attrs.items()):
             return None
-        if [value.type for value in node.outputs] != [value.type for value in old.outputs]:
+        if [value.type for value in node.outputs] != [value.type for value in self.outputs]:
             return None
         rewired = {}
-        for before, after in zip(old.inputs, node.inputs, strict=True):
+        for before, after in zip(self.inputs, node.inputs, strict=True):
             if before is not after:
                 if not before or not after or before.type != after.type:
                     return None
-                if before not in self.operands.values() or old.inputs.count(before) > 1:
+                if before not in self.operands.values() or self.inputs.count(before) > 1:
                     return None
                 rewired[before] = after
         return {name: rewired.get(value, value) for name, value in self.operands.items()}
@@ -59,6 +62,12 @@ class Spelling:
 def spelling_of(node: Node) -> Spelling | None:
     encoding = node.source and node.source.encoding
     return encoding if isinstance(encoding, Spelling) else None
+
+
+def is_unsized(value: Value) -> bool:
+    """Whether the value's shape is only a placeholder, because the real one is known only at run time."""
+    spelling = value.made_by and spelling_of(value.made_by)
+    return spelling is not None and value in spelling.header.unsized
 
 
 def domain_of(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:

@@ -50,6 +50,12 @@ def operator_index(node_name: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def foreign_quantized(graph: Graph) -> list[Node]:
+    """The nodes that compute on quantized data and are not from an ONNX file. They cannot be written."""
+    running = (node for node in _all_nodes(graph) if not node.is_folded)
+    return [node for node in running if translation.is_quantized(node) and not _unchanged_spelling(node)]
+
+
 def _all_nodes(graph: Graph) -> Iterator[Node]:
     """With the bodies of calls in place of the calls."""
     pending = [graph]

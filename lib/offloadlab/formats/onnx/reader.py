@@ -1,0 +1,348 @@
+"""ONNX file in, Graph out, with one node for each of the file's operators."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, helper
+
+from offloadlab.base import limits
+from offloadlab.base.errors import InputError, ModelError, UnsupportedError
+from offloadlab.base.words import listing
+from offloadlab.formats.onnx import opaque
+from offloadlab.formats.onnx.conversion import CONVERTERS, Conversion, NoConversionError
+from offloadlab.formats.onnx.converters.quantized import expected_quants
+from offloadlab.formats.onnx.encoding import (
+    OLDEST_OPSET,
+    Header,
+    Spelling,
+    captured_names,
+    domain_of,
+    schema_of,
+)
+from offloadlab.formats.onnx.inputs import Inputs
+from offloadlab.formats.onnx.tensors import Tensors
+from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, running_order
+from offloadlab.ops.composite import COMPOSITE
+from offloadlab.ops.registry import NONSENSE
+
+# What our code and ONNX's raise on fields that contradict one another.
+_DAMAGE = (*NONSENSE, KeyError, AttributeError)
+_AGAIN = "Download or export it again."
+
+
+def read(
+    data: bytes,
+    *,
+    name: str = "",
+    folder: Path | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    weights: bool = True,
+) -> Graph:
+    """Side files are looked for in `folder`. Without `weights` they are not read, and their tensors are missing."""
+    title, tensors = name or "The model", Tensors(folder, name, weights)
+    model = _parsed(data, title)
+    try:
+        reader = _Reader(model, tensors, shapes or {}, constants or {})
+        graph = reader.graph()
+    except _DAMAGE as error:
+        raise ModelError(f"{title} is damaged: {error}. {_AGAIN}") from error
+    digest = hashlib.sha256(data)
+    for content in tensors.side_files.values():
+        digest.update(content)
+    return replace(graph, origin=Origin("onnx", name, digest.hexdigest(), notes=tuple(reader.notes)))
+
+
+def _parsed(data: bytes, title: str) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise ModelError(
+            f"{title} starts like an ONNX model, but is cut short or damaged. {_AGAIN}"
+        ) from None
+    if not model.graph.output or not model.opset_import:
+        lacking = "opset" if model.graph.output else "outputs" if model.HasField("graph") else "graph"
+        raise ModelError(f"{title} has no {lacking}: it is cut short, or is no ONNX model. {_AGAIN}")
+    limits.OPERATORS.check(len(model.graph.node), title)
+    if _has_broken_text(model):
+        raise ModelError(f"{title} is damaged: a name in it is not UTF-8 text. {_AGAIN}")
+    return model
+
+
+def _has_broken_text(model: onnx.ModelProto) -> bool:
+    """Protobuf hands such a field over as bytes."""
+    graph = model.graph
+    texts = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
+    texts += [entry.domain for entry in model.opset_import]
+    for node in graph.node:
+        texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
+    return not all(isinstance(text, str) for text in texts)
+
+
+def _copy(message: Any) -> Any:
+    """A part of a parsed file would keep all of the file in memory."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def _label(proto: onnx.NodeProto) -> str:
+    return f"{proto.domain}.{proto.op_type}" if domain_of(proto) else proto.op_type
+
+
+class _Reader:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        tensors: Tensors,
+        shapes: Mapping[str, Sequence[int]],
+        constants: Mapping[str, Any],
+    ) -> None:
+        graph = model.graph
+        self._source, self._tensors = graph, tensors
+        self._header = Header(
+            {domain_of(entry): entry.version for entry in model.opset_import},
+            tuple(map(_copy, model.functions)),
+            {
+                entry.key: entry.value
+                for entry in model.metadata_props
+                if {type(entry.key), type(entry.value)} == {str}
+            },
+        )
+        for function in self._header.functions:
+            for proto in function.node:
+                tensors.embed(proto)
+        self._opset = self._header.opsets.get("", OLDEST_OPSET)
+        if self._opset > onnx.defs.onnx_opset_version():
+            raise UnsupportedError(
+                f"The model has opset {self._opset}, but onnx {onnx.__version__} knows none above "
+                f"{onnx.defs.onnx_opset_version()}. Upgrade onnx, or export the model at a lower opset."
+            )
+        self._declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
+        self._values = {tensor.name: tensors.value(tensor, tensor.name) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            self._values[sparse.values.name] = tensors.sparse_value(sparse, sparse.values.name)
+        self._inputs = Inputs(graph.input, self._values, shapes, constants)
+        self._guessed: list[str] = []
+        self._unsized: list[str] = []
+
+    def graph(self) -> Graph:
+        protos = self._source.node
+        order = _running_order(protos)
+        # Constant operators come first, since they may hold the scales that the inputs' types need.
+        nodes = {i: self._node(i, protos[i]) for i in order if _label(protos[i]) == "Constant"}
+        inputs = self._inputs.values(expected_quants([protos[i] for i in order], self._values))
+        self._values |= inputs
+        nodes |= {i: self._node(i, protos[i]) for i in order if i not in nodes}
+        outputs = tuple(self._value(entry.name, "the model's output") for entry in self._source.output)
+        running = tuple(value for value in inputs.values() if not value.is_constant)
+        return Graph(running, outputs, tuple(nodes[i] for i in order))
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self._inputs.notes)
+        if self._guessed:
+            notes.append(
+                f"Nothing says what {listing(self._guessed, most=4)} gives, so each result is taken to have "
+                "the shape and dtype of the operator's first input."
+            )
+        if self._unsized:
+            notes.append(
+                f"The result of {listing(self._unsized, most=4)} has no shape until the model runs. "
+                "Its open sizes are shown as 1, and only ONNX Runtime runs what depends on them."
+            )
+        return notes
+
+    def _value(self, name: str, reader: str) -> Value:
+        if name not in self._values:
+            raise ModelError(f"Nothing in the model gives the tensor {name!r}, {reader}. {_AGAIN}")
+        return self._values[name]
+
+    def _node(self, index: int, original: onnx.NodeProto) -> Node:
+        proto, label = _copy(original), _label(original)
+        title = f"operator {index} ({label})"
+        names = [name for name in (*proto.input, *captured_names(proto)) if name]
+        operands = {name: self._value(name, f"which {title} reads") for name in names}
+        try:
+            self._check(proto, title)
+            try:
+                made = self._converted(index, proto, operands)
+            except NoConversionError:
+                made = self._opaque(title, proto, operands)
+            self._tensors.embed(proto)
+        except (ModelError, InputError) as error:
+            raise ModelError(f"Cannot read {title}. {error}{self._shape_advice()}") from error
+        except _DAMAGE as error:
+            raise ModelError(
+                f"Cannot read {title}: {error}.{self._shape_advice() or ' ' + _AGAIN}"
+            ) from error
+        op, inputs, attrs, outputs = made
+        spelling = Spelling(proto, self._header, operands, op, inputs, attrs, outputs)
+        for value in outputs:
+            if value.name in self._values:
+                raise ModelError(
+                    f"The tensor {value.name!r} is given twice, the second time by {title}. {_AGAIN}"
+                )
+            self._values[value.name] = value
+        return Node(op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, spelling))
+
+    def _shape_advice(self) -> str:
+        if self._guessed:
+            return (
+                f" The result of {self._guessed[-1]} had to be guessed; declare it in the model's value_info."
+            )
+        if self._inputs.notes:
+            return " If the sizes of the dynamic axes are the cause, choose others with shapes= or --shape."
+        return ""
+
+    def _check(self, proto: onnx.NodeProto, title: str) -> None:
+        """What ONNX's shape inference takes for granted."""
+        domain = domain_of(proto)
+        schema = schema_of(proto.op_type, self._header.opsets.get(domain, 1), domain)
+        if not domain and self._opset < OLDEST_OPSET:
+            oldest = schema_of(proto.op_type, OLDEST_OPSET)
+            if not schema or not oldest or schema.since_version != oldest.since_version:
+                raise UnsupportedError(
+                    f"The model has opset {self._opset}, in which {title} has a form that is no longer read. "
+                    f"Convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter."
+                )
+        if schema is None:
+            return
+        required = [i for i, formal in enumerate(schema.inputs) if formal.option == formal.option.Single]
+        if not schema.min_input <= len(proto.input) <= schema.max_input or not all(
+            proto.input[i] for i in required
+        ):
+            raise ModelError(f"Its inputs are not those that opset {self._opset} asks for. {_AGAIN}")
+        if not schema.min_output <= len(proto.output) <= schema.max_output or not any(proto.output):
+            raise ModelError(f"Its outputs are not those that opset {self._opset} asks for. {_AGAIN}")
+        given, formals = {entry.name: entry.type for entry in proto.attribute}, schema.attributes
+        for name, formal in formals.items():
+            if given.get(name, None if formal.required else int(formal.type)) != int(formal.type):
+                raise ModelError(f"Its attribute {name!r} is absent or of the wrong type. {_AGAIN}")
+
+    def _attribute(self, attribute: AttributeProto, result: str) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self._tensors.value(attribute.t, result)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self._tensors.sparse_value(attribute.sparse_tensor, result)
+        value = helper.get_attribute_value(attribute)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _converted(self, index: int, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
+        label, names = _label(proto), [name for name in proto.output if name]
+        if (
+            label not in CONVERTERS
+            or not names
+            or any(value in self._header.unsized for value in operands.values())
+        ):
+            raise NoConversionError
+        conversion = Conversion(label, index, self._opset, [bool(name) for name in proto.output])
+        attrs = {attribute.name: self._attribute(attribute, names[0]) for attribute in proto.attribute}
+        with np.errstate(all="ignore"):
+            results = conversion.run([operands.get(name) for name in proto.input], attrs)
+        outputs = tuple(
+            Value(x.type, name, x.data, x.missing) for x, name in zip(results, names, strict=True)
+        )
+        return (*_as_one(conversion, list(operands.values()), results), outputs)
+
+    def _opaque(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
+        self._tensors.embed(proto)
+        inferred = opaque.inferred_types(proto, operands, self._header)
+        outputs = tuple(
+            self._opaque_result(title, proto, name, inferred.get(name), operands)
+            for name in proto.output
+            if name
+        )
+        inputs = (
+            *(operands.get(name) for name in proto.input),
+            *(operands[n] for n in captured_names(proto)),
+        )
+        options = b"".join(
+            entry.SerializeToString() for entry in sorted(proto.attribute, key=lambda a: a.name)
+        )
+        return (
+            OPAQUE,
+            inputs,
+            {"options": hashlib.sha256(options).hexdigest()[:16]} if options else {},
+            outputs,
+        )
+
+    def _opaque_result(
+        self,
+        title: str,
+        proto: onnx.NodeProto,
+        name: str,
+        inferred: onnx.TypeProto | None,
+        operands: Mapping[str, Value],
+    ) -> Value:
+        """Inference comes first: what the file declares may be for other input sizes."""
+        known = [opaque.opened(inferred)] if inferred and inferred.WhichOneof("value") else []
+        known += (
+            [self._declared[name]]
+            if name in self._declared and self._declared[name].WhichOneof("value")
+            else []
+        )
+        static = next(filter(None, (opaque.static_type(type, self._inputs.symbols) for type in known)), None)
+        first = next(iter(operands.values()), None)
+        after_unsized = any(value in self._header.unsized for value in operands.values())
+        if not static and not known and first is None:
+            raise ModelError(f"Nothing says what {name!r} is. Declare it in the model's value_info.")
+        if not static and not known and first and not after_unsized and proto.domain != "com.microsoft":
+            static = TensorType(first.shape, first.dtype)
+            self._guessed += [title] * (title not in self._guessed[-1:])
+        if static:
+            limits.TENSOR_BYTES.check(static.nbytes, f"The result of {title}, {static.brief},")
+            return Value(static, name)
+        type = opaque.opened(known[0]) if known else opaque.of_any_shape(first.dtype)  # type: ignore[union-attr]
+        value = Value(opaque.placeholder(type), name)
+        self._header.unsized[value] = type
+        self._unsized += [title] * (not after_unsized and title not in self._unsized[-1:])
+        return value
+
+
+_Made = tuple[str, tuple[Value | None, ...], Mapping[str, Any], tuple[Value, ...]]
+"""A node's op, inputs, attributes and outputs."""
+
+
+def _as_one(
+    conversion: Conversion, operands: Sequence[Value], results: Sequence[Value]
+) -> tuple[str, tuple[Value | None, ...], Mapping[str, Any]]:
+    """The op, inputs and attributes of the one node that stands for what a converter has made."""
+    if all(value.is_constant for value in results):
+        if len(conversion.nodes) == 1 and conversion.nodes[0].outputs == tuple(results):
+            return conversion.nodes[0].op, conversion.nodes[0].inputs, conversion.nodes[0].attrs
+        return "constant", tuple(operands), {}
+    needed, steps = set(results), list[Node]()
+    for node in reversed(conversion.nodes):
+        if not node.is_folded and not needed.isdisjoint(node.outputs):
+            needed.update(node.operands)
+            steps.insert(0, node)
+    if len(steps) == 1 and steps[0].outputs == tuple(results):
+        return steps[0].op, steps[0].inputs, steps[0].attrs
+    if not steps and len(results) == 1:
+        return "reshape", tuple(results), {"shape": results[0].shape}
+    running = tuple(dict.fromkeys(value for value in operands if not value.is_constant))
+    body = Graph(running, tuple(results), tuple(steps), Origin("onnx"))
+    return COMPOSITE, (*running, *(value for value in operands if value.is_constant)), {"body": body}
+
+
+def _running_order(protos: Sequence[onnx.NodeProto]) -> list[int]:
+    maker = {name: index for index, proto in enumerate(protos) for name in proto.output if name}
+    order = running_order(
+        [
+            [maker[name] for name in (*proto.input, *captured_names(proto)) if name in maker]
+            for proto in protos
+        ]
+    )
+    if len(order) < len(protos):
+        stuck = min(set(range(len(protos))) - set(order))
+        raise ModelError(
+            f"The graph has a cycle, so operator {stuck} ({_label(protos[stuck])}) can never run. {_AGAIN}"
+        )
+    return order

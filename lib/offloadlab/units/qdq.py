@@ -1,0 +1,187 @@
+"""dequantize → operator → quantize, as ONNX spells a quantized operator, seen as that operator."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from offloadlab.base.errors import ModelError
+from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value
+from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.products import accumulator_quant
+from offloadlab.ops.registry import make_node
+from offloadlab.units.unit import Unit
+
+_PRODUCTS = {"dense", *(f"conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))}
+_TAKE_ACTIVATION = {*_PRODUCTS, "add", "subtract", "multiply", "avg_pool2d", "max_pool2d"}
+# These pick stored values and compute none, so a change of scale is a step of its own.
+_KEEP_SCALE = {"reshape", "transpose", "slice", "split", "gather", "gather_elements", "tile", "broadcast_to"}
+_KEEP_SCALE |= {"pad", "clip", "depth_to_space", "space_to_depth", "resize", "reduce_max", "reduce_min"}
+_KEEP_SCALE |= {"max_pool1d", "max_pool2d", "max_pool3d"}
+_NOT_GROUPED = {OPAQUE, CALL, "quantize", "dequantize", "cast", "where", "cumulative_sum"}
+
+
+def quantized_units(graph: Graph) -> list[Unit]:
+    """The groups of a graph that was read from ONNX. They may share their dequantize nodes."""
+    finder = _Finder(graph)
+    return list(filter(None, map(finder.group, dict.fromkeys(finder.candidates()))))
+
+
+def _is_conversion(node: Node | None, op: str) -> bool:
+    """Between floats and integers that have one scale."""
+    if node is None or node.op != op or node.is_folded or not node.source or node.source.format != "onnx":
+        return False
+    quant = (node.output if op == "quantize" else node.input(0)).quant
+    return quant is not None and not quant.per_channel
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._returned = graph, set(graph.outputs)
+
+    def candidates(self) -> Iterator[Node]:
+        for node in self._graph.nodes:
+            if _is_conversion(node, "dequantize"):
+                yield from self._readers(node.output)
+
+    def _readers(self, value: Value) -> list[Node]:
+        return [node for node in self._graph.consumers.get(value, ()) if not node.is_folded]
+
+    def _only_reader(self, value: Value) -> Node | None:
+        readers = self._readers(value)
+        return readers[0] if len(readers) == 1 and value not in self._returned else None
+
+    def group(self, node: Node) -> Unit | None:
+        graph = self._graph
+        floats = [value for value in node.operands if value.type.is_float and not value.is_constant]
+        makers = [graph.producer.get(value) for value in floats]
+        if not all(_is_conversion(maker, "dequantize") for maker in makers):
+            return None
+        dequantizers = {maker.output: maker for maker in makers if maker}
+        leading = sorted(dequantizers.values(), key=graph.position.__getitem__)
+        if _is_conversion(node, "quantize"):
+            change = replace(node, op="requantize", inputs=leading[0].inputs, attrs={"rounding": "upward"})
+            return Unit((*leading, node), (change,))
+        if node.op in _NOT_GROUPED or not all(value.type.is_float for value in node.outputs):
+            return None
+        follower = self._only_reader(node.output)
+        activation = [follower] if follower and _is_activation_of(node, follower) else []
+        ends = [self._only_reader(value) for value in (activation[0] if activation else node).outputs]
+        quantizers = [end for end in ends if end and _is_conversion(end, "quantize")]
+        if len(quantizers) < len(ends) or not self._can_wait_for_last(quantizers):
+            return None
+        stored = {value: maker.input(0) for value, maker in dequantizers.items()}
+        inputs = _quantized_inputs(node, stored)
+        attrs = {**node.attrs, **({"activation": activation[0].op} if activation else {})}
+        fused = inputs and _view(
+            replace(node, inputs=inputs, attrs=attrs), [end.output for end in quantizers]
+        )
+        if not fused:
+            return None
+        return Unit((*leading, node, *activation, *sorted(quantizers, key=graph.position.__getitem__)), fused)
+
+    def _can_wait_for_last(self, quantizers: Sequence[Node]) -> bool:
+        """A unit runs where its last node stands, so nothing before that may need one of its results."""
+        position = self._graph.position
+        last = max(position[node] for node in quantizers)
+        return all(position[reader] > last for node in quantizers for reader in self._readers(node.output))
+
+
+def _is_activation_of(node: Node, follower: Node) -> bool:
+    return (
+        node.op in _TAKE_ACTIVATION
+        and node.attrs["activation"] == "none"
+        and follower.op in ("relu", "relu6")
+    )
+
+
+def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | None, ...] | None:
+    """None if a float operand has no quantized form."""
+    inputs: list[Value | None] = []
+    for place, value in enumerate(node.inputs):
+        if value is None or not value.type.is_float:
+            inputs.append(value)
+            continue
+        if node.op in _PRODUCTS and place == 2 and inputs[0] and inputs[1]:
+            integers = _bias(value, inputs[0], inputs[1])
+        else:
+            integers = stored.get(value) or _stored_constant(value)
+        # A normalisation keeps its scale and shift as they are, whether or not they are quantized.
+        if integers is None and not (node.op.endswith("_norm") and value.is_constant):
+            return None
+        inputs.append(integers or value)
+    return tuple(inputs)
+
+
+def _stored_constant(value: Value) -> Value | None:
+    """The integers that a constant was dequantized from, rearranged as the constant has been since."""
+    moves: list[Node] = []
+    maker = value.made_by
+    while maker is not None and maker.op in ("transpose", "reshape"):
+        moves.append(maker)
+        maker = maker.input(0).made_by
+    if maker is None or maker.op != "dequantize" or not value.is_constant:
+        return None
+    integers = maker.input(0)
+    try:
+        for move in reversed(moves):
+            integers = make_node(move.op, (integers,), move.attrs).output
+    except ModelError:
+        return None
+    return integers
+
+
+def _bias(bias: Value, x: Value, w: Value) -> Value | None:
+    """In steps of the accumulator. A bias that is float or at another scale is rounded, as runtimes do."""
+    quant = accumulator_quant(x, w, 0) if x.quant and not x.quant.per_channel else None
+    if quant is None or not bias.is_constant or len(quant.scales) not in (1, bias.type.size):
+        return None
+    type, given = TensorType(bias.shape, "int32", quant), _stored_constant(bias)
+    if given and given.type == type:
+        return given
+    if bias.data is None:
+        return Value(type, bias.name, missing=bias.missing)
+    with np.errstate(all="ignore"):
+        steps = np.rint(bias.data / np.array(quant.scales))
+    return Value(type, bias.name, steps.astype(np.int32)) if (np.abs(steps) < 2**31).all() else None
+
+
+def _view(node: Node, results: Sequence[Value]) -> tuple[Node, ...] | None:
+    """Of a node whose inputs are quantized already."""
+    data = node.input(0)
+    if node.op in _PRODUCTS | {"batch_matmul"} and not _scales_are_per_output(node):
+        return None
+    if node.op not in _KEEP_SCALE:
+        return (replace(node, outputs=tuple(results)),)
+    assert data.quant is not None, "a group's data is dequantized"
+    units = {key: _in_stored_units(node.attrs[key], data.quant, data.dtype) for key in _real_attributes(node)}
+    node = replace(node, attrs={**node.attrs, **units})
+    if all((y.dtype, y.quant) == (data.dtype, data.quant) for y in results):
+        return (replace(node, outputs=tuple(results)),)
+    if len(results) > 1 or units:
+        return None
+    moved = Value(replace(data.type, shape=results[0].shape))
+    return replace(node, outputs=(moved,)), Node(
+        "requantize", (moved,), (results[0],), {"rounding": "upward"}
+    )
+
+
+def _scales_are_per_output(product: Node) -> bool:
+    """Scales along an axis that is summed over cannot be taken out of the sum."""
+    x, w = product.input(0), product.input(1)
+    if x.quant is None or w.quant is None or x.quant.per_channel:
+        return False
+    if product.op == "batch_matmul":
+        return not w.quant.per_channel or (w.type.rank > 1 and w.quant.axis == w.type.rank - 1)
+    shared_by_groups = product.op.endswith("_transpose") and product.attrs["groups"] > 1
+    output_axis = product.attrs.get("kernel_layout", "OI").index("O")
+    return not w.quant.per_channel or (w.quant.axis == output_axis and not shared_by_groups)
+
+
+def _real_attributes(node: Node) -> tuple[str, ...]:
+    return {"pad": ("value",), "clip": ("min", "max")}.get(node.op, ())
+
+
+def _in_stored_units(real: float, quant: Quant, dtype: str) -> int:
+    steps = np.rint(np.nan_to_num(real / quant.scale)) + quant.zero_point
+    return int(np.clip(steps, *dtype_range(dtype)))
