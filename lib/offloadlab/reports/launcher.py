@@ -60,4 +60,5 @@ def _announce_error(outcome: Any) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    # nbclient appends an option about history, which is off here anyway.
+    main(*sys.argv[1:5])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from offloadlab.analysis.comparison import Comparison
+from offloadlab.analysis.recording import RECORDED
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
 from offloadlab.ir import Node
@@ -34,6 +35,8 @@ def engine_of(subject: Subject, target: BaseTarget) -> str:
 
 def evidence(subject: Subject) -> str:
     """The line that every table and picture carries."""
+    if isinstance(subject, Comparison) and not subject.plan.targets:
+        return str(RECORDED)
     return "; ".join(f"{target.name}: {engine_of(subject, target)}" for target in plan_of(subject).targets)
 
 

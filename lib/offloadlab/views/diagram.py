@@ -16,8 +16,8 @@ from typing import Any
 
 import graphviz
 
-from offloadlab.analysis.answer import amount
 from offloadlab.analysis.comparison import Comparison
+from offloadlab.analysis.stats import amount
 from offloadlab.base.words import count
 from offloadlab.ir import CALL, OPAQUE, Graph, Node, Value
 from offloadlab.partitioning import Plan

@@ -9,12 +9,14 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from offloadlab.analysis.comparison import Comparison, OperatorResult
+from offloadlab.analysis.fidelity.fidelity import Fidelity
 from offloadlab.analysis.stats import ErrorStats, difference
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
 from offloadlab.ir import Array
 from offloadlab.views import chart, style
 from offloadlab.views.captions import evidence
+from offloadlab.views.fidelity_plot import noise_along_graph
 
 _MOST_POINTS = 4000
 _WIDEST_EXACT = 10
@@ -177,8 +179,13 @@ def _thinned(actual: Array, expected: Array) -> Array:
     return np.unique(np.stack([expected, actual], axis=1).astype(np.float64), axis=0)
 
 
-def layers(result: Comparison, ax: Axes | None = None) -> Axes:
-    """Along the graph: the largest error that each operator adds, and the largest that has built up."""
+def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
+    """Along the graph: the largest error that each operator adds, and the largest that has built up.
+
+    For a quantized model against its float original, the same as a ratio of signal to noise.
+    """
+    if isinstance(result, Fidelity):
+        return noise_along_graph(result, ax)
     _expect_result(result, "layers")
     ax, title = chart.axes_or_new(ax), "Error along the graph"
     measured = [op for op in result.operators if op.accumulated]
@@ -248,12 +255,16 @@ def _error_axis(ax: Axes, top: float, heights: Sequence[float], in_steps: bool) 
 
 
 def _why_nothing(result: Comparison) -> str:
+    if result.recording:
+        return "Recorded outputs show nothing inside the model."
     if not result.plan.regions:
         return "Nothing goes to the accelerator, so there is nothing to compare."
     return result.obstacle or "Not compared: a constant, or both sides use the same runtime."
 
 
 def _expect_result(result: object, function: str) -> None:
+    if isinstance(result, Fidelity):
+        raise InputError("A comparison with original= has one plot, ol.plot.layers.")
     if not isinstance(result, Comparison):
         raise InputError(f"ol.plot.{function} takes a result (from ol.compare), not {type(result).__name__}.")
 

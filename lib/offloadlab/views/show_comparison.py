@@ -1,25 +1,41 @@
 """A comparison: the answer, what it rests on, and the tables."""
 
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 
-from offloadlab.analysis.answer import amount, findings, headline
+from offloadlab.analysis.answer import findings, headline
 from offloadlab.analysis.comparison import Comparison, OutputResult
+from offloadlab.analysis.stats import amount
 from offloadlab.base.words import count
 from offloadlab.views import captions, html
 from offloadlab.views.display import view
+from offloadlab.views.show_accuracy import accuracy_tables
 from offloadlab.views.show_plan import cost_facts, tables, target_facts
+from offloadlab.views.show_recording import candidate_table
 
 _PACKAGES = {"offloadlab": "offloadlab", "NumPy": "numpy"}
 
 
 @view.register
 def _(result: Comparison) -> html.Panel:
-    return html.panel(answer(result), tables(result), output_table(result))
+    operators = tables(result) if result.plan.targets else None
+    return html.panel(answer(result), operators, output_table(result), data_tables(result))
 
 
-def answer(result: Comparison) -> html.Panel:
-    """The verdict and its grounds, then all that is needed to repeat the run."""
+def data_tables(result: Comparison) -> html.Panel:
+    """What reproduces a recording, and the accuracy. Empty without recorded outputs or labels."""
+    return html.panel(
+        candidate_table(result.recording) if result.recording else None,
+        accuracy_tables(result.accuracy) if result.accuracy else None,
+    )
+
+
+def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
+    """The verdict and its grounds, then all that is needed to repeat the run.
+
+    `objections` are grounds beyond the comparison for not passing, such as a regression.
+    """
     tone: html.Tone = "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
     origin = result.plan.graph.origin
     versions = [f"{name} {version(package)}" for name, package in _PACKAGES.items()]
@@ -28,13 +44,17 @@ def answer(result: Comparison) -> html.Panel:
     named = {
         "Model": origin.name or f"a {origin.format} graph",
         "SHA-256": origin.sha256 and html.tag("code", origin.sha256),
-        **target_facts(result),
+        **(target_facts(result) if result.plan.targets else {"Engine": captions.evidence(result)}),
         "About the engine": html.sentences(notes) if notes else None,
         "Versions": ", ".join([*versions, system]),
         **cost_facts(result.plan),
     }
-    mark = "✓" if result.passed else "✗"
-    return html.panel(html.banner(f"{mark} {headline(result)}", findings(result), tone), html.facts(named))
+    title, grounds = headline(result), [*findings(result), *(f"Also: {text}" for text in objections)]
+    if objections and result.passed:
+        title, tone = f"Not passed: {' Also, '.join(objections)}", "fault"
+        grounds = [f"The comparison alone: {headline(result)}", *findings(result)]
+    mark = "✓" if tone == "good" else "✗"
+    return html.panel(html.banner(f"{mark} {title}", grounds, tone), html.facts(named))
 
 
 def output_table(result: Comparison) -> html.Panel:

@@ -12,7 +12,8 @@ from offloadlab.views.operator_table import MOST_ROWS
 
 @view.register
 def _(graph: Graph) -> html.Panel:
-    return html.panel(summary(graph), _operators(graph))
+    title = f"{graph.origin.name or 'Graph'}: {count(len(graph.nodes), 'operator')}"
+    return html.panel(html.banner(title, graph.origin.notes), summary(graph), _operators(graph))
 
 
 def summary(graph: Graph) -> html.Panel:
@@ -21,7 +22,6 @@ def summary(graph: Graph) -> html.Panel:
     folded = len(graph.nodes) - len(running)
     macs = [ops.macs(node) for node in running]
     work = f"{sum(filter(None, macs)):,} multiply-accumulates"
-    title = f"{graph.origin.name or 'Graph'}: {count(len(graph.nodes), 'operator')}"
     named = {
         "Inputs": _values(graph.inputs),
         "Outputs": _values(graph.outputs),
@@ -31,7 +31,7 @@ def summary(graph: Graph) -> html.Panel:
         "Work": work + (f", without {count(macs.count(None), 'opaque operator')}" if None in macs else ""),
         "Constants": captions.size(sum(value.type.nbytes for value in graph.constants)),
     }
-    return html.panel(html.banner(title, graph.origin.notes), html.facts(named))
+    return html.panel(html.facts(named))
 
 
 def _values(values: tuple[Value, ...]) -> Markup:
