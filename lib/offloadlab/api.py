@@ -1,13 +1,17 @@
 """The public functions that resolve target names, or accept either a Graph or a Plan."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from offloadlab import formats, ir, partitioning, reference, targets
 from offloadlab.analysis.compare import compare as compare_plan
 from offloadlab.analysis.comparison import Comparison
+from offloadlab.analysis.fidelity.fidelity import Fidelity
+from offloadlab.analysis.fidelity.measure import compare_with_original
+from offloadlab.analysis.recorded import compare_recorded
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
+from offloadlab.engines.ethos_u import compiled as vela_output
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
 from offloadlab.workers.device import Device
@@ -56,6 +60,8 @@ def run(
 ) -> list[Array]:
     """Run a graph on the reference, or a plan on its engines, and return fresh arrays.
 
+    A model that Vela has compiled runs on the Ethos-U simulator.
+
     `inputs` is one array, a list by position or a dict by name. `arithmetic` names the reference's
     rounding. With `fallback=False` an operator without a NumPy kernel is an error, instead of running
     on its file's own runtime. A plan compiles on first use; `device` says where its engine runs.
@@ -66,7 +72,8 @@ def run(
         return partitioning.compile_plan(model, device, arithmetic, fallback).run(arrays)
     if Device.resolve(device).connection_type != "local":
         raise InputError("A graph runs on the reference, in this process. Only a plan can use a device.")
-    return reference.prepare(model, arithmetic, fallback).run(reference.bind_inputs(model, inputs))
+    prepare = vela_output.prepare if vela_output.is_compiled(model) else reference.prepare
+    return prepare(model, arithmetic, fallback).run(reference.bind_inputs(model, inputs))
 
 
 def partition(
@@ -83,6 +90,11 @@ def partition(
     `force` makes the whole graph one region, unchecked; running it then raises with every reason.
     """
     _expect(graph, "partition", Graph)
+    if vela_output.is_compiled(graph):
+        raise TargetError(
+            "Vela has already compiled this model, so there is nothing left to partition. ol.run executes "
+            "it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."
+        )
     wanted = target if isinstance(target, list | tuple) else [target]
     resolved = [item if isinstance(item, BaseTarget) else targets.target(item) for item in wanted]
     if len({item.name for item in resolved}) < len(resolved):
@@ -104,21 +116,36 @@ def inject(plan: Plan, index: int, change: Callable[[Array], Array]) -> Plan:
 
 
 def compare(
-    plan: Plan,
+    plan: Plan | Graph,
     inputs: Any = None,
     atol: float | None = None,
     rtol: float | None = None,
     *,
     arithmetic: str | None = None,
     device: Device | None = None,
-) -> Comparison:
+    outputs: Any = None,
+    original: Graph | None = None,
+) -> Comparison | Fidelity:
     """Run accelerator and reference, and measure the error of every operator.
 
-    `inputs` is as for `run`, or a Dataset; without it, one seeded random sample is used. `atol` and `rtol`
-    add a bound on the outputs. They never loosen the tolerance of an operator's own error.
+    `inputs` is as for `run`, or a Dataset or its path; without it, one seeded random sample is used. `atol`
+    and `rtol` add a bound on the outputs. They never loosen the tolerance of an operator's own error.
+
+    `outputs` are results recorded on hardware for those inputs, in any form that a Dataset reads; they take
+    the accelerator's place, and a graph will do instead of a plan. With `original`, a float graph, the first
+    argument is its quantized graph, and the two are compared tensor by tensor in real units.
     """
+    if original is not None:
+        _expect(plan, "compare with original=", Graph)
+        _expect(original, "compare's original=", Graph)
+        if any(option is not None for option in (atol, rtol, device, outputs)):
+            raise InputError("atol, rtol, device and outputs do not apply to a comparison with original=.")
+        return compare_with_original(cast(Graph, plan), original, inputs, arithmetic)
+    if outputs is not None:
+        _expect(plan, "compare", Plan, Graph)
+        return compare_recorded(plan, inputs, outputs, atol, rtol, arithmetic, device)
     _expect(plan, "compare", Plan)
-    return compare_plan(plan, inputs, atol, rtol, arithmetic=arithmetic, device=device)
+    return compare_plan(cast(Plan, plan), inputs, atol, rtol, arithmetic=arithmetic, device=device)
 
 
 def structural_equal(a: Graph | Plan | Region, b: Graph | Plan | Region) -> bool:

@@ -99,7 +99,7 @@ def test_forcing_makes_one_region_whose_compilation_raises_with_every_reason():
     graph = ol.graph(ops.relu(quantized_conv(int8_input(), strides=(1, 1, 1))))
     plan = ol.partition(graph, small_npu(), force=True)
     assert regions(plan) == [["conv2d", "bias_add", "requantize", "relu"]]
-    with pytest.raises(ol.Error, match="stride size=3, stride size must = 2; npu has no rule for relu; $"):
+    with pytest.raises(ol.Error, match=r"stride size=3, stride size must = 2; npu has no rule for relu; $"):
         ol.run(plan, np.zeros((1, 8, 8, 4), np.int8))
 
 
@@ -112,7 +112,7 @@ def test_pinning_one_operator_of_a_chain_leaves_the_rest_a_reason():
 
 @pytest.mark.parametrize("index", [9, -1, "3", 1.5])
 def test_pinning_an_operator_that_does_not_exist_is_an_error(index):
-    with pytest.raises(ol.Error, match="from 0 to 8"):
+    with pytest.raises(ol.Error, match=r"from 0 to 8"):
         ol.partition(conv_chain(), small_npu(), host=[index])
 
 

@@ -13,7 +13,7 @@ from offloadlab.base.errors import Error, InputError
 from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph
-from offloadlab.partitioning import Region, inject, partition
+from offloadlab.partitioning import inject, partition
 from offloadlab.units import Unit
 
 
@@ -62,12 +62,14 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
     """
     if not isinstance(result, Comparison):
         raise InputError(f"ol.reduce takes the result of ol.compare, not {type(result).__name__}.")
+    if result.recording:
+        raise InputError(
+            "Recorded outputs cannot be reduced: that needs an engine to run each smaller model."
+        )
     if result.verdict != "mismatch":
         raise InputError(f"Only a mismatch can be reduced, and this result's verdict is {result.verdict}.")
     search = _Search(result)
-    units = [
-        unit for step in result.plan.steps for unit in (step.units if isinstance(step, Region) else [step])
-    ]
+    units = list(result.plan.units)
     suspects = dict.fromkeys(operator.probe for operator in result.culprits if operator.probe)
     starts = ([unit for unit in units if unit.nodes[-1] in probe.nodes] for probe in suspects)
     _shrink(next(filter(search.fails, starts), units), search.fails)

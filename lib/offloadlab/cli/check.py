@@ -114,7 +114,7 @@ def _without_report(given: Record) -> Record:
     from offloadlab import targets
 
     graph = ol.load(given["model"] or ol.examples.model(), shapes=given["shapes"], weights=given["weights"])
-    plan = ol.partition(graph, ol.target(given["target"] or targets.default_for(graph), **given["options"]))
+    plan = ol.partition(graph, targets.chosen(graph, given["target"], given["options"]))
     if given["inputs"]:
         samples = ol.Dataset(given["inputs"], given["labels"], **given["dataset_options"])
     else:

@@ -55,12 +55,14 @@ def _as_text(cell: Any) -> Any:
 
 
 def _picture(frame: pandas.DataFrame) -> bytes:
-    from matplotlib.figure import Figure
+    import matplotlib
 
-    from offloadlab.views.sweep_plot import sweep, sweep_size
+    from offloadlab.views.sweep_plot import sweep
 
-    figure, content = Figure(figsize=sweep_size(frame), layout="constrained"), io.BytesIO()
-    sweep(frame, ax=figure.subplots())
+    matplotlib.use("agg")
+    content = io.BytesIO()
+    figure = sweep(frame).get_figure(root=True)
+    assert figure is not None, "the axes were made with a figure"
     figure.savefig(content, format="png", dpi=150)
     return content.getvalue()
 

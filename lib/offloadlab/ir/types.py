@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,19 +19,22 @@ class Quant:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    unrounded: tuple[float, ...] = field(default=(), compare=False, repr=False)
+    """The scales as the builder was given them, so that a product of two is rounded only once."""
 
     @staticmethod
     def of(scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> Quant:
         """Checked and normalised: scales are rounded to float32, as every file format stores them."""
         try:
-            with np.errstate(over="ignore"):
-                scales = np.asarray(scale, np.float32).ravel()
-            zero_points = np.asarray(zero_point, np.float64).ravel()
-            scales, zero_points = np.broadcast_arrays(scales, zero_points)
+            given, zero_points = np.broadcast_arrays(
+                np.asarray(scale, np.float64).ravel(), np.asarray(zero_point, np.float64).ravel()
+            )
         except (TypeError, ValueError):
             raise ModelError(
                 "scale and zero_point must be numbers, or lists of numbers of one length."
             ) from None
+        with np.errstate(over="ignore"):
+            scales = given.astype(np.float32)
         usable = np.isfinite(scales) & (scales > 0)
         if not scales.size or not usable.all():
             found = scales[~usable][0] if scales.size else "empty"
@@ -41,7 +44,8 @@ class Quant:
         if scales.size > 1 and axis is None:
             raise ModelError(f"{scales.size} scales need the axis that they run along: pass axis=.")
         integers = tuple(map(int, zero_points.tolist()))
-        return Quant(tuple(scales.tolist()), integers, axis if scales.size > 1 else None)
+        unrounded = () if (given == scales).all() else tuple(given.tolist())
+        return Quant(tuple(scales.tolist()), integers, axis if scales.size > 1 else None, unrounded)
 
     @property
     def per_channel(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
-from offloadlab.ops.arithmetic import Arithmetic, Scaling, twice, twice_upward
+from offloadlab.ops.arithmetic import Arithmetic, twice, twice_upward
 from offloadlab.ops.building import Operand, constant
 from offloadlab.ops.numerics import (
     MixedTypesError,
@@ -64,7 +64,8 @@ def result_type(node: Node, shape: tuple[int, ...], channel_axis: int) -> Tensor
 def accumulator_quant(x: Value, w: Value, axis: int) -> Quant | None:
     if x.quant is None or w.quant is None:
         return None
-    scales = np.array(w.quant.scales, np.float32) * np.float32(x.quant.scale)
+    input_scale = x.quant.unrounded[0] if len(x.quant.unrounded) == 1 else x.quant.scale
+    scales = (np.array(w.quant.unrounded or w.quant.scales) * input_scale).astype(np.float32)
     return Quant(tuple(scales.tolist()), (0,) * len(scales), axis if len(scales) > 1 else None)
 
 
@@ -124,7 +125,7 @@ def accumulator(node: Node) -> Kernel:
     return accumulate
 
 
-def prepare_product(node: Node, arithmetic: Arithmetic, scaling: Scaling) -> Kernel:
+def prepare_product(node: Node, arithmetic: Arithmetic) -> Kernel:
     sums, arrange = _sums(node), PRODUCTS[node.op].arrange
     x, w, y = node.input(0), node.input(1), node.output
     if x.type.is_float != y.type.is_float:
@@ -139,7 +140,7 @@ def prepare_product(node: Node, arithmetic: Arithmetic, scaling: Scaling) -> Ker
             return finish(total)
 
     else:
-        add_bias = _requantizer(node, arithmetic, scaling)
+        add_bias = _requantizer(node, arithmetic)
     return lambda data, weights, bias=None: arrange(node, add_bias(sums(data, weights), bias))
 
 
@@ -154,13 +155,14 @@ def _gives_accumulator(x: Value, w: Value, y: Value) -> bool:
     )
 
 
-def _requantizer(
-    node: Node, arithmetic: Arithmetic, scaling: Scaling
-) -> Callable[[Array, Array | None], Array]:
+def _requantizer(node: Node, arithmetic: Arithmetic) -> Callable[[Array, Array | None], Array]:
     x, w, y = (quant_of(node, value) for value in (node.input(0), node.input(1), node.output))
-    ratio = scaling.ratio(np.array(x.scale, np.float32), np.array(w.scales, np.float32), y.scale)
+    ratio = arithmetic.product_ratio(np.array(x.scale, np.float32), np.array(w.scales, np.float32), y.scale)
     finish, dtype = finisher(node), node.output.dtype
-    rounding = arithmetic.rounding_for(node.attrs.get("rounding"), scaling.rounding)
+    rounding = arithmetic.dense if node.op == "dense" else arithmetic.rounding
+    if has_wide_accumulator(node):
+        rounding = arithmetic.wide_dense if node.op == "dense" else arithmetic.wide
+    rounding = arithmetic.rounding_for(node.attrs.get("rounding"), rounding)
     low = stored_bounds(node.attrs.get("activation", "none"), node.output.type)[0]
     if rounding is twice and low >= y.zero_point:
         rounding = twice_upward

@@ -9,8 +9,8 @@ from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import merge
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.plan import Plan
-from offloadlab.partitioning.schedule import Step, finished, in_running_order, predecessors
-from offloadlab.partitioning.target import BaseTarget, Claim, is_free
+from offloadlab.partitioning.schedule import Step, finished, predecessors, with_host
+from offloadlab.partitioning.target import BaseTarget, Claim
 from offloadlab.units import Unit, base_units
 
 # What repays the cost of a call to the accelerator.
@@ -63,7 +63,7 @@ def partition(
         for node, found in refusals.items():
             reasons.setdefault(node, []).extend(_signed(r, target) if len(targets) > 1 else r for r in found)
         notes += claim.notes
-    steps = finished(graph, _with_host(graph, units, regions))
+    steps = finished(graph, with_host(graph, units, regions))
     refused = {node: tuple(found) for node, found in reasons.items()}
     untouched = len(targets) == 1 and regions and len(regions) == len(claim.regions or ())
     whole = claim.whole if untouched else None
@@ -100,21 +100,23 @@ def _pinned(graph: Graph, units: Sequence[Unit], indices: Sequence[int]) -> set[
     return {node for unit in units if named and not named.isdisjoint(unit.nodes) for node in unit.nodes}
 
 
-def _with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Step]) -> list[Step]:
-    placed = {node for region in regions for unit in region.units for node in unit.nodes}
-    return in_running_order(graph, [*regions, *(Step((unit,)) for unit in units if is_free(unit, placed))])
-
-
 def _regions(
     graph: Graph, units: Sequence[Unit], earlier: Sequence[Step], target: BaseTarget, claim: Claim
 ) -> list[Step]:
     # A toolchain knows nothing of earlier targets' regions, and its own could close a cycle with them.
     if claim.regions is not None and not earlier:
         return [Step(block.units, target, block.artifact) for block in claim.regions]
-    claimed = [Step((unit,), target) for unit in claim.units]
+    return merged(graph, units, earlier, target, claim.units)
+
+
+def merged(
+    graph: Graph, units: Sequence[Unit], earlier: Sequence[Step], target: BaseTarget, taken: Sequence[Unit]
+) -> list[Step]:
+    """The regions that the target's policy makes of `taken`, given all units and the earlier regions."""
+    claimed = [Step((unit,), target) for unit in taken]
     if target.merge == "none":
         return claimed
-    steps = _with_host(graph, units, [*earlier, *claimed])
+    steps = with_host(graph, units, [*earlier, *claimed])
     own = set(claimed)
     policy = merge.fewest if target.merge == "fewest" else merge.connected
     groups = policy(predecessors(steps), [step in own for step in steps])

@@ -57,6 +57,11 @@ class Plan(Displayable):
     def regions(self) -> tuple[Region, ...]:
         return tuple(step for step in self.steps if isinstance(step, Region))
 
+    @cached_property
+    def units(self) -> tuple[Unit, ...]:
+        """Those of the regions and of the host, in running order."""
+        return tuple(u for step in self.steps for u in (step.units if isinstance(step, Region) else (step,)))
+
     @property
     def arithmetic(self) -> str | None:
         """The reference arithmetic that its targets ask for, if any does."""

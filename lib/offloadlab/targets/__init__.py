@@ -7,7 +7,7 @@ options. A target's name starts with its module's: "ethos-u55-128" is in `ethos_
 import difflib
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -30,15 +30,23 @@ def target(name: str, /, **options: Any) -> BaseTarget:
     return make(**options)
 
 
+def chosen(graph: Graph, name: str | None, options: Mapping[str, Any]) -> BaseTarget:
+    """The named target or, without a name, the one that suits the model and the options."""
+    if name is None and options.get("compiled"):
+        from offloadlab.targets.ethos_u import accelerator_of
+
+        name = accelerator_of(options["compiled"])
+    if name is None and graph.origin.format != "onnx" and not options and not find_spec("ethosu"):
+        from offloadlab.targets.xnnpack import Xnnpack
+
+        return Xnnpack(
+            notes=("The target is xnnpack, because ethos-u55-128 needs the package ethos-u-vela.",)
+        )
+    return target(name or ("onnxruntime" if graph.origin.format == "onnx" else "ethos-u55-128"), **options)
+
+
 def default_for(graph: Graph) -> str:
-    """The target to use when none is named."""
-    if graph.origin.format == "onnx":
-        return "onnxruntime"
-    return "ethos-u55-128" if has_vela() else "xnnpack"
-
-
-def has_vela() -> bool:
-    return find_spec("ethosu") is not None
+    return chosen(graph, None, {}).name
 
 
 def factory(name: str) -> Factory:

@@ -18,6 +18,9 @@ class Xnnpack(Toolchain):
     toolchain = "XNNPACK"
     engine = XnnpackEngine()
 
+    def __init__(self, notes: tuple[str, ...] = ()) -> None:
+        self._notes = notes
+
     def place(self, graph: Graph) -> Placement:
         if graph.origin.format == "onnx":
             raise TargetError(
@@ -30,7 +33,7 @@ class Xnnpack(Toolchain):
             rest = graph.part(node for node in graph.nodes if node not in stuck)
             regions = _ask(tflite.write(rest)) if rest.outputs else []
             refusals = {node.index: (_NO_KERNEL,) for node in stuck if node.index is not None}
-            return Placement(_groups(regions), refusals, are_regions=False)
+            return Placement(_groups(regions), refusals, are_regions=False, notes=self._notes)
         written = tflite.write(graph)
         regions = _ask(written)
         offloaded = set().union(*regions)
@@ -38,7 +41,7 @@ class Xnnpack(Toolchain):
             lambda device, _arithmetic, _fallback: executable(graph, written, offloaded, device),
             host_kernels="LiteRT's optimized kernels",
         )
-        return Placement(_groups(regions), whole=whole)
+        return Placement(_groups(regions), notes=self._notes, whole=whole)
 
 
 def _ask(written: tflite.Written) -> list[set[Node]]:
@@ -49,4 +52,4 @@ def _groups(regions: Sequence[set[Node]]) -> list[Group]:
     return [Group([node.index for node in nodes if node.index is not None]) for nodes in regions]
 
 
-TARGETS = {"xnnpack": Xnnpack}
+TARGETS = {"xnnpack": lambda: Xnnpack()}

@@ -2,5 +2,6 @@
 
 from offloadlab.views.cost_plots import cycles, memory
 from offloadlab.views.error_plots import histogram, layers, scatter
+from offloadlab.views.sweep_plot import sweep
 
-__all__ = ["cycles", "histogram", "layers", "memory", "scatter"]
+__all__ = ["cycles", "histogram", "layers", "memory", "scatter", "sweep"]

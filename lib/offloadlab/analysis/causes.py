@@ -1,0 +1,115 @@
+"""Host operators grouped by what keeps them there, each group with its remedy."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from offloadlab.base.words import listing
+from offloadlab.ir import Graph, Node
+from offloadlab.partitioning import Plan, Refusal
+from offloadlab.units import Unit
+
+_CONVERSIONS = frozenset({"cast", "quantize", "dequantize"})
+# Rules that object to an operator as such, where the others object to one of its properties.
+_OF_THE_OPERATOR = frozenset({"operator", "no reason", "pattern"})
+
+
+@dataclass(frozen=True)
+class Cause:
+    units: tuple[Unit, ...]
+    problem: str
+    remedy: str
+
+
+def causes(plan: Plan) -> list[Cause]:
+    """Operators share a cause only if mending it alone would free them all."""
+    host = [step for step in plan.steps if isinstance(step, Unit)]
+    at_edge = _conversions_at_the_edges(plan.graph)
+    groups: dict[Hashable, list[Unit]] = {}
+    for unit in host:
+        refusals = _refusals(plan, [unit])
+        if any(map(_objects_to_float, refusals)):
+            key: Hashable = "edge" if unit.nodes[-1] in at_edge else "float"
+        else:
+            key = frozenset(_kind(refusal, unit) for refusal in refusals)
+        groups.setdefault(key, []).append(unit)
+    special = {"edge": _edge, "float": _float}
+    return [special.get(str(key), _other)(plan, tuple(units)) for key, units in groups.items()]
+
+
+def _refusals(plan: Plan, units: Sequence[Unit]) -> list[Refusal]:
+    return list(dict.fromkeys(refusal for unit in units for refusal in plan.refusals.get(unit.nodes[-1], ())))
+
+
+def _objects_to_float(refusal: Refusal) -> bool:
+    return (
+        "dtype" in refusal.rule and "float" in (refusal.found or "") and "float" not in (refusal.limit or "")
+    )
+
+
+def _kind(refusal: Refusal, unit: Unit) -> Hashable:
+    if refusal.rule in _OF_THE_OPERATOR:
+        return refusal.rule, unit.view.label
+    return refusal.rule or refusal.message, refusal.found if "dtype" in refusal.rule else refusal.limit
+
+
+def _conversions_at_the_edges(graph: Graph) -> set[Node]:
+    """Those with only other conversions between them and the model's inputs, or its outputs."""
+    leading: set[Node] = set()
+    trailing: set[Node] = set()
+    conversions = [node for node in graph.nodes if node.op in _CONVERSIONS and not node.is_folded]
+    for node in conversions:
+        if node.input(0) not in graph.producer or graph.producer[node.input(0)] in leading:
+            leading.add(node)
+    for node in reversed(conversions):
+        if trailing.issuperset(graph.consumers.get(node.output, ())):
+            trailing.add(node)
+    return leading | trailing
+
+
+def _labels(units: Sequence[Unit]) -> str:
+    return listing(dict.fromkeys(unit.view.label for unit in units), most=6)
+
+
+def _edge(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    return Cause(
+        units,
+        f"The model's inputs or outputs pass through float ({_labels(units)}).",
+        "Export it with int8 inputs and outputs, and these conversions go away.",
+    )
+
+
+def _float(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    if not any(value.quant for value in plan.graph.producer):
+        remedy = "Quantize it to int8, with ol.quantize or your converter."
+        return Cause(units, "The model computes in float, and the accelerator takes integers only.", remedy)
+    computing = [unit for unit in units if unit.op not in _CONVERSIONS]
+    lacking = [unit for unit in computing if any(r.rule == "operator" for r in _refusals(plan, [unit]))]
+    rewrite = (
+        f" The accelerator has no {_labels(lacking)} in any type, so that needs rewriting." if lacking else ""
+    )
+    return Cause(
+        units,
+        f"Float islands in a quantized model: {_labels(units)}.",
+        f"Keep this arithmetic in integers, and the conversions around it go away.{rewrite}",
+    )
+
+
+def _other(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    refusals = _refusals(plan, units)
+    rules = {refusal.rule for refusal in refusals}
+    if "pinned" in rules:
+        remedy = "Take it out of host=."
+    elif "pruned" in rules:
+        remedy = "Partition without prune=True."
+    elif "no reason" in rules:
+        remedy = "Try another form or type of the operator, or move it to either end of the model."
+    elif "operator" in rules:
+        remedy = "Express it with operators that the accelerator has, or move it to either end of the model."
+    elif "pattern" in rules:
+        remedy = "Fuse it into the operator before it, or mend whatever keeps that one on the host."
+    else:
+        remedy = "Change the layer so that it is within the limit, and train again if its result changes."
+    if any(reason.rule in _OF_THE_OPERATOR and units[0].view.label in reason.message for reason in refusals):
+        return Cause(units, "; ".join(str(reason).rstrip(".") for reason in refusals) + ".", remedy)
+    shown = "; ".join(str(refusal).rstrip(".") for refusal in refusals[:3])
+    return Cause(units, f"{_labels(units)}: {shown}{'; and more like it' if refusals[3:] else ''}.", remedy)

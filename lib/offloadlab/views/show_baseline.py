@@ -1,0 +1,11 @@
+"""What changed since a baseline."""
+
+from offloadlab.analysis.baseline import Changes
+from offloadlab.views import html
+from offloadlab.views.display import view
+
+
+@view.register
+def _(changes: Changes) -> html.Panel:
+    sentences = [*changes.worse, *(html.muted(f"Note: {line}") for line in changes.other)]
+    return html.panel(html.banner(changes.headline, sentences, "good" if changes.passed else "fault"))

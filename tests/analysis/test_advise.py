@@ -1,0 +1,49 @@
+import offloadlab as ol
+from offloadlab import ops
+from tests.support.graphs import float_chain, target_of
+from tests.support.needs import corpus
+
+
+def test_the_cause_that_splits_the_model_comes_before_the_one_at_its_end():
+    y = ol.input("x", (1, 8), "float32")
+    for step in (ops.relu, ops.sin, ops.relu, ops.sin, ops.relu, ops.cos, ops.cos, ops.cos):
+        y = step(y)
+    graph = ol.graph(y)
+    plan = ol.partition(graph, target_of("a"))
+    first, second = ol.advise(plan)
+    assert (first.operators, second.operators) == ((1, 3), (5, 6, 7))
+    mended = ol.partition(graph, ol.Target("a", ["relu", "sin"]))
+    assert first.regions_saved == len(plan.regions) - len(mended.regions) == 2
+    assert first.boundary_bytes_saved == plan.boundary_bytes - mended.boundary_bytes == 4 * 32
+    assert second.gain == "nothing by itself"
+
+
+def test_movenet_is_told_to_leave_its_post_processing_to_the_host():
+    plan = ol.partition(ol.load(corpus("movenet_lightning_int8.tflite")), "ethos-u55-128")
+    advice = ol.advise(plan)
+    assert "post-processing" in advice[0].problem
+    assert "Float islands" in advice[1].problem
+    assert "GATHER_ND" in advice[2].problem
+    host = [row.index for row in plan.operators if row.placement == "host"]
+    assert sorted(index for item in advice.suggestions[1:] for index in item.operators) == host
+    plans = advice.what_if(advice[0].pin)
+    assert plans.figures["Regions"] == (13, 1)
+    assert plans.figures["Multiply-accumulates on the host"] == (0, 0)
+    assert ol.compare(plans.after).verdict == "exact"
+
+
+def test_a_float_model_is_told_to_quantize():
+    (only,) = ol.advise(ol.partition(ol.load(ol.examples.model("float32")), "ethos-u55-128"))
+    assert "ol.quantize" in only.remedy
+    assert only.compute_gained == 1
+
+
+def test_what_if_keeps_earlier_pins_and_shows_unknown_cost_as_unknown():
+    plans = ol.advise(ol.partition(float_chain(), target_of("a"), host=[1])).what_if([4])
+    assert (plans.after.host, plans.figures["Regions"]) == ((1, 4), (2, 3))
+    assert "Accelerator cycles: unknown → unknown" in str(plans)
+
+
+def test_a_model_that_is_offloaded_whole_needs_no_advice():
+    advice = ol.advise(ol.partition(float_chain(), target_of("a")))
+    assert (len(advice), len(advice.to_frame()), str(advice)) == (0, 0, "Nothing is left on the host.")
