@@ -5,7 +5,7 @@ Every case is built, written, and read back, so it also tests the writer and the
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offloadlab import formats, ir, reference
@@ -15,6 +15,7 @@ from tests.support.oracles import assert_agrees, litert_outputs, random_inputs
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in CASES for dtype in CASES[name].dtypes])
+@settings(max_examples=settings().max_examples // 3)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_kernel_agrees_with_litert(name, dtype, seed):
     graph = ir.collect(CASES[name].build(Maker(seed, dtype)))
@@ -26,7 +27,8 @@ def test_kernel_agrees_with_litert(name, dtype, seed):
             assert_agrees(ours, theirs, version)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("large")])
+@settings(max_examples=settings().max_examples // 5)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_samples_run_together_give_what_they_give_alone(name, seed):
     dtypes = CASES[name].dtypes

@@ -281,7 +281,7 @@ def near_ties(m, op):
     shape = {"dense": (channels, 1), "depthwise": (1, 1, 1, channels)}.get(op, (channels, 1, 1, 1))
     dtype = "uint8" if m.dtype == "uint8" else "int8"
     w = ops.constant(np.zeros(shape, dtype), scale=scales, axis=shape.index(channels))
-    if m.dtype == "int16" and op != "depthwise" and m.pick(False, True):
+    if m.dtype == "int16" and op in ("conv2d", "dense") and m.pick(False, True):
         bias = ops.constant(bias, "int32")
     result = {"scale": scale, "zero_point": 128 if m.dtype == "uint8" else 0}
     if op == "depthwise":
@@ -301,7 +301,7 @@ for name in ("conv2d", "depthwise", "conv2d_transpose", "dense"):
     case(f"{name}_near_ties", lambda m, name=name: near_ties(m, name), INTEGERS)
 case("large_add", lambda m: crossed(m, ops.add, 8.0), INTEGERS)
 case("large_multiply", lambda m: crossed(m, ops.multiply, 20.0), INTEGERS)
-case("large_prelu", lambda m: crossed(m, ops.prelu, 20.0), ("int8",))
+case("large_prelu", lambda m: ops.prelu(m.input((600, 256)), m.input((256,)), **m.quant(8.0)), ("int8",))
 case(
     "large_matmul",
     lambda m: ops.batch_matmul(m.input((400, 3)), m.input((3, 400)), **m.quant(40.0)),

@@ -26,6 +26,7 @@ from offloadlab.ops.registry import is_known as is_known
 from offloadlab.ops.registry import macs as macs
 from offloadlab.ops.resizing import resize
 from offloadlab.ops.shaping import concatenate, depth_to_space, pad, reshape, space_to_depth, split, transpose
+from offloadlab.ops.standardization import instance_norm, layer_norm
 from offloadlab.ops.unary import (
     abs,
     clip,
@@ -71,6 +72,8 @@ __all__ = [
     "gelu",
     "hard_swish",
     "input",
+    "instance_norm",
+    "layer_norm",
     "leaky_relu",
     "log",
     "max_pool2d",

@@ -1,7 +1,7 @@
 """The named arithmetics: every rounding step in which runtimes differ is chosen here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -114,36 +114,25 @@ def _float32_ratio(a: Array, b: Array, result: float) -> Array:
     return (a * b / np.float32(result)).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """How the product of two quantized tensors is brought to the scale of its result."""
-
-    rounding: Rounding
-    ratio: Callable[[Array, Array, float], Array] = _exact_ratio
-    """a × b ÷ result for float32 scales; runtimes differ in how much of that they do in float32."""
-
-
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
     name: str
     rounding: Rounding
-    """For a change of scale that no field below covers."""
-    convolution: Scaling
-    dense: Scaling
-    multiply: Scaling
-    legacy_convolution: Scaling
-    """With uint8 data; also `batch_matmul`."""
-    wide_convolution: Scaling
-    """With int16 data and a 64-bit accumulator."""
-    wide_dense: Scaling
-    wide_matmul: Scaling
-    per_channel_dense: Scaling
+    """For every change of scale but the three below."""
+    dense: Rounding
+    wide: Rounding
+    """For the 64-bit accumulator that int16 data has."""
+    wide_dense: Rounding
+    product_ratio: Callable[[Array, Array, float], Array] = _exact_ratio
+    """a × b ÷ result for float32 scales; runtimes differ in how much of that they do in float32."""
     round_float: Callable[[Any], Array] = round_away
     """How a float is quantized."""
     through_floats: bool = False
     """Whether quantized operators other than products dequantize, work in floats and quantize again."""
     fixed_point_curves: bool = False
     """Whether int8 sigmoid and tanh are computed in fixed point rather than tabulated from floats."""
+    table_dtype: type = np.float64
+    """In which the tables of int16 softmax are worked out."""
     rescales_addends: bool = False
     """Whether a sum rounds each operand to the result's scale, rather than rounding the sum."""
 
@@ -152,35 +141,35 @@ class Arithmetic:
         return to_nearest if mode == "tonearest" and default is upward else default
 
 
-def _uniform(name: str, scaling: Scaling) -> Arithmetic:
-    return Arithmetic(name, scaling.rounding, *[scaling] * 8)  # type: ignore[arg-type]
-
-
-LITERT = Arithmetic(
-    "litert",
-    rounding=twice,
-    convolution=Scaling(twice),
-    dense=Scaling(in_float64),
-    multiply=Scaling(twice, _float32_ratio),
-    legacy_convolution=Scaling(twice),
-    wide_convolution=Scaling(short_multiplier),
-    wide_dense=Scaling(in_float64),
-    wide_matmul=Scaling(short_multiplier, _rounded_product_ratio),
-    per_channel_dense=Scaling(in_float64),
-)
-TFLITE_MICRO = replace(
-    LITERT,
-    name="tflite-micro",
-    dense=Scaling(twice, _rounded_product_ratio),
-    multiply=Scaling(twice),
-    wide_dense=Scaling(short_multiplier, _rounded_product_ratio),
-    per_channel_dense=Scaling(twice),
+LITERT = Arithmetic("litert", twice, dense=in_float64, wide=short_multiplier, wide_dense=in_float64)
+TFLITE_MICRO = Arithmetic(
+    "tflite-micro",
+    twice,
+    dense=twice,
+    wide=short_multiplier,
+    wide_dense=short_multiplier,
     fixed_point_curves=True,
+    table_dtype=np.float32,
 )
-ONNX = replace(
-    _uniform("onnx", Scaling(in_float32, _float32_ratio)), round_float=np.rint, through_floats=True
+ONNX = Arithmetic(
+    "onnx",
+    in_float32,
+    dense=in_float32,
+    wide=in_float32,
+    wide_dense=in_float32,
+    product_ratio=_float32_ratio,
+    round_float=np.rint,
+    through_floats=True,
 )
-TVM = replace(_uniform("tvm", Scaling(upward, _rounded_product_ratio)), rescales_addends=True)
+TVM = Arithmetic(
+    "tvm",
+    upward,
+    dense=upward,
+    wide=upward,
+    wide_dense=upward,
+    product_ratio=_rounded_product_ratio,
+    rescales_addends=True,
+)
 
 ARITHMETICS = {arithmetic.name: arithmetic for arithmetic in (LITERT, TFLITE_MICRO, ONNX, TVM)}
 

@@ -126,8 +126,10 @@ def _sum(combine: np.ufunc) -> Prepare:
 
 
 def _product(node: Node, arithmetic: Arithmetic) -> Kernel:
-    (a, b, y), finish, scaling = _scales(node), finisher(node), arithmetic.multiply
-    rescale = scaling.rounding(scaling.ratio(np.array(a, np.float32), np.array(b, np.float32), y))
+    (a, b, y), finish = _scales(node), finisher(node)
+    rescale = arithmetic.rounding(
+        arithmetic.product_ratio(np.array(a, np.float32), np.array(b, np.float32), y)
+    )
     left, right = centred(node.input(0)), centred(node.input(1))
     return lambda p, q: finish(rescale(left(p) * right(q)))
 
@@ -148,7 +150,7 @@ def _extreme(function: np.ufunc) -> Prepare:
 
 
 def _parametric(node: Node, arithmetic: Arithmetic) -> Kernel:
-    a, slope, y = map(np.float32, _scales(node))
+    a, slope, y = _scales(node)
     positive, negative = arithmetic.rounding(a / y), arithmetic.rounding(a * slope / y)
     left, right, finish = centred(node.input(0)), centred(node.input(1)), finisher(node)
 

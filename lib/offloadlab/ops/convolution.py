@@ -240,12 +240,7 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
     x, attrs = node.input(0), node.attrs
     if max(len(attrs["strides"]), len(attrs["dilation"])) > x.type.rank - 2:
         raise no_kernel(node, f"strides {attrs['strides']} and dilation {attrs['dilation']}")
-    scaling = arithmetic.convolution
-    if products.has_wide_accumulator(node):
-        scaling = arithmetic.wide_convolution
-    elif x.dtype == "uint8":
-        scaling = arithmetic.legacy_convolution
-    return products.prepare_product(node, arithmetic, scaling)
+    return products.prepare_product(node, arithmetic)
 
 
 def _terms(node: Node) -> int:

@@ -50,14 +50,6 @@ def _bind_dense(node: Node, weights: Array) -> Step:
     return lambda x: (x.reshape(-1, weights.shape[1]) @ weights.T).reshape(shape)
 
 
-def _prepare_dense(node: Node, arithmetic: Arithmetic) -> Kernel:
-    quant = node.input(1).quant
-    scaling = arithmetic.per_channel_dense if quant and quant.per_channel else arithmetic.dense
-    if products.has_wide_accumulator(node):
-        scaling = arithmetic.wide_dense
-    return products.prepare_product(node, arithmetic, scaling)
-
-
 def batch_matmul(
     a: Operand,
     b: Operand,
@@ -100,13 +92,6 @@ def _bind_matmul(node: Node, b: Array) -> Step:
     return lambda a: np.matmul(_matrices(a, node.attrs["transpose_a"]), right)
 
 
-def _prepare_matmul(node: Node, arithmetic: Arithmetic) -> Kernel:
-    wide = products.has_wide_accumulator(node)
-    return products.prepare_product(
-        node, arithmetic, arithmetic.wide_matmul if wide else arithmetic.legacy_convolution
-    )
-
-
 def bias_add(x: Operand, bias: Operand, axis: int = -1) -> Value:
     """Adds one number to each slice along `axis`. For integers, the bias is in the stored units of x."""
     x = operand(x)
@@ -140,12 +125,12 @@ register(
     "dense",
     Op(
         _infer_dense,
-        _prepare_dense,
+        products.prepare_product,
         products.product_macs,
         lambda node: only_first_varies(node) and node.output.type.rank > 1,
     ),
 )
-register("batch_matmul", Op(_infer_matmul, _prepare_matmul, products.product_macs))
+register("batch_matmul", Op(_infer_matmul, products.prepare_product, products.product_macs))
 register(
     "bias_add",
     Op(

@@ -59,7 +59,7 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
     if arithmetic.through_floats or not is_usual or x.dtype not in ("int8", "uint8", "int16"):
         return numerics.through_floats(node, arithmetic, real)
     if x.dtype == "int16":
-        return _sixteen_bits(float(np.float32(scale) * np.float32(beta)), axis)
+        return _sixteen_bits(scale * beta, axis, arithmetic.table_dtype)
     if scale * beta * 2**26 <= 1:
         raise no_kernel(node, f"a scale × beta as small as {scale * beta:.3g}")
     return _eight_bits(scale * beta, axis, y.dtype)
@@ -85,10 +85,10 @@ def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
     return kernel
 
 
-def _interpolated(function: Callable[[Array], Array], low: float, high: float) -> Step:
+def _interpolated(function: Callable[[Array], Array], low: float, high: float, dtype: type) -> Step:
     """`function` from int16 over [low, high] to Q0.15, by 512 straight pieces that spread their error."""
-    points = np.linspace(low, high, 1025, dtype=np.float32)
-    exact = function(points) * np.float32(32768)
+    points = np.linspace(low, high, 1025, dtype=dtype)
+    exact = function(points) * 32768
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])
     error = round_away((exact[2::2] + knots[:-1]) / 2) - middles
     knots[:-1] -= round_away(error / 2)
@@ -101,8 +101,8 @@ def _interpolated(function: Callable[[Array], Array], low: float, high: float) -
     return look_up
 
 
-def _sixteen_bits(gain: float, axis: int) -> Step:
-    exp, inverse = _interpolated(np.exp, -10, 0), _interpolated(lambda x: 1 / (1 + x), 0, 1)
+def _sixteen_bits(gain: float, axis: int, dtype: type) -> Step:
+    exp, inverse = _interpolated(np.exp, -10, 0, dtype), _interpolated(lambda x: 1 / (1 + x), 0, 1, dtype)
     rescale = twice(gain / (10 / 65535))
 
     def kernel(x: Array) -> Array:

@@ -70,8 +70,8 @@ def _define(name: str, summary: str, function: OnFloats, on_integers: OnIntegers
     return builder
 
 
-def _scales(node: Node) -> tuple[np.float32, np.float32]:
-    return np.float32(quant_of(node, node.input(0)).scale), np.float32(quant_of(node, node.output).scale)
+def _scales(node: Node) -> tuple[float, float]:
+    return quant_of(node, node.input(0)).scale, quant_of(node, node.output).scale
 
 
 def _eight_bits_only(node: Node) -> None:
@@ -83,7 +83,11 @@ def _from_floats(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     """As LiteRT fills a table: it multiplies by the reciprocal of the result's scale."""
     if node.source:
         _eight_bits_only(node)
-    read, finish, inverse = numerics.dequantizer(node.input(0)), finisher(node), 1 / _scales(node)[1]
+    read, finish, inverse = (
+        numerics.dequantizer(node.input(0)),
+        finisher(node),
+        1 / np.float32(_scales(node)[1]),
+    )
     return lambda x: finish(round_away(real(read(x)) * inverse))
 
 
@@ -91,7 +95,7 @@ def _curve(fixed: Step, fraction_bits: int) -> OnIntegers:
     def prepare(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
         if not arithmetic.fixed_point_curves or node.input(0).dtype != "int8":
             return _from_floats(node, arithmetic, real)
-        ratio = float(_scales(node)[0]) * 2**27
+        ratio = _scales(node)[0] * 2**27
         radius = math.floor(15 * 2.0 ** (27 - math.frexp(ratio)[1]))
         centre, to_q4 = centred(node.input(0)), twice(ratio)
 
@@ -124,7 +128,7 @@ def _bounded(name: str) -> OnFloats:
 def _leaky(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     before, after = _scales(node)
     positive = arithmetic.rounding(before / after)
-    negative = arithmetic.rounding(before * np.float32(node.attrs["alpha"]) / after)
+    negative = arithmetic.rounding(before * node.attrs["alpha"] / after)
     centre, finish = centred(node.input(0)), finisher(node)
 
     def kernel(data: Array) -> Array:
@@ -142,7 +146,7 @@ def _magnitude(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
 
 def _hard_swish(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     """TFLite's 16-bit fixed-point steps: x at a finer scale, times a gate that runs from 0 to 1."""
-    before, after = _scales(node)
+    before, after = map(np.float32, _scales(node))
     fine = before / np.float32(128)
     (gain, gain_exponent), (gate_gain, gate_exponent) = (
         (min((int(multiplier) + (1 << 15)) >> 16, 32767), int(exponent))

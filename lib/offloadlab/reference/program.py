@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,15 @@ from offloadlab.base.errors import UnsupportedError
 from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named, native_arithmetic
-from offloadlab.reference.runtimes import Absent, borrowed_kernel, missing_weights, numpy_kernel, remembered
+from offloadlab.reference.runtimes import (
+    Absent,
+    borrowed_kernel,
+    missing_weights,
+    needs_whole_model,
+    numpy_kernel,
+    remembered,
+    whole_model,
+)
 
 # Samples run together until their largest tensor has about this many values. More would leave the cache.
 _TOGETHER = 1 << 17
@@ -35,6 +44,7 @@ class _Step:
     node: Node
     kernel: registry.Kernel
     is_ours: bool
+    """Whether the kernel is the registry's. Any other gives a list of finished arrays."""
     last_uses: list[Value]
 
 
@@ -46,7 +56,15 @@ class Program:
         running = [node for node in graph.nodes if not node.is_folded]
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
             raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
-        self._steps = [_Step(node, *_kernel(node, arithmetic, fallback), []) for node in running]
+        if (
+            fallback
+            and graph.origin.format == "tflite"
+            and any(map(needs_whole_model, running))
+            and graph.origin.data
+        ):
+            self._steps = [_Step(*whole_model(graph), False, [])]
+        else:
+            self._steps = [_Step(node, *_kernel(node, arithmetic, fallback), []) for node in running]
         last_user = {x: step for step in self._steps for x in (*step.node.operands, *step.node.outputs)}
         returned = set(graph.outputs)
         for value, step in last_user.items():
@@ -79,9 +97,8 @@ class Program:
         with np.errstate(all="ignore"):
             for step in self._steps:
                 node = step.node
-                results = registry.evaluate(
-                    node, step.kernel, [x and known.get(x, x.data) for x in node.inputs]
-                )
+                given: list[Any] = [x and known.get(x, x.data) for x in node.inputs]
+                results = registry.evaluate(node, step.kernel, given) if step.is_ours else step.kernel(*given)
                 for value, array in zip(node.outputs, results, strict=True):
                     known[value] = array
                 for value in () if keep else step.last_uses:
@@ -89,6 +106,9 @@ class Program:
         return known
 
     def _execute_many(self, samples: Iterable[Sequence[Array]], keep: bool) -> Iterator[dict[Value, Array]]:
+        if not all(step.is_ours for step in self._steps):
+            yield from (self._execute(arrays, keep) for arrays in samples)
+            return
         largest = max((value.type.size for step in self._steps for value in step.node.outputs), default=1)
         remaining = iter(samples)
         while group := list(islice(remaining, min(256, max(1, _TOGETHER // max(1, largest))))):
@@ -107,7 +127,7 @@ class Program:
 def _on_stacks(step: _Step, stacks: dict[Value, Array], samples: int) -> list[Array]:
     """A stack has one more axis than its value, in front, which runs over the samples."""
     node = step.node
-    if step.is_ours and registry.batches(node) and all(value.type.size for value in node.outputs):
+    if registry.batches(node) and all(value.type.size for value in node.outputs):
         joined = [x and (stacks[x].reshape(-1, *x.shape[1:]) if x in stacks else x.data) for x in node.inputs]
         return registry.evaluate(node, step.kernel, joined, (samples,))
     results = [

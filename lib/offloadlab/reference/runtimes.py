@@ -1,12 +1,11 @@
 """Finds what runs a node: our NumPy kernel, or else the runtime of the file it came from."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
-from offloadlab.ir import CALL, Array, Graph, Node, Origin, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, Value
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
 
@@ -39,15 +38,34 @@ def numpy_kernel(node: Node, arithmetic: Arithmetic) -> registry.Kernel | Absent
     return remembered(node, arithmetic.name, make)
 
 
-def _load_litert(graph: Graph) -> Runner:
-    from offloadlab.formats import tflite
+def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
     from offloadlab.workers import litert
 
-    return litert.load(tflite.write(graph).data, kernels="reference").run
+    model = litert.load(data, kernels="reference")
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = list(zip(graph.outputs, model.run(arrays), strict=True))
+        for value, array in results:
+            if array.size != value.type.size:
+                raise UnsupportedError(
+                    f"A result of {subject} has shape {array.shape}, where the file says {value.shape}. "
+                    "Shapes that depend on the data are not supported."
+                )
+        return [array.reshape(value.shape) for value, array in results]
+
+    return run
+
+
+def _load_litert(graph: Graph) -> Runner:
+    from offloadlab.formats import tflite
+
+    return _on_litert(graph, tflite.write(graph).data, str(graph.nodes[0]))
 
 
 def _load_onnxruntime(graph: Graph) -> Runner:
-    return importlib.import_module("offloadlab.reference.onnxruntime").load(graph)
+    from offloadlab.reference import onnxruntime
+
+    return onnxruntime.load(graph)
 
 
 _SOURCE_RUNTIMES = {"tflite": ("litert", _load_litert), "onnx": ("onnxruntime", _load_onnxruntime)}
@@ -58,12 +76,24 @@ def borrowed_kernel(node: Node) -> registry.Kernel | Absent:
     return remembered(node, "borrowed", lambda: _borrow(node))
 
 
+def needs_whole_model(node: Node) -> bool:
+    """Variables' handles and strings cannot pass between runtimes, and without results only state changes."""
+    passed = (value for value in (*node.operands, *node.outputs) if not value.is_constant)
+    return not node.outputs or any(value.dtype == "object" for value in passed)
+
+
+def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
+    """A TFLite file as one operator, loaded anew for each run so that it starts from its initial state."""
+    data = graph.origin.data or b""
+    return Node(OPAQUE, graph.inputs, graph.outputs), lambda *arrays: _on_litert(graph, data, "the model")(
+        arrays
+    )
+
+
 def _borrow(node: Node) -> registry.Kernel | Absent:
     if node.source is None or node.source.format not in _SOURCE_RUNTIMES:
         return Absent("")
-    if not node.outputs or any(
-        value.dtype == "object" for value in (*node.operands, *node.outputs) if not value.is_constant
-    ):
+    if needs_whole_model(node):
         return Absent("It works on state or on data that is not numbers, so it cannot run alone.")
     runtime, load = _SOURCE_RUNTIMES[node.source.format]
     inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
@@ -72,17 +102,7 @@ def _borrow(node: Node) -> registry.Kernel | Absent:
     except (WorkerError, ModelError, UnsupportedError) as error:
         return Absent(f"Nor does {runtime} run it: {error}")
     places = [node.inputs.index(value) for value in inputs]
-    return lambda *arrays: _as_declared(node, run([arrays[place] for place in places]))
-
-
-def _as_declared(node: Node, arrays: list[Array]) -> list[Array]:
-    for value, array in zip(node.outputs, arrays, strict=True):
-        if array.size != value.type.size:
-            raise UnsupportedError(
-                f"The result of {node} has shape {array.shape}, where the model says {value.shape}. "
-                "Shapes that depend on the data are not supported."
-            )
-    return arrays
+    return lambda *arrays: run([arrays[place] for place in places])
 
 
 def missing_weights(values: Sequence[Value]) -> str | None:

@@ -9,14 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count
 from offloadlab.formats.tflite import binding, opaque, tensors
 from offloadlab.formats.tflite.file import File, Spelling
 from offloadlab.formats.tflite.meanings import NotCanonical, Operator, meaning
+from offloadlab.formats.tflite.parsing import parse
 from offloadlab.formats.tflite.scales import check_scales
 from offloadlab.formats.tflite.vocabulary import (
     OPERATORS,
@@ -46,7 +45,7 @@ def read(
 ) -> Graph:
     title = name or "The model"
     try:
-        reader = _Reader(File(_parse(data, title), data))
+        reader = _Reader(File(parse(data, title), data))
         inputs = reader.bind_inputs(shapes or {}, constants or {})
         nodes = reader.nodes()
         outputs = tuple(reader.operand(index, by_opaque=False) for index in numbers(reader.main.outputs))
@@ -67,20 +66,12 @@ def read(
         ) from error
 
 
-def _parse(data: bytes, title: str) -> Any:
-    root = schema.Model.GetRootAs(data)
-    if root.SubgraphsLength():
-        listed = root.Subgraphs(0).OperatorsLength()
-        # A count that the file has no room for is damage, which reading will find.
-        limits.OPERATORS.check(listed if 4 * listed < len(data) else 0, title)
-    model = schema.ModelT.InitFromObj(root)
-    if not model.subgraphs or not model.subgraphs[0].tensors:
-        raise ModelError("It holds no graph, so it is damaged or incomplete. Download or export it again.")
-    return model
-
-
 class _Reader:
     def __init__(self, file: File) -> None:
+        if not file.model.subgraphs or not file.model.subgraphs[0].tensors:
+            raise ModelError(
+                "It holds no graph, so it is damaged or incomplete. Download or export it again."
+            )
         self.file, self.main = file, file.model.subgraphs[0]
         self.tensors = self.main.tensors
         self.names = [text(tensor.name) for tensor in self.tensors]

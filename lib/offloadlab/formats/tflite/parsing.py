@@ -1,0 +1,161 @@
+"""From bytes to the schema's objects.
+
+The generated code decodes everything rare. The tables that a model has thousands of are read here, field by
+field in the schema's order, which takes a quarter of the time.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers.table import Table
+
+from offloadlab.base import limits
+
+_UINT, _INT, _USHORT = (struct.Struct(code).unpack_from for code in ("<I", "<i", "<H"))
+_MOST_FIELDS = 32
+
+
+class _Outline(schema.Model):
+    """Hides the two large vectors from the generated code."""
+
+    def SubgraphsIsNone(self) -> bool:
+        return True
+
+    BuffersIsNone = SubgraphsIsNone
+
+
+def parse(data: bytes, title: str) -> Any:
+    """The ModelT. Damage shows as struct.error, or as one of Python's own errors."""
+    decoder, root, outline = _Decoder(data), _UINT(data, 0)[0], _Outline()
+    outline.Init(data, root)
+    model = schema.ModelT.InitFromObj(outline)
+    _, _, subgraphs, _, buffers = decoder.fields(root)[:5]
+    model.subgraphs = [decoder.subgraph(table, title) for table in decoder.tables(root, subgraphs)]
+    model.buffers = [decoder.buffer(table) for table in decoder.tables(root, buffers)]
+    return model
+
+
+class _Decoder:
+    """A table is given by its position, and a field by its offset from there, which is 0 if it is absent."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.layouts: dict[int, tuple[int, ...]] = {}
+        self.plain_options: dict[tuple[int, int, bytes], Any] = {}
+        self.budget = len(data)
+        """Offsets may point at one table many times, so a small file could otherwise take for ever."""
+
+    def fields(self, table: int) -> tuple[int, ...]:
+        vtable = table - _INT(self.data, table)[0]
+        if vtable not in self.layouts:
+            if vtable < 0:
+                raise IndexError("a table lies before the start")
+            count = min((_USHORT(self.data, vtable)[0] - 4) // 2, _MOST_FIELDS)
+            self.layouts[vtable] = struct.unpack_from(f"<{count}H", self.data, vtable + 4) + (0,) * 16
+        return self.layouts[vtable]
+
+    def follow(self, table: int, field: int) -> int:
+        return int(table + field + _UINT(self.data, table + field)[0])
+
+    def vector(self, table: int, field: int, dtype: type) -> Any:
+        if not field:
+            return None
+        start = self.follow(table, field)
+        return np.frombuffer(self.data, dtype, _UINT(self.data, start)[0], start + 4)
+
+    def string(self, table: int, field: int) -> bytes | None:
+        if not field:
+            return None
+        start = self.follow(table, field) + 4
+        length = _UINT(self.data, start - 4)[0]
+        if start + length > len(self.data):
+            raise IndexError("a name runs past the end")
+        return self.data[start : start + length]
+
+    def tables(self, table: int, field: int) -> list[int]:
+        if not field:
+            return []
+        offsets = self.vector(table, field, np.uint32)
+        self.budget -= 4 * len(offsets)
+        if self.budget < 0:
+            raise IndexError("there are more tables than the file has room for")
+        return list((self.follow(table, field) + 4 + 4 * np.arange(len(offsets)) + offsets).tolist())
+
+    def subgraph(self, table: int, title: str) -> Any:
+        tensors, inputs, outputs, operators, name = self.fields(table)[:5]
+        listed = self.tables(table, operators)
+        limits.OPERATORS.check(len(listed), title)
+        return schema.SubGraphT(
+            tensors=[self.tensor(entry) for entry in self.tables(table, tensors)],
+            inputs=self.vector(table, inputs, np.int32),
+            outputs=self.vector(table, outputs, np.int32),
+            operators=[self.operator(entry) for entry in listed],
+            name=self.string(table, name),
+        )
+
+    def buffer(self, table: int) -> Any:
+        content, *rare = self.fields(table)
+        if any(rare):
+            return schema.BufferT.InitFromBuf(self.data, table)
+        return schema.BufferT(self.vector(table, content, np.uint8))
+
+    def tensor(self, table: int) -> Any:
+        shape, type, buffer, name, quantization, variable, sparsity, signature, rank, *rare = self.fields(
+            table
+        )
+        data = self.data
+        if sparsity or any(rare):
+            return schema.TensorT.InitFromBuf(data, table)
+        return schema.TensorT(
+            shape=self.vector(table, shape, np.int32),
+            type=type and data[table + type],
+            buffer=buffer and _UINT(data, table + buffer)[0],
+            name=self.string(table, name),
+            quantization=self.quantization(self.follow(table, quantization)) if quantization else None,
+            isVariable=bool(variable and data[table + variable]),
+            shapeSignature=self.vector(table, signature, np.int32),
+            hasRank=bool(rank and data[table + rank]),
+        )
+
+    def quantization(self, table: int) -> Any:
+        low, high, scale, zero_point, _, details, axis, *rare = self.fields(table)
+        if details or any(rare):
+            return schema.QuantizationParametersT.InitFromBuf(self.data, table)
+        return schema.QuantizationParametersT(
+            min=self.vector(table, low, np.float32),
+            max=self.vector(table, high, np.float32),
+            scale=self.vector(table, scale, np.float32),
+            zeroPoint=self.vector(table, zero_point, np.int64),
+            quantizedDimension=axis and _INT(self.data, table + axis)[0],
+        )
+
+    def operator(self, table: int) -> Any:
+        code, inputs, outputs, kind, options, *rare = self.fields(table)
+        if any(rare):
+            return schema.OperatorT.InitFromBuf(self.data, table)
+        kind = kind and self.data[table + kind]
+        return schema.OperatorT(
+            opcodeIndex=code and _UINT(self.data, table + code)[0],
+            inputs=self.vector(table, inputs, np.int32),
+            outputs=self.vector(table, outputs, np.int32),
+            builtinOptionsType=kind,
+            builtinOptions=self.options(kind, self.follow(table, options)) if options else None,
+        )
+
+    def options(self, kind: int, table: int) -> Any:
+        """Equal tables of plain numbers are decoded once, and shared."""
+        fields, vtable = self.fields(table), table - _INT(self.data, table)[0]
+        size = _USHORT(self.data, vtable + 2)[0]
+        key = (kind, vtable, self.data[table + 4 : table + size])
+        if key in self.plain_options:
+            return self.plain_options[key]
+        options = schema.BuiltinOptionsCreator(kind, Table(self.data, table))
+        if (
+            options
+            and max(fields) < size
+            and all(isinstance(x, int | float | None) for x in vars(options).values())
+        ):
+            self.plain_options[key] = options
+        return options
