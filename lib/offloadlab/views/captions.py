@@ -49,7 +49,9 @@ def census(nodes: Iterable[Node], most: int | None = None) -> list[str]:
     kinds = Counter(node.label for node in nodes).most_common()
     shown = kinds if most is None or len(kinds) <= most else kinds[: most - 1]
     rest = sum(times for _, times in kinds[len(shown) :])
-    return [f"{times:,} × {label}" for label, times in shown] + ([f"{rest:,} others"] if rest else [])
+    return [f"{times:,}\u00a0×\u00a0{label}" for label, times in shown] + (
+        [f"{rest:,} others"] if rest else []
+    )
 
 
 def spans(indices: Iterable[int], most: int = 12) -> str:

@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import matplotlib
-from matplotlib import pyplot, ticker
+from matplotlib import pyplot, ticker, transforms
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from offloadlab.partitioning import Plan
@@ -20,11 +20,13 @@ _SMALL = 7.5
 
 def subplots(columns: int = 1, size: tuple[float, float] = WIDE) -> tuple[Figure, Any]:
     """A figure in our style, with one row of axes."""
-    with matplotlib.rc_context(style.PLOT):
-        figure, axes = pyplot.subplots(1, columns, figsize=size, layout="constrained")
-        for ax in figure.axes:
-            # Ticks are made later, when these settings no longer apply.
-            ax.tick_params(which="both", colors=style.MUTED, labelsize=9)
+    # Not through rc_context: on leaving, it would undo a notebook's set-up of inline figures.
+    figure, axes = pyplot.subplots(1, columns, figsize=size, layout="constrained", facecolor="white")
+    for ax in figure.axes:
+        ax.set(facecolor="white", axisbelow=True)
+        ax.spines[:].set_color(style.MUTED)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(which="both", colors=style.MUTED, labelsize=9)
     return figure, axes
 
 
@@ -57,9 +59,7 @@ def finish(ax: Axes, title: str, evidence: str, x: str = "", y: str = "") -> Axe
     ax.set_ylabel(y, fontsize=9)
     if ax.get_legend_handles_labels()[0]:
         # A fixed distance in points, which clears the axis label whatever the height of the axes.
-        below = matplotlib.transforms.offset_copy(
-            ax.transAxes, ax.get_figure(root=True), y=-32, units="points"
-        )
+        below = transforms.offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
         legend = ax.legend(ncols=max(1, int(inches / 1.35)), frameon=False, fontsize=8.5, **place)
         for text in legend.get_texts():
@@ -114,8 +114,6 @@ def point_out(ax: Axes, marks: Iterable[tuple[float, float, str]], colour: str) 
 
 def bars(ax: Axes, x: Sequence[float], heights: Sequence[float], colour: str, label: str | None) -> None:
     """One artist however many bars, with an outline that keeps each visible when there are thousands."""
-    from matplotlib.collections import PolyCollection
-
     if len(x):
         corners = [
             [(at - 0.35, 0), (at - 0.35, top), (at + 0.35, top), (at + 0.35, 0)]

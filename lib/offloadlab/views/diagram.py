@@ -152,9 +152,10 @@ class _Painter:
         tooltip = [title, f"{captions.size(region.boundary_bytes)} cross its boundary" if region else ""]
         name = self._name(f"region-{region.index}" if region else "call", tooltip)
         colour = self._colour(call)
-        # Graphviz lets edges run through a cluster's label. They come in near the middle, so it stands
-        # at the left, on two short lines.
-        label = "".join(f'{_text(part)}<br align="left"/>' for part in title.split(" · ", 1))
+        # Graphviz lets edges run through a cluster's label. They come in near the middle, so it is short
+        # and stands at the left. The legend names a lone target.
+        parts = title.split(" · ", 1)[: 1 if self._plan and len(self._plan.targets) == 1 else 2]
+        label = "".join(f'{_text(part)}<br align="left"/>' for part in parts)
         attributes = {"id": name, "label": f"<<b>{label}</b>>", "labeljust": "l", "fontsize": "11"}
         attributes |= {"style": "rounded,filled", "fillcolor": style.tint(colour, 0.07), "margin": "10"}
         return graphviz.Digraph(
@@ -248,6 +249,6 @@ def _label(title: str, lines: Sequence[str]) -> str:
 def _edge(dot: graphviz.Digraph, ends: tuple[str, str], values: Sequence[Value], marked: bool) -> None:
     types = [value.type.brief for value in values]
     shown = types if len(types) <= 3 else [*types[:2], f"and {len(types) - 2} more"]
-    label = "".join(f' {_text(line)}<br align="left"/>' for line in shown)
+    label = "".join(f'  {_text(line)}<br align="left"/>' for line in shown)
     look = {"color": style.PATH, "penwidth": "2.4"} if marked else {"color": "#8A94A0"}
     dot.edge(*ends, f"<{label}>", **look)

@@ -21,6 +21,8 @@ from offloadlab.views.render import FONTS, SVG_NAMESPACE, Drawing
 
 _SMALLEST_SCALE = 0.7
 """A drawing shrinks this far to fit the page. Beyond that it scrolls, so that its text can be read."""
+_PAGE_WIDTH = 900
+_TALLEST_UNSCROLLED = 1400
 _GAP = 24
 _LINE = 18
 
@@ -66,18 +68,16 @@ class Picture:
 
     def __html__(self) -> str:
         keys = [html.swatch(colour, name) for name, colour in self._legend.items()]
-        figures = [
-            tag(
-                "figure",
-                tag("figcaption", title) if title else None,
-                Markup(drawing.svg),
-                style=f"flex:{drawing.width:.0f} 0 {drawing.width * _SMALLEST_SCALE:.0f}px;"
-                f"max-width:{drawing.width:.0f}px;min-width:{drawing.width * _SMALLEST_SCALE:.0f}px",
-            )
-            for title, drawing in self._drawings.items()
-        ]
         legend = tag("p", *keys, class_="legend") if keys else None
-        return html.join(legend, *map(html.note, self._notes), tag("div", *figures, class_="scroll sheet"))
+        *earlier, last = self._drawings.items()
+        if sum(drawing.width for drawing in self._drawings.values()) * _SMALLEST_SCALE <= _PAGE_WIDTH:
+            sheets = [_sheet(self._drawings)]
+        else:
+            aside = (
+                tag("details", tag("summary", title), _sheet({"": drawing})) for title, drawing in earlier
+            )
+            sheets = [_sheet(dict([last])), *aside]
+        return html.join(legend, *sheets, html.note(" ".join(self._notes)))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": html.panel(self).html, "image/svg+xml": self.svg}
@@ -87,6 +87,17 @@ class Picture:
 
     def __repr__(self) -> str:
         return f"<picture: {self._notes[0]}>"
+
+
+def _sheet(drawings: Mapping[str, Drawing]) -> Markup:
+    figures = []
+    for title, drawing in drawings.items():
+        full, least = round(drawing.width), round(drawing.width * _SMALLEST_SCALE)
+        sizing = f"flex:{full} 1 {least}px;max-width:{full}px;min-width:{least}px"
+        figures.append(tag("figure", title and tag("figcaption", title), Markup(drawing.svg), style=sizing))
+    tall = max(drawing.height for drawing in drawings.values()) > _TALLEST_UNSCROLLED
+    hint = tag("p", "↓ The picture goes on: scroll inside its frame.", class_="note hint") if tall else None
+    return html.join(tag("div", *figures, class_="sheet scroll" if tall else "sheet"), hint)
 
 
 def draw(
@@ -117,7 +128,7 @@ def draw(
         "After partitioning": diagram(subject, collapsed=collapsed),
     }
     splits = [str(split) for split in placed.splits if split.regions > 1]
-    notes = (" ".join([placed.summary + _folded(placed.graph), *splits]), captions.evidence(subject))
+    notes = (" ".join([placed.summary + _folded(placed.graph), *splits]), f"{captions.evidence(subject)}.")
     return Picture(drawings, dict(_legend(subject)), notes)
 
 

@@ -66,7 +66,7 @@ def reason_table(subject: Subject) -> html.Panel:
     rows = (
         [
             html.sentences([reason]),
-            ", ".join(captions.census((row.node for row in refused), most=4)),
+            html.sentences(captions.census((row.node for row in refused), most=4)),
             captions.spans(row.index for row in refused),
         ]
         for reason, refused in groups[:12]

@@ -4,8 +4,6 @@ The hues are from Okabe and Ito's set for colour-blind readers. Colour never spe
 or a line style says the same.
 """
 
-from typing import Any
-
 ACCELERATOR = "#0072B2"
 HOST = "#E69F00"
 FAULT = "#D55E00"
@@ -19,23 +17,6 @@ SERIES = (ACCELERATOR, GOOD, PATH, "#56B4E9", HOST, FAULT, INK)
 """For things that only need telling apart, such as several targets."""
 SEQUENTIAL = "cividis"
 DIVERGING = "PuOr_r"
-
-PLOT: dict[Any, Any] = {
-    "figure.facecolor": "white",
-    "axes.facecolor": "white",
-    "axes.edgecolor": MUTED,
-    "axes.labelcolor": INK,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "font.size": 9,
-    "grid.color": RULE,
-    "grid.linewidth": 0.6,
-    "text.color": INK,
-    "xtick.color": MUTED,
-    "ytick.color": MUTED,
-}
-"""Matplotlib settings for the figures that we make. A caller's own axes keep their look."""
 
 
 def tint(colour: str, strength: float) -> str:
