@@ -1,18 +1,11 @@
 """A comparison in words. The terminal, notebooks and reports all show these same sentences."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from offloadlab.analysis.comparison import Comparison, OperatorResult
 from offloadlab.analysis.noise import RELATIVE_NOISE
-from offloadlab.analysis.stats import ErrorStats
+from offloadlab.analysis.stats import ErrorStats, amount
 from offloadlab.base.words import count, listing
-
-
-def amount(error: float, integer: bool) -> str:
-    if math.isinf(error):
-        return "NaN or Inf on one side"
-    return count(int(error), "step") if integer else f"{error:.3g}"
 
 
 def headline(result: Comparison) -> str:
@@ -23,6 +16,14 @@ def headline(result: Comparison) -> str:
         "exact": "the accelerator gives exactly the reference's results",
         "rounding": "the accelerator differs from the reference by rounding alone",
     }[result.verdict]
+    if result.recording:
+        meaning = {
+            "mismatch": "the recorded outputs are not the reference's",
+            "exact": "the recorded outputs are exactly the reference's",
+            "rounding": "the recorded outputs differ from the reference's by rounding alone"
+            if result.recording.is_explained
+            else "the recorded outputs are within tolerance of the reference's",
+        }.get(result.verdict, meaning)
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
 
 
@@ -31,9 +32,14 @@ def findings(result: Comparison) -> Iterator[str]:
     yield from _faults(result)
     if result.obstacle:
         yield result.obstacle
-    yield result.plan.summary
+    yield from _recording(result)
+    if result.plan.targets:
+        yield result.plan.summary
     yield from (str(split) for split in result.plan.splits if split.regions > 1)
     yield from _errors(result)
+    if result.accuracy:
+        yield from result.accuracy.sentences()
+    yield from result.notes
     yield from _caveats(result)
     yield from result.plan.notes
     yield from result.plan.graph.origin.notes
@@ -74,6 +80,21 @@ def _faults(result: Comparison) -> Iterator[str]:
             )
 
 
+def _recording(result: Comparison) -> Iterator[str]:
+    if not (recording := result.recording):
+        return
+    yield from recording.sentences()
+    outputs = [output.stats for output in result.outputs if output.stats]
+    if any(stats.largest for stats in outputs):
+        yield f"They differ from {result.arithmetic} arithmetic by up to {_worst(outputs)}."
+    if result.verdict == "mismatch" and not any(output.misses for output in result.outputs):
+        yield (
+            "Outputs alone cannot tell a fault from rounding that builds up. Check that inputs and outputs "
+            "are in the same order, and pass atol= if a difference of this size is acceptable."
+        )
+    yield f"The outputs were recorded elsewhere ({recording.source}), so no operator's own error is known."
+
+
 def _errors(result: Comparison) -> Iterator[str]:
     if not any(operator.local for operator in result.operators):
         return
@@ -103,7 +124,7 @@ def _caveats(result: Comparison) -> Iterator[str]:
     samples = count(result.samples, "sample")
     yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
     running = [operator for operator in result.operators if operator.placement != "folded"]
-    if same := sum(operator.local is None for operator in running):
+    if not result.recording and (same := sum(operator.local is None for operator in running)):
         yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
     if allowance := max((output.noise_allowance for output in result.outputs), default=0):
         yield (

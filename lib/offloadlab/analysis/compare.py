@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import tee
 from operator import add
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ import numpy as np
 
 from offloadlab import reference
 from offloadlab.analysis import noise
+from offloadlab.analysis.accuracy import Scorer
 from offloadlab.analysis.comparison import Comparison, Example, OperatorResult, OutputResult
 from offloadlab.analysis.feed import feed_of
 from offloadlab.analysis.probes import Probe, probes_of
 from offloadlab.analysis.stats import ErrorStats, measure
 from offloadlab.analysis.verify import check_tolerances, misses
-from offloadlab.base.errors import InputError
+from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
@@ -77,11 +79,13 @@ def compare(
     feed = feed_of(graph, inputs)
     obstacle = _obstacle(graph)
     errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
+    accuracy = None
     if plan.regions and not obstacle:
         run = _Run(plan, arithmetic, device, atol, rtol)
-        errors = reduce(add, (run.errors(sample, place) for place, sample in enumerate(feed)), errors)
-        if not errors.samples:
-            raise InputError(f"There is no sample to compare on in {feed.source}.")
+        scorer = Scorer(graph, feed, ("the reference", "the accelerator"))
+        with progress(run.each_sample(feed, scorer), len(feed), "Comparing") as stream:
+            errors = reduce(add, stream, errors)
+        accuracy = scorer.result
     engines = {target: target.engine.info(device) for target in plan.targets}
     return Comparison(
         plan,
@@ -97,6 +101,8 @@ def compare(
         rtol=rtol,
         device=device,
         seconds=time.perf_counter() - started,
+        accuracy=accuracy,
+        notes=feed.notes,
     )
 
 
@@ -120,11 +126,21 @@ class _Run:
         self._reference = reference.prepare(plan.graph, arithmetic)
         self._probes: list[Probe] | None = None
 
-    def errors(self, inputs: Sequence[Array], sample: int) -> _Errors:
+    def each_sample(self, samples: Iterable[Sequence[Array]], scorer: Scorer) -> Iterator[_Errors]:
+        """The reference reads a few samples ahead, to run them together."""
+        given, ahead = tee(samples)
+        for sample, (inputs, expected) in enumerate(
+            zip(given, self._reference.trace_many(ahead), strict=True)
+        ):
+            errors = self._errors(inputs, expected, sample)
+            assert errors.example is not None
+            scorer.add(sample, errors.example.expected, errors.example.actual)
+            yield errors
+
+    def _errors(self, inputs: Sequence[Array], expected: Mapping[Value, Array], sample: int) -> _Errors:
         graph = self._plan.graph
         actual = self._accelerator.run(inputs)
         traced = self._accelerator.trace(inputs)
-        expected = self._reference.trace(inputs)
         if self._probes is None:
             self._probes = probes_of(self._plan, traced)
         local, accumulated = {}, {}

@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from offloadlab import reference
+from offloadlab.analysis.accuracy import Accuracy
 from offloadlab.analysis.probes import Probe
+from offloadlab.analysis.recording import Recording
 from offloadlab.analysis.stats import ErrorStats
 from offloadlab.base.display import Displayable
 from offloadlab.base.files import PathLike
@@ -157,6 +159,12 @@ class Comparison(Displayable):
     rtol: float | None
     device: Device | None
     seconds: float
+    accuracy: Accuracy | None = None
+    """None without labels."""
+    recording: Recording | None = None
+    """Set if the outputs were recorded on hardware, and not computed here."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about the samples."""
 
     @property
     def culprits(self) -> tuple[OperatorResult, ...]:
@@ -165,14 +173,26 @@ class Comparison(Displayable):
 
     @cached_property
     def verdict(self) -> Verdict:
-        if not self.plan.regions:
+        if self.plan.targets and not self.plan.regions:
             return "not-offloaded"
+        if self.recording:
+            return self._recorded_verdict(self.recording)
         if self.culprits or any(output.misses or not output.explained for output in self.outputs):
             return "mismatch"
         if not any(operator.local for operator in self.operators if operator.placement == "accelerator"):
             return "unchecked"
         errors = [*(output.error for output in self.outputs), *(op.local_error for op in self.operators)]
         return "rounding" if any(errors) else "exact"
+
+    def _recorded_verdict(self, recording: Recording) -> Verdict:
+        """With no operator's own error to go by, the caller's bounds decide, or else the default ones."""
+        if any(output.misses for output in self.outputs):
+            return "mismatch"
+        if not any(output.error for output in self.outputs):
+            return "exact"
+        bounded = self.atol is not None or self.rtol is not None
+        close = all(output.stats.within_tolerance for output in self.outputs if output.stats)
+        return "rounding" if bounded or close or recording.is_explained else "mismatch"
 
     @property
     def passed(self) -> bool:
@@ -181,7 +201,7 @@ class Comparison(Displayable):
     @cached_property
     def tensors(self) -> Tensors | None:
         """The example's inner values. They are large, so they are computed again when first asked for."""
-        if self.example is None:
+        if self.example is None or self.recording:
             return None
         inputs = self.example.inputs
         traced = compile_plan(self.plan, self.device, self.arithmetic).trace(inputs)
@@ -217,4 +237,4 @@ class Comparison(Displayable):
         return self.answer
 
     def __repr__(self) -> str:
-        return f"<comparison: {self.verdict}. {self.plan.summary}>"
+        return f"<comparison: {self.verdict}. {'Recorded outputs.' if self.recording else self.plan.summary}>"

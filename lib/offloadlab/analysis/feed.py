@@ -1,22 +1,27 @@
 """The samples that a comparison runs, whatever the caller passed."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from offloadlab import reference
 from offloadlab.analysis.random_inputs import random_inputs
 from offloadlab.formats.dataset import Dataset, Samples
-from offloadlab.ir import Graph
+from offloadlab.ir import Graph, Value
 
 
-def as_dataset(data: Any) -> Dataset:
+def dataset_for(values: Sequence[Value], data: Any) -> Dataset:
+    """A dataset, or what makes one. A list with one array for each value is by position, as in `run`."""
+    by_position = isinstance(data, list | tuple) and len(data) == len(values)
+    if by_position and all(hasattr(item, "shape") for item in data):
+        return Dataset(dict(enumerate(data)))
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
 def feed_of(graph: Graph, inputs: Any) -> Samples:
     """A dataset or its path gives many samples. Arrays are one sample, and None is a random one."""
     if isinstance(inputs, Dataset | str | os.PathLike):
-        return as_dataset(inputs).samples(graph)
+        return dataset_for(graph.inputs, inputs).samples(graph)
     arrays = random_inputs(graph) if inputs is None else reference.bind_inputs(graph, inputs)
     samples = Dataset([dict(enumerate(arrays))]).samples(graph)
     if inputs is None:

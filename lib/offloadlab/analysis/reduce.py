@@ -64,7 +64,7 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
         raise InputError(f"ol.reduce takes the result of ol.compare, not {type(result).__name__}.")
     if result.recording:
         raise InputError(
-            "Recorded outputs cannot be reduced: that needs an engine to run each smaller model."
+            "Recorded outputs cannot be reduced: each smaller model needs an engine to run it."
         )
     if result.verdict != "mismatch":
         raise InputError(f"Only a mismatch can be reduced, and this result's verdict is {result.verdict}.")

@@ -32,14 +32,16 @@ def to_dict(result: Comparison) -> dict[str, Any]:
             {"name": target.name, "options": dict(target.settings), "engine": asdict(engine)}
             for target, engine in result.engines.items()
         ],
-        "inputs": {"source": result.source, "samples": result.samples},
+        "inputs": {"source": result.source, "samples": result.samples, "notes": list(result.notes)},
         "arithmetic": result.arithmetic,
-        "atol": _number(result.atol),
-        "rtol": _number(result.rtol),
+        "atol": json_number(result.atol),
+        "rtol": json_number(result.rtol),
         "passed": result.passed,
         "verdict": result.verdict,
         "answer": result.answer.split("\n"),
         "culprits": [operator.index for operator in result.culprits],
+        "accuracy": result.accuracy and result.accuracy.to_dict(),
+        "recorded": result.recording and result.recording.to_dict(),
         "regions": [_region(region, result) for region in plan.regions],
         "operators": [_operator(operator) for operator in result.operators],
         "outputs": [_output(output) for output in result.outputs],
@@ -92,8 +94,8 @@ def _operator(operator: OperatorResult) -> dict[str, Any]:
         "placement": operator.placement,
         "region": operator.region,
         "reasons": [str(reason) for reason in operator.reasons],
-        "local_error": _number(operator.local_error),
-        "accumulated_error": _number(operator.accumulated_error),
+        "local_error": json_number(operator.local_error),
+        "accumulated_error": json_number(operator.accumulated_error),
         "biased": operator.biased,
         "cycles": operator.cycles,
         "macs": None if node.is_folded else ops.macs(node),
@@ -110,11 +112,11 @@ def _output(output: OutputResult) -> dict[str, Any]:
     return {
         "name": output.name,
         "type": output.value.type.brief,
-        "error": _number(output.error),
+        "error": json_number(output.error),
         **(_stats(output.stats) if output.stats else {}),
-        "tolerance": output.stats and _number(output.stats.tolerance),
+        "tolerance": output.stats and json_number(output.stats.tolerance),
         "misses": output.misses,
-        "trace_gap": output.trace_gap and _number(output.trace_gap.largest),
+        "trace_gap": output.trace_gap and json_number(output.trace_gap.largest),
         "noise_allowance": output.noise_allowance or None,
     }
 
@@ -122,22 +124,22 @@ def _output(output: OutputResult) -> dict[str, Any]:
 def _stats(stats: ErrorStats) -> dict[str, Any]:
     return {
         "unit": "steps" if stats.integer else "absolute",
-        "mean_error": _number(stats.mean),
-        "bias": _number(stats.bias),
-        "sqnr_db": _number(stats.sqnr_db),
-        "cosine": _number(stats.cosine),
-        "saturation": _number(stats.saturation),
-        "passing_atol": _number(stats.largest),
+        "mean_error": json_number(stats.mean),
+        "bias": json_number(stats.bias),
+        "sqnr_db": json_number(stats.sqnr_db),
+        "cosine": json_number(stats.cosine),
+        "saturation": json_number(stats.saturation),
+        "passing_atol": json_number(stats.largest),
         "non_finite": stats.non_finite,
         "non_finite_mismatches": stats.non_finite_mismatches,
     }
 
 
 def _against_tolerance(stats: ErrorStats) -> dict[str, Any]:
-    return {"tolerance": _number(stats.tolerance), "passed": stats.within_tolerance}
+    return {"tolerance": json_number(stats.tolerance), "passed": stats.within_tolerance}
 
 
-def _number(value: float | None) -> float | None:
+def json_number(value: float | None) -> float | None:
     """JSON has no NaN or Inf. `non_finite_mismatches` tells such a null from an unmeasured one."""
     if value is None or not math.isfinite(value):
         return None

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from offloadlab.base.words import count
 from offloadlab.ir import Array, TensorType
 from offloadlab.partitioning import Tolerance
 
@@ -97,6 +98,12 @@ _OF_WORST_SAMPLE = ("integer", "tolerance", "excess", "sample", "position")
 _SUMMED = tuple(
     f.name for f in fields(ErrorStats) if f.name not in (*_OF_WORST_SAMPLE, "largest", "histogram")
 )
+
+
+def amount(error: float, integer: bool) -> str:
+    if math.isinf(error):
+        return "NaN or Inf on one side"
+    return count(int(error), "step") if integer else f"{error:.3g}"
 
 
 def difference(actual: Array, expected: Array) -> Array:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from offloadlab.partitioning.region import Region
     from offloadlab.workers.device import Device
 
-EVIDENCE = ("none", "stand-in", "modelled", "simulated", "library")
+EVIDENCE = ("none", "stand-in", "modelled", "simulated", "library", "recorded")
 """How far an engine's numbers speak for the real accelerator, weakest first."""
 
 

@@ -1,19 +1,21 @@
 """Post-training quantization to int8, by TFLite's specification."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from offloadlab.analysis.feed import as_dataset
+from offloadlab.analysis.feed import dataset_for
 from offloadlab.analysis.quantize.folding import with_tails_fused
 from offloadlab.analysis.quantize.rewrite import rewritten
-from offloadlab.analysis.quantize.scales import calibrate, choose_scales
+from offloadlab.analysis.quantize.scales import calibrate, choose_scales, stated_ranges
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Graph
 
 
-def quantize(graph: Graph, dataset: Any) -> Graph:
+def quantize(graph: Graph, dataset: Any, *, ranges: Mapping[str, tuple[float, float]] | None = None) -> Graph:
     """The float graph in int8, inputs and outputs included, with its tensors' names kept.
 
     Each tensor gets the range that it reaches on `dataset`: an ol.Dataset, or anything that makes one.
+    `ranges` sets (low, high) by hand for the tensors that it names.
     Convolution weights get one scale for each channel. An operator with no int8 form stays in floats,
     between a dequantize and a quantize, and the graph's notes say so.
     """
@@ -24,7 +26,7 @@ def quantize(graph: Graph, dataset: Any) -> Graph:
         raise InputError(f"The model is already quantized: it has {done!r}. Pass its float original.")
     if not any(value.dtype == "float32" for value in varying):
         raise InputError("The model computes nothing in float32, so there is nothing to quantize.")
-    samples = as_dataset(dataset).samples(graph)
-    ranges = calibrate(graph, samples)
+    samples = dataset_for(graph.inputs, dataset).samples(graph)
     fused = with_tails_fused(graph)
-    return rewritten(fused, choose_scales(fused, ranges), samples)
+    stated = stated_ranges(fused, ranges or {})
+    return rewritten(fused, choose_scales(fused, calibrate(graph, samples), stated), samples)

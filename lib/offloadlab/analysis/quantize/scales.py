@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from offloadlab import reference
 from offloadlab.analysis.quantize import spec
 from offloadlab.base.errors import InputError
 from offloadlab.base.progress import progress
+from offloadlab.base.words import count, listing
 from offloadlab.formats.dataset import Samples
 from offloadlab.ir import Array, Graph, Quant, Value
 
@@ -42,11 +45,10 @@ class Range:
 
 
 def calibrate(graph: Graph, samples: Samples) -> dict[Value, Range]:
-    program = reference.prepare(graph)
     ranges: dict[Value, Range] = {}
-    with progress(samples, len(samples), "Calibrating") as stream:
-        for sample, inputs in enumerate(stream):
-            for value, data in program.trace(inputs).items():
+    with progress(reference.prepare(graph).trace_many(samples), len(samples), "Calibrating") as traces:
+        for sample, trace in enumerate(traces):
+            for value, data in trace.items():
                 if value.dtype != "float32" or value.is_constant:
                     continue
                 if np.isnan(data).any() or (value in graph.inputs and np.isinf(data).any()):
@@ -58,16 +60,41 @@ def calibrate(graph: Graph, samples: Samples) -> dict[Value, Range]:
     return ranges
 
 
-def choose_scales(graph: Graph, measured: Mapping[Value, Range]) -> dict[Value, Quant]:
+def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, Range]:
+    if not isinstance(ranges, Mapping):
+        raise InputError(
+            f"ranges is a dict from a tensor's name to (low, high), not {type(ranges).__name__}."
+        )
+    tensors, stated = spec.floats_of((*graph.inputs, *graph.producer)), {}
+    for name, bounds in ranges.items():
+        named = [value for value in tensors if value.name == name]
+        if len(named) != 1:
+            known = listing((repr(value.name) for value in tensors if value.name), most=8)
+            raise InputError(
+                f"{count(len(named), 'tensor')} of the int8 model would be called {name!r}. It has {known}."
+            )
+        try:
+            low, high = map(float, bounds)
+        except (TypeError, ValueError):
+            low = high = 0
+        if not -_FILLER_MAGNITUDE < low < high < _FILLER_MAGNITUDE:
+            raise InputError(f"The range of {name!r} must be (low, high), with low < high; not {bounds!r}.")
+        stated[named[0]] = Range(min(low, 0), max(high, 0))
+    return stated
+
+
+def choose_scales(
+    graph: Graph, measured: Mapping[Value, Range], stated: Mapping[Value, Range]
+) -> dict[Value, Quant]:
     """For each varying float32 tensor. A constant takes its scale where it is read."""
     scales = {}
     for group in _sharing_a_scale(graph):
-        span = Range()
-        for value in group:
-            span |= measured[value] if value.data is None else Range.of(value.data)
+        by_hand = [stated[value] for value in group if value in stated]
+        found = [measured[value] if value.data is None else Range.of(value.data) for value in group]
         makers = [graph.producer[v].op if v in graph.producer else "" for v in group]
         prescribed = {spec.FIXED.get(op) for op in makers if op not in spec.KEEPING}
-        quant = (prescribed.pop() if len(prescribed) == 1 else None) or span.quant
+        quant = prescribed.pop() if len(prescribed) == 1 and not by_hand else None
+        quant = quant or reduce(or_, by_hand or found).quant
         scales |= {value: quant for value in group if not value.is_constant}
     return scales
 

@@ -31,7 +31,7 @@ class Dataset:
     quantized for a quantized input; integers of the input's own dtype are taken as stored.
 
     `labels` is an array, a text, CSV or .npy file, or the name of one of the source's arrays. By default
-    an array called "labels" is used, or else the names of subfolders; False uses none. `classes` gives the
+    an array called "labels" is used, or else the names of subfolders; "none" uses none. `classes` gives the
     model's class names in order, as a list or a file. `limit` keeps only the first samples.
 
     Images are fitted to the input by `resize` ("stretch", "crop" or "none"), `channels` ("RGB" or "BGR") and
@@ -128,6 +128,11 @@ class Samples:
     def __len__(self) -> int:
         return self._size
 
+    @property
+    def available(self) -> int:
+        """How many samples there would be without a limit."""
+        return self._source.size
+
     def name(self, sample: int) -> str | None:
         """The sample's file, if it has one of its own."""
         return self._source.files[sample] if self._source.files else None
@@ -190,10 +195,9 @@ class _Normalisation:
 
     @staticmethod
     def of(mean: Any, std: Any) -> _Normalisation:
-        """Also reads "1,2,3", as a command line gives it."""
         given = (0 if mean is None else mean, 1 if std is None else std)
         try:
-            shift, spread = (np.array(x.split(",") if isinstance(x, str) else x, np.float32) for x in given)
+            shift, spread = (np.array(x, np.float32) for x in given)
         except (TypeError, ValueError):
             raise InputError(f"mean and std must be numbers, not {given[0]!r} and {given[1]!r}.") from None
         if not (np.isfinite(shift).all() and np.isfinite(spread).all() and (spread > 0).all()):
@@ -232,10 +236,10 @@ def _labelled(source: Source, labels: Any, classes: tuple[str, ...]) -> tuple[So
     own = source.stacked.get(key)
     if own:
         source = stacked_source(source.description, {k: v for k, v in source.stacked.items() if k != key})
-    if labels is False:
+    if isinstance(labels, str) and labels == "none":
         return source, None
     if own and (labels is None or labels is key):
-        return source, labelling.from_array(own.whole(), f"its array {key!r}", classes)
+        return source, labelling.from_array(own.whole(), f"{key!r} in {source.description}", classes)
     if labels is None:
         return source, labelling.from_folders(source.files, classes)
     if not isinstance(labels, str | os.PathLike):

@@ -75,7 +75,7 @@ def stored(array: Array, value: Value, role: str) -> tuple[Array, int]:
 def quantized(real: Array, type: TensorType) -> tuple[Array, int]:
     """As TFLite's QUANTIZE does it. Also gives how many numbers lay more than a step out of range."""
     assert type.quant is not None
-    scales, zero_points = type.quant.arrays(real.ndim)
+    scales, zero_points = type.quant.arrays(type.rank)
     low, high = dtype_range(type.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         steps = round_away((real.astype(np.float32) / scales).clip(-(2.0**40), 2.0**40)) + zero_points

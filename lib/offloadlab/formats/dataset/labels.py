@@ -22,6 +22,7 @@ _INDEX_TITLE = re.compile(r"|index|idx|id|row|sample(id|index)?")
 # Three digits after the sign could be a thousand, as in 1.000, so that spelling is refused.
 _WHOLE = re.compile(r"\+?(\d{1,9})([.,](0{0,2}|0{4,}))?")
 _SCIENTIFIC = re.compile(r"\d(\.\d+)?[eE][+-]?0?[0-8]")
+_NUMERIC = re.compile(r"[+-]?\d[\d.,eE+-]*")
 _TITLE_ROWS = 10
 
 
@@ -115,8 +116,9 @@ def _split_header(rows: list[Row], classes: tuple[str, ...]) -> tuple[list[str],
     above: list[list[str]] = []
     for row in rows[: min(_TITLE_ROWS, len(rows) - 1)]:
         titles = [re.sub(r"[\W_]", "", cell).lower() for cell in row.cells]
-        is_data = any(_is_number(cell) or cell in classes for cell in row.cells)
-        if any(map(_LABEL_TITLE.fullmatch, titles)) and not is_data:
+        is_data = any(_NUMERIC.fullmatch(cell) or cell in classes for cell in row.cells)
+        # The second is how pandas writes a column that has no name.
+        if (any(map(_LABEL_TITLE.fullmatch, titles)) and not is_data) or row.cells == ("", "0"):
             return titles, rows[len(above) + 1 :]
         if is_data:
             return (above[-1] if above else []), rows[len(above) :]

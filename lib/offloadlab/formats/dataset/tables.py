@@ -39,7 +39,7 @@ def read_rows(path: Path) -> list[Row]:
     text = read_text(path)
     delimiter = _delimiter([line for line in text.split("\n") if line.strip()])
     if delimiter == " ":
-        text = "\n".join(line.strip() for line in text.split("\n"))
+        text, delimiter = "\n".join(map(_with_tabs, text.split("\n"))), "\t"
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [Row(reader.line_num, tuple(cell.strip() for cell in cells)) for cells in reader]
@@ -50,10 +50,17 @@ def read_rows(path: Path) -> list[Row]:
     return [Row(r.line, tuple(r.cells[p] if p < len(r.cells) else "" for p in used)) for r in rows]
 
 
+def _with_tabs(line: str) -> str:
+    """A file's name may hold spaces, so only numbers are split everywhere."""
+    if line.startswith("# "):
+        return line
+    return "\t".join(line.split() if re.fullmatch(r"[\d\s.eE+-]*", line) else line.strip().rsplit(None, 1))
+
+
 def _delimiter(lines: list[str]) -> str:
     """The first that most lines have outside quotes. A comma comes late, as it may be a decimal sign."""
     bare = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in lines]
     seen = Counter(sign for line in bare for sign in _DELIMITERS if sign in line)
     # Spaces split only before a number, so that a class called "hot dog" stays whole.
-    seen[" "] = sum(bool(re.search(r"\S +\d+\s*$", line)) for line in bare)
+    seen[" "] = sum(bool(re.search(r"\S +[\d.e+-]*\d\s*$", line)) for line in bare)
     return next((sign for sign in _DELIMITERS + " " if 2 * seen[sign] > len(lines)), "\t")
