@@ -86,7 +86,7 @@ def test_convolutions(target, dtype, data, depthwise, before, after, dilation, a
         w,
         data.draw(st.sampled_from([None, bias(4 if depthwise else 3, dtype)])),
         strides=strides,
-        padding=before + after,
+        padding=data.draw(st.sampled_from([before + after, "same"])),
         dilation=dilation,
         groups=4 if depthwise else 1,
         kernel_layout="HWOI" if depthwise else "HWIO",
@@ -109,6 +109,17 @@ def test_dense_layers(target, dtype, shape, keep_dims, activation):
     assert_right(
         target, ops.dense(*operands, keep_dims=keep_dims, activation=activation, **quant(dtype, 0.04, 3))
     )
+
+
+def test_a_padded_pointwise_convolution(target):
+    x, w = source((1, 4, 4, 2), "int8"), weights((3, 1, 1, 2), "int8")
+    assert_right(target, ops.conv2d(x, w, padding=(1, 0, 0, 2), scale=0.01))
+
+
+def test_a_lopsided_depthwise_convolution_is_right_the_second_time_too(target):
+    x, w = source((1, 10, 11, 4), "float32"), weights((1, 5, 5, 4), "float32")
+    options = {"groups": 4, "kernel_layout": "IHWO", "activation": "relu"}
+    assert_right(target, ops.conv2d(x, w, padding=(0, 1, 0, 0), **options))
 
 
 def test_weights_that_change_between_runs(target):

@@ -51,6 +51,11 @@ def test_refusals_are_the_librarys_own_and_split_regions(release_20_08):
     assert ol.compare(plan).passed
 
 
+def test_an_operator_that_loads_but_cannot_run_is_refused(release_20_08):
+    plan = ol.partition(ol.load(corpus("ds_cnn_small_int16x8.tflite")), "armnn")
+    assert not plan.regions
+
+
 def test_what_tflite_cannot_express_stays_on_the_host():
     need_acl()
     y = ops.relu(ops.max_pool2d(ol.input("x", (1, 2, 4, 4)), 2, layout="NCHW"))

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from offloadlab import ops
 from offloadlab.base.errors import WorkerError
+from offloadlab.formats import tflite
+from offloadlab.ir.graph import collect
 from offloadlab.workers import armnn, litert
 from offloadlab.workers.worker import RefusalError
 from tests.support.acl import need_acl
@@ -36,7 +39,7 @@ def test_the_release_is_read_from_the_library():
 
 def test_a_refusal_is_legible(resnet):
     with pytest.raises(RefusalError, match=r"not supported|out of range") as caught:
-        armnn.load(corpus("movenet_lightning_int8.tflite").read_bytes())
+        armnn.load(tflite.write(collect([ops.cos(ops.input("x", (4,)))])).data)
     assert caught.value.reason.isprintable()
 
 

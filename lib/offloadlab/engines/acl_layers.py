@@ -1,7 +1,7 @@
 """A unit as one layer of the Arm Compute Library.
 
-Layers are described directly, and not through a .tflite file, because that format cannot say what the
-library can do: any padding, for one. Only the arrangement of values is done here, never arithmetic on them.
+Layers are described directly, and not through a .tflite file, because that format cannot say all that
+the rules take: most padded averages, for one. Only the arrangement of values is done here, never arithmetic on them.
 """
 
 import math
@@ -13,12 +13,14 @@ import numpy as np
 
 from offloadlab.base.errors import TargetError
 from offloadlab.ir import Array, Node, Value
+from offloadlab.ops.windows import same_padding
 from offloadlab.units import Unit
 from offloadlab.workers.armnn import Layer, Tensor
 
 Constants = Mapping[Value, Array]
 
 _MOST_AXES = 4
+_NO_PADDING = (0, 0, 0, 0)
 _Q8 = ("uint8", "int8")
 _NHWC = {"DataLayout": "DataLayout_NHWC"}
 _ACTIVATIONS: dict[str, dict[str, Any] | None] = {
@@ -104,6 +106,14 @@ def _zero(value: Value) -> int:
     return value.quant.zero_point if value.quant else 0
 
 
+def _framed(x: Value, padding: Sequence[int]) -> tuple[Tensor, Callable[[Array], Array]]:
+    """An image with its padding as data, and the function that adds it."""
+    top, left, bottom, right = padding
+    widths = ((0, 0), (top, bottom), (left, right), (0, 0))
+    shape = tuple(length + sum(width) for length, width in zip(x.shape, widths, strict=True))
+    return _tensor(x, shape), lambda array: np.pad(array, widths, constant_values=_zero(x))
+
+
 def _window(strides: Sequence[int], padding: Sequence[int]) -> dict[str, Any]:
     names = ("StrideY", "StrideX", "PadTop", "PadLeft", "PadBottom", "PadRight")
     return {**dict(zip(names, (*strides, *padding), strict=True)), **_NHWC}
@@ -126,14 +136,21 @@ def _convolution(unit: Unit, constants: Constants) -> Call:
     padding = attrs["padding"]
     if unit.outer_pad:
         padding = [own + outer for own, outer in zip(padding, _as_padding(unit.outer_pad), strict=True)]
+    weights = constants[unit.weights].transpose(order)
+    # Other padding becomes data. Release 20.08 refuses it for 1×1 kernels, and with some depthwise ones
+    # reads it from memory that the previous run has left dirty.
+    usual = tuple(padding) == same_padding(
+        x.shape[1:3], weights.shape[1:3], attrs["strides"], attrs["dilation"]
+    )
+    image, frame = _framed(x, _NO_PADDING if usual else padding)
     options = {
-        **_window(attrs["strides"], padding),
+        **_window(attrs["strides"], padding if usual else _NO_PADDING),
         **dict(zip(("DilationY", "DilationX"), attrs["dilation"], strict=True)),
         "BiasEnabled": unit.bias is not None,
     }
-    tensors = _weights_and_bias(unit, constants[unit.weights].transpose(order), constants)
+    tensors = _weights_and_bias(unit, weights, constants)
     kind = "DepthwiseConvolution2d" if depthwise else "Convolution2d"
-    return Call(Layer(kind, [_tensor(x)], _tensor(unit.result), options, tensors), [x])
+    return Call(Layer(kind, [image], _tensor(unit.result), options, tensors), [x], frame)
 
 
 def _as_padding(pad: Node) -> tuple[int, ...]:
@@ -161,13 +178,12 @@ def _pool(algorithm: str) -> Callable[[Unit, Constants], Call]:
             raise TargetError("its pools have no dilation")
         # The library cannot count padding in a quantized average, so padding that counts becomes data.
         counted = attrs.get("count_include_pad", False)
-        top, left, bottom, right = attrs["padding"] if counted else (0, 0, 0, 0)
-        widths = ((0, 0), (top, bottom), (left, right), (0, 0))
-        shape = tuple(length + sum(width) for length, width in zip(x.shape, widths, strict=True))
+        image, frame = _framed(x, attrs["padding"] if counted else _NO_PADDING)
         before = (0, 0) if counted else attrs["padding"][:2]
         # Just enough at the end for the last window, which takes care of ceil_mode as well.
         after = [
-            max(0, (y.shape[1 + i] - 1) * strides[i] + size[i] - shape[1 + i] - before[i]) for i in (0, 1)
+            max(0, (y.shape[1 + i] - 1) * strides[i] + size[i] - image.shape[1 + i] - before[i])
+            for i in (0, 1)
         ]
         options = {
             **_window(strides, (*before, *after)),
@@ -175,8 +191,7 @@ def _pool(algorithm: str) -> Callable[[Unit, Constants], Call]:
             "PoolType": f"PoolingAlgorithm_{algorithm}",
             "PaddingMethod": "PaddingMethod_Exclude",
         }
-        layer = Layer("Pooling2d", [_tensor(x, shape)], _tensor(y), options)
-        return Call(layer, [x], lambda array: np.pad(array, widths, constant_values=_zero(x)))
+        return Call(Layer("Pooling2d", [image], _tensor(y), options), [x], frame)
 
     return call
 

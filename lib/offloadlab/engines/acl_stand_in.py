@@ -60,7 +60,7 @@ def _respelled(node: Node, twins: Mapping[Value, Value]) -> Iterator[Node]:
 
 
 def _padded_average(pool: Node) -> Iterator[Node]:
-    """TFLite has one way to pad an average. Any other is a mean over zeros, times a factor for each window."""
+    """TFLite has one way to pad an average. Any other is a mean over zeros, times a factor per window."""
     x, y, attrs = pool.input(0), pool.output, pool.attrs
     (top, left), size, strides = attrs["padding"][:2], attrs["size"], attrs["strides"]
     widths = ((0, 0), (top, size[0] + strides[0]), (left, size[1] + strides[1]), (0, 0))

@@ -2,14 +2,18 @@
 
 import functools
 
+import numpy as np
+
 from offloadlab.base.errors import ModelError, TargetError, WorkerError
 from offloadlab.engines.acl_parser import ArmnnEngine, serialized
-from offloadlab.ir import Graph
+from offloadlab.ir import Graph, TensorType
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain
 from offloadlab.units import Unit, fused_units
 from offloadlab.workers import armnn
 from offloadlab.workers.process import legible
 from offloadlab.workers.worker import RefusalError
+
+_USUAL_DTYPES = ("float32", "int8", "uint8")
 
 
 class Armnn(Toolchain):
@@ -31,7 +35,7 @@ class Armnn(Toolchain):
         for unit in fused_units(graph):
             assert unit.view.index is not None
             try:
-                refusal = ask(serialized(_alone(unit)))
+                refusal = ask(serialized(_alone(unit)), tuple(value.type for value in unit.inputs))
             except ModelError as error:
                 refusal = Refusal(f"Arm NN reads TFLite files. {str(error).rstrip('.')}", "file format")
             if refusal:
@@ -45,9 +49,12 @@ def _alone(unit: Unit) -> Graph:
     return Graph(unit.inputs, unit.outputs, unit.fused)
 
 
-def _ask(model: bytes) -> Refusal | None:
+def _ask(model: bytes, inputs: tuple[TensorType, ...]) -> Refusal | None:
     try:
-        armnn.load(model)
+        network = armnn.load(model)
+        # Some types pass every check and fail only in a kernel. Running all would be slow under emulation.
+        if any(type.dtype not in _USUAL_DTYPES for type in inputs):
+            network.run([np.zeros(type.shape, type.dtype) for type in inputs])
     except RefusalError as error:
         return Refusal(f"Arm NN says: {armnn.reason(error)}", armnn.reason(error))
     except WorkerError as error:
