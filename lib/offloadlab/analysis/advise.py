@@ -39,7 +39,9 @@ class Suggestion:
         parts = [
             _change(self.regions_saved, "region"),
             _change(self.boundary_bytes_saved, "boundary byte"),
-            f"{self.compute_gained:+.1%} of the compute offloaded" if abs(self.compute_gained) >= 5e-4 else "",
+            f"{self.compute_gained:+.1%} of the compute offloaded"
+            if abs(self.compute_gained) >= 5e-4
+            else "",
         ]
         return listing(filter(None, parts)) or "nothing by itself"
 
@@ -67,7 +69,9 @@ class WhatIf(Displayable):
         return {name: (before[name], after[name]) for name in before}
 
     def __str__(self) -> str:
-        spelled = {n: ["unknown" if x is None else f"{x:,}" for x in pair] for n, pair in self.figures.items()}
+        spelled = {
+            n: ["unknown" if x is None else f"{x:,}" for x in pair] for n, pair in self.figures.items()
+        }
         return "\n".join(f"{name}: {before} → {after}" for name, (before, after) in spelled.items())
 
     def __repr__(self) -> str:
@@ -114,7 +118,9 @@ class Advice(Displayable):
 
     def __str__(self) -> str:
         lines = [f"{rank}. {suggestion}" for rank, suggestion in enumerate(self.suggestions, 1)]
-        return "\n".join([self.plan.summary, *lines, self.basis] if lines else ["Nothing is left on the host."])
+        return "\n".join(
+            [self.plan.summary, *lines, self.basis] if lines else ["Nothing is left on the host."]
+        )
 
     def __repr__(self) -> str:
         return str(self)
@@ -174,7 +180,7 @@ def _offloading_less(
     body = f"The network itself, with {share:.1%} of the compute, fits in {count(len(kept), 'region')}."
     if host and min(region.index for region in slight) > max(region.index for region in kept):
         problem = f"{body} All other regions come from the post-processing behind it ({labels})."
-        remedy = "Cut the model at the network's heads and post-process on the host, or pin that part there."return problem, remedy, host
+        return problem, "Cut the model at the network's heads, or pin all behind them to the host.", host
     problem = f"{body} The other regions hold next to no arithmetic."
     everything = [step for step in plan.steps if isinstance(step, Unit)]
     return problem, "Pin their operators to the host, or move that work out of the model.", everything
