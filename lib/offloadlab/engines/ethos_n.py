@@ -9,7 +9,7 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from offloadlab.engines.modelled import ModelledEngine
+from offloadlab.engines.modelled import Kernel, ModelledEngine
 from offloadlab.ir import Array, Node, Quant, Value
 from offloadlab.ops.numerics import REAL_BOUNDS, stored_bounds
 
@@ -24,7 +24,7 @@ _LONGEST_SHIFT = 47
 
 
 def engine(driver: str) -> ModelledEngine:
-    rescaling = {
+    rescaling: dict[str, Kernel] = {
         "conv2d": _convolve,
         "conv2d_transpose": _convolve_transposed,
         "dense": _dense,
@@ -33,7 +33,7 @@ def engine(driver: str) -> ModelledEngine:
         "concatenate": _concatenate,
         **{name: _relu for name in REAL_BOUNDS if name != "none"},
     }
-    kernels = {name: partial(kernel, driver) for name, kernel in rescaling.items()}
+    kernels: dict[str, Kernel] = {name: partial(kernel, driver) for name, kernel in rescaling.items()}
     return ModelledEngine(
         "Ethos-N78 model", kernels | _KERNELS, version=f"for driver {driver}", assumptions=ASSUMPTIONS
     )
@@ -204,7 +204,7 @@ def _resize(node: Node, x: Array) -> Array:
     return x.repeat(2, 1).repeat(2, 2)[:, :height, :width]
 
 
-_KERNELS = {
+_KERNELS: dict[str, Kernel] = {
     "clip": _clip,
     "add": _add,
     "leaky_relu": _leaky_relu,

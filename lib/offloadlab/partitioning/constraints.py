@@ -49,18 +49,16 @@ def in_stages(first: Sequence[Constraint], then: Sequence[Constraint]) -> Constr
     return lambda unit: violations(first, unit) or violations(then, unit)
 
 
-@dataclass(frozen=True)
-class Requirement:
+def requirement(
+    subject: str, read: Callable[[Unit], Any], holds: Callable[[Any], bool], limit: str
+) -> Constraint:
     """The common kind of constraint: something read from the unit must be within a limit."""
 
-    subject: str
-    read: Callable[[Unit], Any]
-    holds: Callable[[Any], bool]
-    limit: str
+    def check(unit: Unit) -> tuple[Refusal, ...]:
+        found = read(unit)
+        return () if holds(found) else (refusal(subject, found, limit),)
 
-    def __call__(self, unit: Unit) -> tuple[Refusal, ...]:
-        value = self.read(unit)
-        return () if self.holds(value) else (refusal(self.subject, value, self.limit),)
+    return check
 
 
 def require(
@@ -71,25 +69,31 @@ def require(
     one_of: Collection[Any] | None = None,
     at_least: float | None = None,
     at_most: float | None = None,
-) -> Requirement:
+) -> Constraint:
     """`read(unit)` must equal a value, be one of several, or lie within bounds (each item of a tuple)."""
     bounded = at_least is not None or at_most is not None
     if (equals is not None) + (one_of is not None) + bounded != 1:
         raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")
     if equals is not None:
-        wanted = _plain(equals)
-        return Requirement(subject, read, lambda found: _plain(found) == wanted, f"= {spelled(wanted)}")
+        return requirement(subject, read, _among([equals]), f"= {spelled(equals)}")
     if one_of is not None:
         choices = [_plain(choice) for choice in ([one_of] if isinstance(one_of, str) else one_of)]
         limit = f"be {'either ' if len(choices) > 1 else ''}{listing(choices, 'or')}"
-        return Requirement(subject, read, lambda found: _plain(found) in choices, limit)
+        return requirement(subject, read, _among(choices), limit)
 
     def within(found: Any) -> bool:
         numbers = found if isinstance(found, tuple | list) else (found,)
         return all((at_least is None or n >= at_least) and (at_most is None or n <= at_most) for n in numbers)
 
     bounds = [f"{sign} {bound}" for sign, bound in ((">=", at_least), ("<=", at_most)) if bound is not None]
-    return Requirement(subject, read, within, f"be {listing(bounds)}")
+    return requirement(subject, read, within, f"be {listing(bounds)}")
+
+
+def _among(choices: Sequence[Any]) -> Callable[[Any], bool]:
+    plain = [_plain(choice) for choice in choices]
+    # Nearly all that is found is a name, a number or a tuple of those, which need no conversion.
+    usual = [tuple(choice) if isinstance(choice, list) else choice for choice in plain]
+    return lambda found: (type(found) in (str, int, tuple) and found in usual) or _plain(found) in plain
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from offloadlab.ir import Node, Value
 from offloadlab.partitioning import Constraint, Pattern, Refusal, pattern, require
-from offloadlab.partitioning.constraints import Requirement, refusal, violations
+from offloadlab.partitioning.constraints import in_stages, refusal, requirement, violations
 from offloadlab.units import Op, Unit, op
 from offloadlab.units.fusion import channel_axis, is_accumulator, other_operand
 
@@ -58,7 +58,7 @@ def constant(subject: str, read: Callable[[Unit], Value | None]) -> Constraint:
         value = read(unit)
         return "constant" if value is None or value.is_constant else "computed at run time"
 
-    return Requirement(subject, state, "constant".__eq__, "be constant")
+    return requirement(subject, state, "constant".__eq__, "be constant")
 
 
 def per_tensor(subject: str, read: Read) -> Constraint:
@@ -66,7 +66,7 @@ def per_tensor(subject: str, read: Read) -> Constraint:
         quant = read(unit).quant
         return len(quant.scales) if quant else 0
 
-    return Requirement(f"{subject} scales", scales, (1).__eq__, "= 1 (per-tensor quantization)")
+    return requirement(f"{subject} scales", scales, (1).__eq__, "= 1 (per-tensor quantization)")
 
 
 def keeps_quantization(unit: Unit) -> Iterator[Refusal]:
@@ -87,7 +87,7 @@ CONSTANT_BIAS = constant("bias", lambda unit: unit.bias)
 TWO_STRIDES = require("stride size", lambda unit: len(unit.attrs["strides"]), equals=2)
 TWO_DILATIONS = require("dilation size", lambda unit: len(unit.attrs["dilation"]), equals=2)
 NO_DILATION = require("dilation", lambda unit: unit.attrs["dilation"], equals=(1, 1))
-HAS_BIAS = Requirement(
+HAS_BIAS = requirement(
     "bias", lambda unit: unit.bias or "absent", lambda bias: bias != "absent", "be present"
 )
 
@@ -102,12 +102,12 @@ def absorbs_followers(unit: Unit) -> Iterator[Refusal]:
         return
     subject = "factor" if follower.op == "multiply" else "bias"
     operand = other_operand(follower, main.output) if len(follower.operands) > 1 else None
-    if (activation := main.attrs["activation"]) != "none":
+    if operand and not operand.is_constant:
+        yield refusal(subject, "computed at run time", "be constant")
+    elif (activation := main.attrs["activation"]) != "none":
         yield refusal(f"activation of {main.op}", activation, f"= 'none' for {follower.op} to join it")
     elif operand is None or follower.output.type != main.output.type:
         yield refusal(f"result of {follower.op}", str(follower.output.type), f"stay {main.output.type}")
-    elif not operand.is_constant:
-        yield refusal(subject, "computed at run time", "be constant")
     elif subject == "bias" and unit.bias:
         yield refusal("biases", 2, "= 1")
     elif follower.op == "bias_add":
@@ -128,16 +128,18 @@ def widening_cast() -> Op:
     return op("cast", where=lambda node: node.input(0).type.is_integer and node.output.dtype == "int32")
 
 
+def never_alone(limit: str) -> Constraint:
+    """For a last pattern that takes nothing, but says what an operator has to be part of."""
+    return lambda unit: [refusal(unit.op, "on its own", limit)]
+
+
 def leading_pad(*further: Constraint) -> tuple[Op, Pattern]:
     """The optional pad that a convolution can do as padding, and a pattern that says why another is left."""
     constraints: Sequence[Constraint] = (_is_plain_padding, *further)
 
-    def why_alone(unit: Unit) -> Sequence[Refusal]:
-        limit = "come directly before a convolution that is its only reader"
-        return violations(constraints, unit) or [refusal("pad", "on its own", limit)]
-
+    alone = never_alone("come directly before a convolution that is its only reader")
     step = op("pad?", where=lambda node: not violations(constraints, Unit.of(node)))
-    return step, pattern("pad", why_alone)
+    return step, pattern("pad", in_stages(constraints, [alone]))
 
 
 def zero_point(value: Value) -> int:

@@ -7,7 +7,7 @@ from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.engines.acl import AclEngine
 from offloadlab.partitioning import Pattern, Refusal, Target, pattern, require
-from offloadlab.partitioning.constraints import Requirement, in_stages, refusal, violations, when
+from offloadlab.partitioning.constraints import in_stages, refusal, requirement, violations, when
 from offloadlab.targets import _common as common
 from offloadlab.targets._common import EIGHT_BITS, data, dtype, on_accumulator, per_tensor, result, weights
 from offloadlab.units import Unit, chain, op
@@ -56,7 +56,7 @@ _COMPOSITE = (common.CONSTANT_WEIGHTS, common.CONSTANT_BIAS, common.absorbs_foll
 _POOL = (_NHWC, _FLOAT_OR_8_BITS, common.NO_DILATION, common.keeps_quantization)
 
 _PAD, _LONE_PAD = common.leading_pad(
-    Requirement(
+    requirement(
         "pad zero point",
         lambda unit: common.zero_point(unit.data),
         lambda zero_point: zero_point == 0,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from offloadlab.engines.onnxruntime import OnnxRuntimeEngine
 from offloadlab.ir import Node, Value
 from offloadlab.partitioning import Pattern, Refusal, Target, pattern
-from offloadlab.partitioning.constraints import Requirement, refusal
+from offloadlab.partitioning.constraints import in_stages, refusal, requirement
 from offloadlab.targets import _common as common
 from offloadlab.targets._common import data, dtype, weights
 from offloadlab.units import Op, Operand, Unit, chain, op, operand
@@ -20,13 +20,15 @@ _STAND_IN = OnnxRuntimeEngine(
 
 _NCHW = common.layout("NCHW")
 _FLOAT = dtype("dtype", data, "float32")
-_PRODUCT = (
-    _FLOAT,
-    dtype("weights dtype", weights, "float32"),
-    common.CONSTANT_WEIGHTS,
-    common.CONSTANT_BIAS,
-    common.absorbs_followers,
-)
+_PRODUCT = (_FLOAT, dtype("weights dtype", weights, "float32"), common.CONSTANT_WEIGHTS, common.CONSTANT_BIAS)
+_CONVOLUTION = (_NCHW, *_PRODUCT, common.TWO_STRIDES, common.TWO_DILATIONS)
+_DENSE = in_stages(_PRODUCT, [common.absorbs_followers])
+_FOLLOWERS = {
+    "bias_add|add": "add a constant bias to a conv2d or dense that nothing else reads",
+    "relu|sigmoid": "follow a conv2d, or its bias, that nothing else reads",
+    "multiply": "scale the channels of a conv2d by a constant, or be part of a GELU after dense and bias",
+    "power|tanh|gelu": "be part of a GELU in its tanh form, after dense and bias",
+}
 
 
 def _scales_channels(node: Node) -> bool:
@@ -75,17 +77,19 @@ def _patterns() -> list[Pattern]:
     return [
         pattern(
             chain(factor, "conv2d", bias, factor, bias, "relu|sigmoid?"),
-            *(_NCHW, *_PRODUCT, common.TWO_STRIDES, common.TWO_DILATIONS, _addend_ranks),
+            in_stages(_CONVOLUTION, [in_stages([common.absorbs_followers], [_addend_ranks])]),
             name="conv2d",
         ),
-        pattern(_spelled_out_gelu(biased_dense), *_PRODUCT, common.HAS_BIAS, name="dense_bias_gelu"),
+        pattern(
+            _spelled_out_gelu(biased_dense), in_stages([_DENSE], [common.HAS_BIAS]), name="dense_bias_gelu"
+        ),
         pattern(
             chain("dense", bias, "gelu"),
-            *(*_PRODUCT, common.HAS_BIAS),
-            Requirement("approximate", lambda unit: unit.fused[-1].attrs["approximate"], bool, "= True"),
+            in_stages([_DENSE], [common.HAS_BIAS]),
+            requirement("approximate", lambda unit: unit.fused[-1].attrs["approximate"], bool, "= True"),
             name="dense_bias_gelu",
         ),
-        pattern(biased_dense, *_PRODUCT, name="dense"),
+        pattern(biased_dense, _DENSE, name="dense"),
         pattern("batch_matmul", _FLOAT, dtype("second operand dtype", weights, "float32")),
         pattern("max_pool2d", _NCHW, _FLOAT),
         pattern("avg_pool2d", _NCHW, _FLOAT),
@@ -96,6 +100,7 @@ def _patterns() -> list[Pattern]:
             common.constant("beta", lambda unit: unit.view.input(2)),
             _normalizes_channels,
         ),
+        *(pattern(names, common.never_alone(limit)) for names, limit in _FOLLOWERS.items()),
     ]
 
 

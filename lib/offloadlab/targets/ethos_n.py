@@ -13,7 +13,7 @@ from offloadlab.ir import Graph, Node, Quant, Value
 from offloadlab.ops.numerics import dtype_range
 from offloadlab.ops.windows import Window
 from offloadlab.partitioning import Constraint, Pattern, Refusal, Target, Tolerance, pattern, require
-from offloadlab.partitioning.constraints import Requirement, in_stages, refusal, spelled, when
+from offloadlab.partitioning.constraints import in_stages, refusal, requirement, spelled, when
 from offloadlab.partitioning.target import Claim
 from offloadlab.targets import _common as common
 from offloadlab.targets._common import EIGHT_BITS, on_accumulator
@@ -70,7 +70,7 @@ def _patterns(library: Library) -> list[Pattern]:
 
     def newer(name: str) -> Constraint:
         limit = f"= '25.03' for {name}"
-        return Requirement("driver", lambda unit: library.driver, lambda _: not library.is_2021, limit)
+        return requirement("driver", lambda unit: library.driver, lambda _: not library.is_2021, limit)
 
     dtypes = ["uint8", "int32"] if library.is_2021 else ["uint8", "int8", "int32"]
     data = _tensors(dtypes, lambda unit: unit.inputs)
@@ -78,12 +78,18 @@ def _patterns(library: Library) -> list[Pattern]:
     per_tensor = when(
         lambda unit: _has_many_scales(unit.weights), common.per_tensor("weights", common.weights)
     )
-    product = [
+    product: list[Constraint] = [
         *(data, _weights_dtype(dtypes), common.CONSTANT_WEIGHTS, common.CONSTANT_BIAS),
         *(common.absorbs_followers, _quantized),
     ]
-    convolution = [common.TWO_STRIDES, common.NO_DILATION, *product, _NHWC, *[per_tensor] * library.is_2021]
-    pool = [_NHWC, *_POOL_GEOMETRY, data, common.keeps_quantization]
+    convolution: list[Constraint] = [
+        common.TWO_STRIDES,
+        common.NO_DILATION,
+        *product,
+        _NHWC,
+        *[per_tensor] * library.is_2021,
+    ]
+    pool: list[Constraint] = [_NHWC, *_POOL_GEOMETRY, data, common.keeps_quantization]
     bias, requantize = on_accumulator("bias_add?"), on_accumulator("requantize?")
 
     def curve(name: str, *checks: Constraint) -> list[Pattern]:
@@ -305,7 +311,7 @@ _POOL_GEOMETRY = (
     common.NO_DILATION,
     _no_partial_window,
 )
-_ALPHA = Requirement("alpha", lambda unit: unit.attrs["alpha"], lambda alpha: 0 < alpha < 1, "be > 0 and < 1")
+_ALPHA = requirement("alpha", lambda unit: unit.attrs["alpha"], lambda alpha: 0 < alpha < 1, "be > 0 and < 1")
 _DCR = require("mode", lambda unit: unit.attrs["mode"], equals="DCR")
 _NEAREST = require("method", lambda unit: unit.attrs["method"], equals="nearest")
 _RESULT_8_BITS = common.dtype("result dtype", common.result, *EIGHT_BITS)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from offloadlab.base.words import listing
 from offloadlab.ir import Value
 from offloadlab.ops.numerics import dtype_range
 from offloadlab.partitioning import Constraint, Refusal, require
@@ -34,10 +35,6 @@ VARIANTS = {
 _PLE_CODE_BYTES = 4096
 _UNPADDED, _PADDED_AFTER = (0, 0, 0, 0), (0, 0, 1, 1)
 _SIDES = (1, 2, 3, 5, 7, 9)
-_KERNEL_SIDES = (
-    require("kernel height", lambda unit: kernel_size(unit)[0], one_of=_SIDES),
-    require("kernel width", lambda unit: kernel_size(unit)[1], one_of=_SIDES),
-)
 
 
 def _strides(*allowed: int) -> Constraint:
@@ -64,25 +61,29 @@ class Library:
 
     def tensors(self, unit: Unit) -> Refusals:
         """What holds for the data and results of every operator."""
-        yield from self._tensors(unit, (*unit.inputs, *unit.outputs))
+        yield from self._tensors(unit, unit.inputs, "")
+        yield from self._tensors(unit, unit.outputs, "result ")
+        if unit.attrs.get("activation") == "tanh":
+            yield refusal("activation", "tanh", "be one that only clamps")
 
-    def _tensors(self, unit: Unit, values: Iterable[Value]) -> Refusals:
-        most_channels = self.sram_bytes // 64
+    def _tensors(self, unit: Unit, values: Iterable[Value], role: str) -> Refusals:
+        most_channels, checks_zero_points = self.sram_bytes // 64, not self.is_2021
         for value in values:
-            shape, role = value.shape, "result " if value in unit.outputs else ""
-            if len(shape) == 4 and shape[2] != 1 and shape[3] > most_channels:
+            shape, dtype, quant = value.type.shape, value.type.dtype, value.type.quant
+            # The library does not look at the depth of a resize's result.
+            too_deep = len(shape) == 4 and shape[2] != 1 and shape[3] > most_channels
+            if too_deep and not (role and unit.op == "resize"):
                 limit = f"be <= {most_channels}, the most that fit the SRAM of {self.variant}"
                 yield refusal(f"{role}channels", shape[3], limit)
             if 0 in shape:
                 yield refusal(f"{role}shape", shape, "not be empty")
-            if not role and value.dtype not in EIGHT_BITS:
-                yield refusal("data dtype", value.dtype, "be 8 bits wide")
-            elif value.quant and value.quant.per_channel and value.dtype in EIGHT_BITS:
-                yield refusal(f"{role}scales", len(value.quant.scales), "= 1 (per-tensor quantization)")
-            elif not self.is_2021:
+            if dtype not in EIGHT_BITS:
+                # A result that is too wide is for the operator's own rule to explain.
+                yield from [] if role else [refusal("data dtype", dtype, "be 8 bits wide")]
+            elif quant and quant.per_channel:
+                yield refusal(f"{role}scales", len(quant.scales), "= 1 (per-tensor quantization)")
+            elif checks_zero_points:
                 yield from _zero_points(f"{role}zero point", value)
-        if unit.attrs.get("activation") == "tanh":
-            yield refusal("activation", "tanh", "be one that only clamps")
 
     def convolution(self, unit: Unit) -> Refusals:
         kernel, strides, groups = kernel_size(unit), unit.attrs["strides"], unit.attrs["groups"]
@@ -93,8 +94,8 @@ class Library:
                 "groups", groups, f"be 1, or equal both channel counts ({inputs} in, {outputs} out)"
             )
         yield from _weights_and_bias(unit)
-        for constraint in (*_KERNEL_SIDES, _STRIDE_1_OR_2):
-            yield from constraint(unit)
+        yield from _kernel_sides(kernel)
+        yield from _STRIDE_1_OR_2(unit)
         if depthwise and kernel[0] != kernel[1]:
             yield refusal("depthwise kernel", kernel, "be square")
         if strides == (2, 2) and (kernel == (1, 1) if depthwise else max(kernel) == 9):
@@ -114,8 +115,8 @@ class Library:
         if unit.attrs["groups"] != 1:
             yield refusal("groups", unit.attrs["groups"], "= 1")
         yield from _weights_and_bias(unit)
-        for constraint in (*_KERNEL_SIDES, _STRIDE_2):
-            yield from constraint(unit)
+        yield from _kernel_sides(kernel)
+        yield from _STRIDE_2(unit)
         if min(padding) < 0:
             yield refusal("padding less output_padding", padding, "not be negative")
         else:
@@ -144,7 +145,8 @@ class Library:
             yield refusal("padding", padding, f"{small} or be SAME ({_choices(same)})")
 
     def _overall_scale(self, unit: Unit, kind: str) -> Refusals:
-        a, b, y = (value.quant.scales for value in (*unit.view.operands[:2], unit.result) if value.quant)
+        node = unit.view
+        a, b, y = [value.quant.scales for value in (node.input(0), node.input(1), node.output) if value.quant]
         low, high = DRIVERS[self.driver]
         for scale in {min(a) * min(b), max(a) * max(b)}:
             overall = _float32(_float32(scale) / y[0])
@@ -225,7 +227,7 @@ class Library:
 
     def add(self, unit: Unit) -> Refusals:
         a, b = (value.shape for value in unit.view.operands)
-        yield from self._tensors(unit, (value for value in unit.view.operands if value.is_constant))
+        yield from self._tensors(unit, (value for value in unit.view.operands if value.is_constant), "")
         differing = [axis for axis, (m, n) in enumerate(zip(a, b, strict=False)) if m != n]
         stretches = self.driver == "21.02"
         if a != b and not (stretches and len(a) == len(b) and differing == [1, 2]):
@@ -264,6 +266,11 @@ class Library:
             )
             if after not in sizes:
                 yield refusal(f"new {name}", after, f"be {_choices(sizes)} ({unit.attrs['coordinates']})")
+
+
+def _kernel_sides(kernel: tuple[int, int]) -> Refusals:
+    if kernel[0] not in _SIDES or kernel[1] not in _SIDES:
+        yield refusal("kernel size", kernel, f"be {listing(_SIDES, 'or')} each way")
 
 
 def _weights_and_bias(unit: Unit) -> Refusals:

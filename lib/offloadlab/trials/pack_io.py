@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from offloadlab import api, ops
-from offloadlab.engines.modelled import ModelledEngine
+from offloadlab.engines.modelled import Kernel, ModelledEngine
 from offloadlab.ir import Graph, Value
 from offloadlab.partitioning import Target, pattern
 from offloadlab.trials.trial import Trial
@@ -13,7 +13,7 @@ from offloadlab.trials.trial import Trial
 Body = Callable[..., Sequence[Value]]
 
 _SHAPE, _SIZE = (10, 10), 100
-_KERNELS = {
+_KERNELS: dict[str, Kernel] = {
     "relu": lambda node, x: np.where(x > 0, x, 0),
     "tanh": lambda node, x: np.tanh(x, dtype=np.float64),
     "add": lambda node, a, b: a + b,
