@@ -36,7 +36,10 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = WIDE) -> Axes:
 
 def finish(ax: Axes, title: str, evidence: str, x: str = "", y: str = "") -> Axes:
     """The title, with the engine and its evidence below it, and a legend under the axes."""
+    figure = ax.get_figure(root=True)
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    # A layout engine has yet to widen the axes into the margins.
+    inches *= 1.2 if figure and figure.get_layout_engine() else 1
     lines = [
         line
         for part in printable(evidence).splitlines()
@@ -52,16 +55,16 @@ def finish(ax: Axes, title: str, evidence: str, x: str = "", y: str = "") -> Axe
         va="bottom",
         **small,
     )
-    heading = textwrap.fill(printable(title), max(24, int(inches * 12)))
+    heading = textwrap.fill(printable(title), max(24, int(inches * 11)))
     pad = 9 + 1.25 * _SMALL * len(lines)
     ax.set_title(heading, fontsize=10.5, fontweight="bold", loc="left", pad=pad, parse_math=False)
     ax.set_xlabel(x, fontsize=9)
     ax.set_ylabel(y, fontsize=9)
     if ax.get_legend_handles_labels()[0]:
         # A fixed distance in points, which clears the axis label whatever the height of the axes.
-        below = transforms.offset_copy(ax.transAxes, ax.get_figure(root=True), y=-32, units="points")
+        below = transforms.offset_copy(ax.transAxes, figure, y=-32, units="points")
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        legend = ax.legend(ncols=max(1, int(inches / 1.35)), frameon=False, fontsize=8.5, **place)
+        legend = ax.legend(ncols=max(1, int(inches / 1.6)), frameon=False, fontsize=8.5, **place)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return ax

@@ -88,6 +88,7 @@ class _Painter:
         splits = [split for split in plan.splits if split.blockers] if plan else []
         self._paths = [{node: place for place, node in enumerate(split.path)} for split in splits]
         self._blockers = {node for split in splits for node in split.blockers}
+        self._explained: dict[Item | Value, tuple[list[str], Node]] = {}
         self._tooltips: dict[str, str] = {}
         self._used: Counter[str] = Counter()
 
@@ -195,8 +196,17 @@ class _Painter:
         reasons = self._reasons([node])
         tooltip = [str(node), node.name, *(f"→ {value.type}" for value in node.outputs), *remarks, *reasons]
         if self._plan and box.cluster is None and node.index is not None:
-            title, remarks = f"{title} · host", [*remarks, *_abridged(reasons)]
+            title, remarks = f"{title} · host", [*remarks, *self._host_lines(box.items[0], reasons)]
         return "glue" if node.index is None else f"op-{node.index}", title, remarks, tooltip
+
+    def _host_lines(self, item: Item, reasons: list[str]) -> list[str]:
+        """Along a chain of host operators, long reasons are spelled out once."""
+        lines, first = _abridged(reasons), item.node
+        for source, _ in item.sources:
+            if len(lines) > 2 and source in self._explained and self._explained[source][0] == reasons:
+                first = self._explained[source][1]
+        self._explained[item] = reasons, first
+        return lines if first is item.node else [f"for the same reasons as {first.index}"]
 
     def _run(self, box: Box, closed: bool) -> tuple[str, str, list[str], list[str]]:
         nodes = [item.node for item in box.items]

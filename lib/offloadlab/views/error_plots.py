@@ -191,14 +191,17 @@ def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
     measured = [op for op in result.operators if op.accumulated]
     if not measured:
         return chart.nothing(ax, title, evidence(result), _why_nothing(result))
-    in_steps = all(op.accumulated.integer for op in measured if op.accumulated)
+    seen = [stats for op in measured for stats in (op.local, op.accumulated) if stats]
+    in_steps = any(s.integer for s in seen) and all(s.integer or not s.largest for s in seen)
 
     def height(stats: ErrorStats) -> float:
         return stats.largest if in_steps else stats.excess
 
     local = {op.index: height(op.local) for op in measured if op.local}
     built_up = {op.index: height(op.accumulated) for op in measured if op.accumulated}
-    limits = {op.index: op.local.tolerance if in_steps else 1 for op in measured if op.local}
+    limits = {
+        op.index: op.local.tolerance if in_steps and op.local.integer else 1 for op in measured if op.local
+    }
     finite = [h for h in (*local.values(), *built_up.values(), *limits.values()) if math.isfinite(h)]
     top = max([1, *finite]) * (1 if all(map(math.isfinite, built_up.values())) else 2)
     culprits = sorted(result.culprits, key=lambda op: -local[op.index])

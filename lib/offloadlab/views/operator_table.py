@@ -66,7 +66,7 @@ def reason_table(subject: Subject) -> html.Panel:
     rows = (
         [
             html.sentences([reason]),
-            html.sentences(captions.census((row.node for row in refused), most=4)),
+            ", ".join(captions.census((row.node for row in refused), most=4)),
             captions.spans(row.index for row in refused),
         ]
         for reason, refused in groups[:12]
@@ -120,13 +120,17 @@ def _error(row: Row, stats: ErrorStats | None) -> object:
         return "" if row.placement == "folded" else html.muted("not compared")
     if stats.non_finite_mismatches:
         return "NaN or Inf"
-    return f"{stats.largest:,.0f}" if stats.integer else f"{stats.largest:.1e}" if stats.largest else "0.0"
+    return (
+        f"{stats.largest:,.0f}"
+        if stats.integer
+        else html.tight(f"{stats.largest:.1e}" if stats.largest else "0.0")
+    )
 
 
 def _local(result: OperatorResult) -> object:
     text = _error(result.row, result.local)
     if result.beyond_tolerance:
-        text = html.tag("b", "✗ ", text)
+        text = html.tag("b", html.tight("✗ ", text))
     if result.local and result.biased:
         text = html.join(text, html.tag("div", html.tag("i", f"biased {result.local.bias:+.2f}")))
     return text
@@ -137,10 +141,10 @@ def _cycles(plan: Plan, row: Row, most: int) -> object:
         return ""
     if row.placement == "host":
         macs = ops.macs(row.node)
-        work = None if macs is None else html.tag("div", count(macs, "MAC"))
-        return html.join(html.muted("time unknown"), work)
+        work = None if macs is None else html.tag("div", html.tight(count(macs, "MAC")))
+        return html.join(html.muted(html.tight("time unknown")), work)
     cycles = plan.cost.cycles.get(row.index)
     if cycles is None:
         return html.muted("unknown")
     bar = html.tag("span", style=f"width:{cycles / max(most, 1):.0%}")
-    return html.join(f"{cycles:,}", html.tag("span", bar, class_="bar"))
+    return html.tight(f"{cycles:,}", html.tag("span", bar, class_="bar"))

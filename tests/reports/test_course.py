@@ -1,0 +1,96 @@
+"""Every notebook of the course runs, and keeps to the course's conventions."""
+
+import ast
+import re
+import shutil
+import sys
+
+import nbformat
+import pytest
+
+from offloadlab.reports import course, export, running
+from tests.support.needs import ROOT
+
+START, *LESSONS = course.notebooks()
+each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
+
+
+def cells(path, kind):
+    return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == kind]
+
+
+@each_notebook
+def test_it_runs_in_any_folder_and_leaves_nothing(path, tmp_path):
+    with running.private_folder() as private:
+        run = running.run(path, private, folder=tmp_path, cell_seconds=600)
+    assert run.failure is None, f"{path.name} failed in {run.failure}"
+    assert not list(tmp_path.iterdir())
+    outputs = [output for cell in run.notebook.cells for output in cell.get("outputs", ())]
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    page = export.report(run, code=True)
+    for local in (ROOT, tmp_path, private, sys.prefix):
+        assert f"{local}/" not in page
+    assert "<script" not in page
+    assert not re.search(r"""(src|<link[^>]*href)=["']?(https?:)?//""", page)
+    assert not re.search(r"<pre>&lt;(Axes|Figure)", page), "end a plot's line with a semicolon"
+    widgets = [o.data for o in outputs if "application/vnd.jupyter.widget-view+json" in o.get("data", ())]
+    assert all("text/html" in data for data in widgets), "a widget must leave a static view"
+
+
+@each_notebook
+def test_it_is_stored_clean(path):
+    notebook = nbformat.read(path, 4)
+    nbformat.validate(notebook)
+    assert notebook.metadata.kernelspec.name == "python3"
+    assert not any(cell.outputs or cell.execution_count for cell in cells(path, "code"))
+    assert sum("parameters" in running.tags(cell) for cell in notebook.cells) == 1
+    assert not any(re.search(r"\$[^$\s][^$]*\$", cell.source) for cell in cells(path, "markdown")), "no LaTeX"
+
+
+@each_notebook
+def test_it_asks_one_question_and_ends_with_the_answer_and_assertions(path):
+    prose = "\n".join(cell.source for cell in cells(path, "markdown"))
+    assert re.match(r"# .+\?\n", prose)
+    assert re.findall(r"^## (.+)", prose, re.MULTILINE)[-1] == "Answer"
+    last = ast.parse(cells(path, "code")[-1].source)
+    assert any(isinstance(node, ast.Assert) for node in ast.walk(last))
+
+
+@each_notebook
+def test_no_cell_rebinds_a_name_of_another(path):
+    bound = set()
+    for cell in cells(path, "code"):
+        assignments = (node for node in ast.parse(cell.source).body if isinstance(node, ast.Assign))
+        targets = (part for node in assignments for target in node.targets for part in ast.walk(target))
+        names = {
+            part.id for part in targets if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+        }
+        assert not names & bound
+        bound |= names - {"_"}
+
+
+def test_the_start_page_links_every_lesson_by_its_question():
+    prose = "\n".join(cell.source for cell in cells(START, "markdown"))
+    links = {name: text for text, name in re.findall(r"\[([^\]]+)\]\((\w+\.ipynb)\)", prose)}
+    titles = {path.name: cells(path, "markdown")[0].source.partition("\n")[0][2:] for path in LESSONS}
+    assert links == titles
+
+
+@each_notebook
+def test_its_links_lead_to_notebooks_that_exist(path):
+    prose = "\n".join(cell.source for cell in cells(path, "markdown"))
+    assert set(re.findall(r"\]\(([^)#]+\.ipynb)", prose)) <= {other.name for other in course.notebooks()}
+
+
+def test_notebooks_are_found_by_number_name_or_path(tmp_path):
+    check = START.with_name("01_check.ipynb")
+    assert course.find(["1", "01", "check", "01_check", "01_check.ipynb"]) == [check]
+    own = shutil.copy(check, tmp_path / "mine.ipynb")
+    assert course.find([str(own)]) == [own]
+
+
+def test_copying_never_overwrites(tmp_path):
+    (tmp_path / START.name).write_text("my edits")
+    assert course.copy_missing(tmp_path) == [tmp_path / path.name for path in LESSONS]
+    assert (tmp_path / START.name).read_text() == "my edits"
+    assert course.copy_missing(tmp_path) == []
