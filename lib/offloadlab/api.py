@@ -9,6 +9,7 @@ from offloadlab.analysis.comparison import Comparison
 from offloadlab.analysis.fidelity.fidelity import Fidelity
 from offloadlab.analysis.fidelity.measure import compare_with_original
 from offloadlab.analysis.recorded import compare_recorded
+from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
 from offloadlab.engines.ethos_u import compiled as vela_output
@@ -41,7 +42,8 @@ def load(
     `shapes` binds the dynamic axes of inputs, by input name; `constants` turns inputs into constants.
     With `weights=False` an ONNX model's side files are not read: it can be partitioned, but not run.
     """
-    return formats.load(model, shapes=shapes, constants=constants, weights=weights)
+    with collector.paused():
+        return formats.load(model, shapes=shapes, constants=constants, weights=weights)
 
 
 def save(graph: Graph, path: PathLike) -> None:
@@ -78,7 +80,7 @@ def run(
 
 def partition(
     graph: Graph,
-    target: str | BaseTarget | Sequence[str | BaseTarget],
+    target: str | BaseTarget | Sequence[str | BaseTarget] | None = None,
     *,
     host: Iterable[int] = (),
     prune: bool = False,
@@ -86,6 +88,7 @@ def partition(
 ) -> Plan:
     """Decide where each operator runs. Several targets are tried in the order given.
 
+    The default target is ethos-u55-128, or onnxruntime for an ONNX model.
     `host` pins operators to the host by index. `prune` returns regions with no real compute to the host.
     `force` makes the whole graph one region, unchecked; running it then raises with every reason.
     """
@@ -96,7 +99,7 @@ def partition(
             "it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."
         )
     wanted = target if isinstance(target, list | tuple) else [target]
-    resolved = [item if isinstance(item, BaseTarget) else targets.target(item) for item in wanted]
+    resolved = [item if isinstance(item, BaseTarget) else targets.chosen(graph, item, {}) for item in wanted]
     if len({item.name for item in resolved}) < len(resolved):
         raise TargetError("Each target can be given once: two of these have the same name.")
     pins = host if isinstance(host, Iterable) else [host]

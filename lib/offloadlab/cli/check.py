@@ -26,12 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("data (default: one seeded random sample)").add_argument
     add("--inputs", metavar="PATH", help=".npy, .npz, or a folder of arrays or images")
-    add("--labels", metavar="PATH", help=".npy, text or CSV; adds accuracy and the samples that flipped")
+    add("--labels", metavar="PATH", help=".npy, text or CSV, for accuracy; 'none' ignores folder names")
     add("--classes", metavar="PATH", help="class names in the model's order, for labels that are names")
     add("--outputs", metavar="PATH", help="outputs recorded on hardware, compared instead of an engine's")
     add("--limit", type=int, metavar="N", help="use only the first N samples")
-    add("--resize", metavar="HOW", help="how images are fitted to the input")
-    add("--channels", metavar="ORDER", help="the channel order that the model wants")
+    add("--resize", metavar="HOW", help="how images are fitted to the input: stretch, crop or none")
+    add("--channels", metavar="ORDER", help="the channel order that the model wants: RGB or BGR")
     add("--layout", metavar="LAYOUT", help="NHWC or NCHW, where the input's shape leaves it open")
     add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from each value")
     add("--std", type=numbers, metavar="S[,S,S]", help="divides each value, after --mean")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 
+from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import merge
@@ -26,6 +27,7 @@ PRUNED = Refusal(
 )
 
 
+@collector.paused()
 def partition(
     graph: Graph,
     targets: Sequence[BaseTarget],
@@ -45,13 +47,13 @@ def partition(
             raise InputError(
                 "force=True puts everything on one target, so it rules out host=, prune= and more."
             )
-        return _forced(graph, targets[0])
+        return _forced(graph, units, targets[0])
 
     reasons = {node: [PINNED] for node in pinned}
     taken, notes = set(pinned), list[str]()
     regions: list[Step] = []
     for target in targets:
-        claim = target.claim(graph, taken, force=False)
+        claim = target.claim(graph, units, taken, force=False)
         refusals = dict(claim.refusals)
         for region in _regions(graph, units, regions, target, claim):
             nodes = [node for unit in region.units for node in unit.nodes]
@@ -127,8 +129,8 @@ def _in_model_order(graph: Graph, units: Iterable[Unit]) -> tuple[Unit, ...]:
     return tuple(sorted(units, key=lambda unit: graph.position[unit.nodes[-1]]))
 
 
-def _forced(graph: Graph, target: BaseTarget) -> Plan:
-    claim = target.claim(graph, frozenset(), force=True)
+def _forced(graph: Graph, base: Sequence[Unit], target: BaseTarget) -> Plan:
+    claim = target.claim(graph, base, frozenset(), force=True)
     units = _in_model_order(graph, claim.units)
     refusals = tuple(refusal for unit in units for refusal in claim.refusals.get(unit.nodes[-1], ()))
     steps = finished(graph, [Step(units, target, refusals=refusals)] if units else [])

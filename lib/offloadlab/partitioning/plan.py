@@ -107,7 +107,7 @@ class Plan(Displayable):
     def splits(self) -> tuple[Split, ...]:
         """For each target that has regions: why it has that many."""
         used = dict.fromkeys(region.target for region in self.regions)
-        return tuple(split_of(self.steps, target) for target in used)
+        return tuple(split_of(self.steps, target, bool(self.faults)) for target in used)
 
     @cached_property
     def cost(self) -> Cost:

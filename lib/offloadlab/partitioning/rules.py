@@ -12,7 +12,7 @@ from offloadlab.ir import Graph, Node
 from offloadlab.partitioning.constraints import Constraint, Refusal
 from offloadlab.partitioning.engine import Engine, NoEngine
 from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance, is_free
-from offloadlab.units import Op, Search, Unit, base_units, chain
+from offloadlab.units import Op, Search, Unit, chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +67,7 @@ class Target(BaseTarget):
     def settings(self) -> Mapping[str, Any]:
         return self.options
 
-    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
-        units = base_units(graph)
+    def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
         search = Search(graph, units, (unit for unit in units if is_free(unit, taken)))
         refused: dict[Node, tuple[Refusal, ...]] = {}
         longest: dict[Node, int] = {}

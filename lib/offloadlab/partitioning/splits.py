@@ -24,6 +24,8 @@ class Split:
     """A path that enters the target `needed` times. Joining two of its visits would close a cycle."""
     blockers: tuple[Node, ...]
     """The operators on that path that are not on the target."""
+    cut: bool
+    """Whether an injected fault may have cut a region."""
 
     def __str__(self) -> str:
         if self.regions == 1:
@@ -39,16 +41,18 @@ class Split:
 
     @property
     def _policy(self) -> str:
+        if self.cut and self.target.merge != "none":
+            return "it is cut where a fault is injected"
         if isinstance(self.target, Toolchain):
-            return f"{self.target.toolchain} groups the operators so, or a region was cut"
+            return f"{self.target.toolchain} groups the operators so"
         return {
             "none": "it makes each unit a region of its own",
             "connected": "it joins only operators that feed one another",
-            "fewest": "a region was cut, or another target's regions stand between",
+            "fewest": "another target's regions stand between",
         }[self.target.merge]
 
 
-def split_of(schedule: Sequence[Region | Unit], target: BaseTarget) -> Split:
+def split_of(schedule: Sequence[Region | Unit], target: BaseTarget, cut: bool) -> Split:
     steps = [
         Step((unit,), step.target if isinstance(step, Region) else None)
         for step in schedule
@@ -59,6 +63,7 @@ def split_of(schedule: Sequence[Region | Unit], target: BaseTarget) -> Split:
     return Split(
         target,
         regions=sum(isinstance(step, Region) and step.target is target for step in schedule),
+        cut=cut,
         needed=1 + sum(inside[later] and not inside[earlier] for earlier, later in pairwise(path)),
         path=tuple(node for vertex in path for node in steps[vertex].units[0].nodes),
         blockers=tuple(

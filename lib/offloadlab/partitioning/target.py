@@ -58,8 +58,8 @@ class BaseTarget(ABC):
         return {}
 
     @abstractmethod
-    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
-        """`taken` holds the nodes that are pinned to the host or belong to an earlier target."""
+    def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
+        """`units` are the graph's base units. `taken` nodes are pinned, or belong to an earlier target."""
 
     @abstractmethod
     def accepted_because(self, unit: Unit) -> str:

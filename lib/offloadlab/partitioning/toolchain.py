@@ -41,7 +41,7 @@ class Toolchain(BaseTarget):
     def place(self, graph: Graph) -> Placement:
         """Ask the toolchain about the whole graph."""
 
-    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
+    def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
         placement = self.place(graph)
         group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
         silence = (

@@ -42,11 +42,8 @@ def chosen(graph: Graph, name: str | None, options: Mapping[str, Any]) -> BaseTa
         return Xnnpack(
             notes=("The target is xnnpack, because ethos-u55-128 needs the package ethos-u-vela.",)
         )
-    return target(name or ("onnxruntime" if graph.origin.format == "onnx" else "ethos-u55-128"), **options)
-
-
-def default_for(graph: Graph) -> str:
-    return chosen(graph, None, {}).name
+    default = "onnxruntime" if graph.origin.format == "onnx" else "ethos-u55-128"
+    return target(default if name is None else name, **options)
 
 
 def factory(name: str) -> Factory:

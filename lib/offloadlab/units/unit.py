@@ -20,12 +20,17 @@ class Unit:
     captures: Mapping[str, Value] = field(default_factory=dict)
     inputs: tuple[Value, ...] = field(init=False)
     """The running values that it reads from outside, each once."""
+    outputs: tuple[Value, ...] = field(init=False)
+    view: Node = field(init=False)
+    """The main node. A convolution here carries its bias, activation and result type."""
 
     def __post_init__(self) -> None:
         inner = [value for node in self.fused[:-1] for value in node.outputs]
         read = (value for node in self.fused for value in node.inputs if value is not None)
         outer = dict.fromkeys(value for value in read if not value.is_constant and value not in inner)
         object.__setattr__(self, "inputs", tuple(outer))
+        object.__setattr__(self, "outputs", self.fused[-1].outputs)
+        object.__setattr__(self, "view", self.fused[0] if len(self.fused) == 1 else _main(self.fused))
 
     @staticmethod
     def of(node: Node) -> Unit:
@@ -37,19 +42,6 @@ class Unit:
             return Unit(parts[0].nodes, parts[0].fused, pattern, captures)
         nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
         return Unit(nodes, fuse([node for part in parts for node in part.fused]), pattern, captures)
-
-    @property
-    def outputs(self) -> tuple[Value, ...]:
-        return self.fused[-1].outputs
-
-    @property
-    def view(self) -> Node:
-        """The main node. A convolution here carries its bias, activation and result type."""
-        if len(self.fused) == 1:
-            return self.fused[0]
-        return next((node for node in self.fused if node.op in LINEAR_OPS), None) or next(
-            (node for node in self.fused if node.op != "pad"), self.fused[0]
-        )
 
     @property
     def outer_pad(self) -> Node | None:
@@ -84,3 +76,8 @@ class Unit:
 
     def __repr__(self) -> str:
         return f"<unit: {' → '.join(node.label for node in self.nodes)}>"
+
+
+def _main(nodes: Sequence[Node]) -> Node:
+    linear = (node for node in nodes if node.op in LINEAR_OPS)
+    return next(linear, None) or next((node for node in nodes if node.op != "pad"), nodes[0])

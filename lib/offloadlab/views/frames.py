@@ -11,7 +11,9 @@ def frame_table(frame: pandas.DataFrame) -> html.Panel:
     def cell(value: object) -> object:
         if pandas.isna(value):
             return html.muted("unknown")
-        return f"{value:,}" if pandas.api.types.is_integer(value) else value
+        if pandas.api.types.is_integer(value):
+            return f"{value:,}"
+        return value if " " in str(value) else html.tight(value)
 
     if frame.empty:
         return html.panel(html.note("None."))

@@ -10,4 +10,6 @@ from offloadlab.views.operator_table import operator_table
 @view.register
 def _(case: Case) -> html.Panel:
     fault = next(answer.findings(case.result))
-    return html.panel(html.banner(str(case), [fault], "fault"), operator_table(case.result))
+    return html.panel(
+        html.banner(str(case), [fault, *case.result.plan.notes], "fault"), operator_table(case.result)
+    )
