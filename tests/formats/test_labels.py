@@ -51,6 +51,7 @@ def test_label_files_as_people_save_them(content, tmp_path):
         "a 2,cat\na 10,hot dog\na 1,éclair\n".encode("cp1252"),
         "a 10.npy 1\na 1.npy 2\na 2.npy 0\n",
         "éclair\ncat\nhot dog\n",
+        "e\u0301clair\nCAT\nHot Dog\n",
     ],
 )
 def test_rows_that_name_files_may_come_in_any_order(content, folder, tmp_path):
@@ -72,6 +73,7 @@ def test_rows_that_name_files_may_come_in_any_order(content, folder, tmp_path):
         ("a 1.npy,1\na 2.npy,1\na 10.npy,1\na 1.npy,2\n", "Lines 1 and 4 .* two labels"),
         ("file,label\na 1.npy,1\na 2.npy,\na 10.npy,1\n", "Line 3 .*'' is not"),
         ("\n", "no labels"),
+        ("file,label\n", "no labels"),
     ],
 )
 def test_an_unclear_file_is_an_error_and_no_guess(content, message, folder, tmp_path):

@@ -1,12 +1,13 @@
 """The samples that a comparison runs, whatever the caller passed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from offloadlab import reference
 from offloadlab.analysis.random_inputs import random_inputs
 from offloadlab.formats.dataset import Dataset, Samples
+from offloadlab.formats.dataset.sources import Record, Source
 from offloadlab.ir import Graph, Value
 
 
@@ -22,8 +23,15 @@ def feed_of(graph: Graph, inputs: Any) -> Samples:
     """A dataset or its path gives many samples. Arrays are one sample, and None is a random one."""
     if isinstance(inputs, Dataset | str | os.PathLike):
         return dataset_for(graph.inputs, inputs).samples(graph)
-    arrays = random_inputs(graph) if inputs is None else reference.bind_inputs(graph, inputs)
-    samples = Dataset([dict(enumerate(arrays))]).samples(graph)
     if inputs is None:
-        samples.source = "random (seed 0)"
-    return samples
+        return random_dataset(graph, 1).samples(graph)
+    return Dataset([dict(enumerate(reference.bind_inputs(graph, inputs)))]).samples(graph)
+
+
+def random_dataset(graph: Graph, size: int) -> Dataset:
+    def records() -> Iterator[Record]:
+        return (dict(enumerate(random_inputs(graph, seed))) for seed in range(size))
+
+    return Dataset(
+        Source("random (seed 0)" if size == 1 else f"random (seeds 0 to {size - 1})", size, records)
+    )

@@ -14,15 +14,18 @@ from offloadlab.views.show_accuracy import accuracy_tables
 
 @view.register
 def _(result: Fidelity) -> html.Panel:
+    accuracy = accuracy_tables(result.accuracy) if result.accuracy else None
+    return html.panel(answer(result), layer_table(result), accuracy)
+
+
+def answer(result: Fidelity) -> html.Panel:
     tone: html.Tone = "good" if result.passed else "fault" if result.culprits else "warning"
     return html.panel(
-        html.banner(f"{'✓' if result.passed else '✗'} {result.headline}", result.findings(), tone),
-        _layer_table(result),
-        accuracy_tables(result.accuracy) if result.accuracy else None,
+        html.banner(f"{'✓' if result.passed else '✗'} {result.headline}", result.findings(), tone)
     )
 
 
-def _layer_table(result: Fidelity) -> html.Panel:
+def layer_table(result: Fidelity) -> html.Panel:
     blamed = {layer.value for layer in result.culprits}
     noisiest = {layer.value for layer in sorted(result.layers, key=lambda layer: layer.own_db)[:MOST_ROWS]}
     layers = [layer for layer in result.layers if layer.value in noisiest]

@@ -87,7 +87,7 @@ def choose_scales(
     graph: Graph, measured: Mapping[Value, Range], stated: Mapping[Value, Range]
 ) -> dict[Value, Quant]:
     """For each varying float32 tensor. A constant takes its scale where it is read."""
-    scales = {}
+    scales: dict[Value, Quant] = {}
     for group in _sharing_a_scale(graph):
         by_hand = [stated[value] for value in group if value in stated]
         found = [measured[value] if value.data is None else Range.of(value.data) for value in group]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,9 @@ class Labels:
 
 def class_names(classes: Any) -> tuple[str, ...]:
     if isinstance(classes, str | os.PathLike):
-        classes = read_text(Path(classes).expanduser()).rstrip().split("\n")
+        if not (text := read_text(Path(classes).expanduser()).strip()):
+            raise InputError(f"{classes} is empty. It should name the model's classes, one on each line.")
+        classes = text.split("\n")
     try:
         return tuple(str(name).strip() for name in (() if classes is None else classes))
     except TypeError:
@@ -85,11 +88,11 @@ def from_file(path: Path, files: Sequence[str], classes: tuple[str, ...]) -> Lab
             raise InputError(f"{path} holds {listing(map(repr, found))}, and none is called 'labels'.")
         return from_array(found.get("labels", next(iter(found.values()))).whole(), path.name, classes)
     rows = read_rows(path)
-    if not rows:
-        raise InputError(f"{path} holds no labels.")
     if len(rows) == 1 and all(map(_is_number, rows[0].cells)):
         rows = [Row(rows[0].line, (cell,)) for cell in rows[0].cells]
     titles, rows = _split_header(rows, classes)
+    if not rows:
+        raise InputError(f"{path} holds no labels.")
     key = _file_column(titles, rows, files, path)
     index = None if key is not None else _index_column(titles, rows)
     column = _label_column(titles, rows, {key, index}, path)
@@ -114,9 +117,10 @@ def _is_number(text: str) -> bool:
 def _split_header(rows: list[Row], classes: tuple[str, ...]) -> tuple[list[str], list[Row]]:
     """The columns' titles, which are empty if there is no header, and the rows below them."""
     above: list[list[str]] = []
-    for row in rows[: min(_TITLE_ROWS, len(rows) - 1)]:
+    known = set(map(_plain, classes))
+    for row in rows[:_TITLE_ROWS]:
         titles = [re.sub(r"[\W_]", "", cell).lower() for cell in row.cells]
-        is_data = any(_NUMERIC.fullmatch(cell) or cell in classes for cell in row.cells)
+        is_data = any(_NUMERIC.fullmatch(cell) or _plain(cell) in known for cell in row.cells)
         # The second is how pandas writes a column that has no name.
         if (any(map(_LABEL_TITLE.fullmatch, titles)) and not is_data) or row.cells == ("", "0"):
             return titles, rows[len(above) + 1 :]
@@ -130,9 +134,14 @@ def _column(rows: Sequence[Row], place: int) -> list[str]:
     return [row.cells[place] for row in rows]
 
 
+def _plain(name: str) -> str:
+    """Without case, and with accents spelled one way: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def _spellings(name: str) -> list[str]:
     """The ways in which a row may name a file, the most exact first."""
-    path = name.replace("\\", "/").casefold()
+    path = _plain(name).replace("\\", "/")
     parts = path.split("/")
     return [*("/".join(parts[start:]) for start in range(len(parts))), path.rpartition(".")[0]]
 
@@ -199,19 +208,22 @@ def _in_order_of(files: Sequence[str], rows: list[Row], key: int, column: int, p
 
 def _numbered(cells: Sequence[tuple[str, str]], source: str, classes: tuple[str, ...]) -> Labels:
     """From each label's text and the place where it stands."""
-    times = Counter(classes)
-    position = {name: number for number, name in enumerate(classes)}
+    positions: dict[str, list[int]] = {}
+    for number, name in enumerate(classes):
+        positions.setdefault(_plain(name), []).append(number)
     numbers = []
     for text, where in cells:
-        if times[text] > 1:
-            raise InputError(f"{where}: {times[text]} classes are called {text!r}. Use the class's number.")
-        number = position.get(text, _number(text))
-        if number is None:
+        alike = positions.get(_plain(text), [])
+        named = [number for number in alike if classes[number] == text] or alike
+        if len(named) > 1:
+            raise InputError(f"{where}: {len(named)} classes are called {text!r}. Use the class's number.")
+        found = named[0] if named else _number(text)
+        if found is None:
             remedy = (
                 f"nor one of the classes ({listing(classes, most=4)})."
                 if classes
                 else "counted from 0. For names, give classes=: the model's classes in order."
             )
             raise InputError(f"{where}: {text!r} is not a class number, {remedy}")
-        numbers.append(number)
+        numbers.append(found)
     return Labels(np.array(numbers, np.int32), source, classes)

@@ -34,6 +34,8 @@ class Source:
 
 
 def source_of(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
     if isinstance(data, str | os.PathLike):
         return _at(Path(data).expanduser())
     if isinstance(data, Mapping) or hasattr(data, "__array__"):

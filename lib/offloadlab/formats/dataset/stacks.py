@@ -55,7 +55,7 @@ def in_file(path: Path) -> dict[Key, Stack]:
     """The one array of an .npy, or those of an .npz. The content decides which it is."""
     start = _start(path)
     if start.startswith(npy.MAGIC_PREFIX):
-        return {0: _stored(partial(path.open, "rb"), path.stat().st_size, str(path))}
+        return {0: _stored(lambda: path.open("rb"), path.stat().st_size, str(path))}
     if not start.startswith(b"PK"):
         raise InputError(f"{path} {_what_it_is(start)}")
     with _reading(str(path)), zipfile.ZipFile(path) as archive:
