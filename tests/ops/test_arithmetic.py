@@ -31,44 +31,49 @@ def test_a_built_requantize_chooses_its_ties(rounding, expected):
     assert ops.requantize(x, scale=2, rounding=rounding).data.tolist() == expected
 
 
-# Input shape, outputs, kernel, SAME or not, stride; the sums that an independent replay of TVM's trials gave.
+# Input shape, outputs, kernel, SAME or not, and stride of TVM's Ethos-N trials. Then the output's zero point
+# and sum from an independent replay: for an ordinary convolution, and for a depthwise one.
 TVM_TRIALS = [
-    ((1, 17, 20, 26), 4, (3, 1), True, 2, 36080, 271783),
-    ((1, 30, 27, 30), 5, (5, 3), False, 1, 349649, 290347),
-    ((1, 14, 28, 11), 6, (2, 2), True, 2, 78285, 161777),
-    ((1, 9, 20, 30), 7, (1, 5), False, 1, 147993, 947795),
-    ((1, 21, 21, 22), 8, (5, 1), True, 2, 134647, 359243),
-    ((1, 21, 25, 29), 9, (2, 5), True, 1, 351602, 456555),
-    ((1, 31, 28, 15), 10, (1, 2), True, 2, 396163, 1946565),
-    ((1, 21, 21, 8), 11, (3, 3), False, 1, 569406, 24304),
-    ((1, 5, 11, 6), 12, (5, 2), True, 2, 18149, 5177),
-    ((1, 12, 7, 18), 13, (1, 3), True, 1, 208931, 137155),
-    ((1, 24, 6, 26), 14, (3, 5), False, 2, 24117, 51208),
-    ((1, 19, 24, 16), 15, (2, 1), True, 1, 786853, 228866),
+    ((1, 17, 20, 26), 4, (3, 1), True, 2, (77, 36080), (116, 271783)),
+    ((1, 30, 27, 30), 5, (5, 3), False, 1, (89, 349649), (61, 290347)),
+    ((1, 14, 28, 11), 6, (2, 2), True, 2, (136, 78285), (151, 161777)),
+    ((1, 9, 20, 30), 7, (1, 5), False, 1, (164, 147993), (176, 947795)),
+    ((1, 21, 21, 22), 8, (5, 1), True, 2, (141, 134647), (135, 359243)),
+    ((1, 21, 25, 29), 9, (2, 5), True, 1, (45, 351602), (110, 456555)),
+    ((1, 31, 28, 15), 10, (1, 2), True, 2, (216, 396163), (150, 1946565)),
+    ((1, 21, 21, 8), 11, (3, 3), False, 1, (157, 569406), (24, 24304)),
+    ((1, 5, 11, 6), 12, (5, 2), True, 2, (66, 18149), (44, 5177)),
+    ((1, 12, 7, 18), 13, (1, 3), True, 1, (241, 208931), (90, 137155)),
+    ((1, 24, 6, 26), 14, (3, 5), False, 2, (183, 24117), (89, 51208)),
+    ((1, 19, 24, 16), 15, (2, 1), True, 1, (110, 786853), (119, 228866)),
 ]
 
 
-def tvm_convolution(rng, shape, weights_shape, **options):
+def tvm_convolution(rng, shape, weights_shape, zero_point, **options):
     data = rng.randint(0, 255, shape, "uint8")
     (x_zero, x_scale), (w_zero, w_scale) = ((rng.randint(0, 255), rng.random() * 2) for _ in range(2))
-    ends = np.outer(x_scale * (np.array([0, 255]) - x_zero), w_scale * (np.array([0, 255]) - w_zero))
-    ends = ends * weights_shape[0] * weights_shape[1] * shape[3]
+    sums = w_scale * (np.array([0, 255]) - w_zero) * weights_shape[0] * weights_shape[1] * shape[3]
+    ends = np.outer(sums, x_scale * (np.array([0, 255]) - x_zero))
     scale = np.ptp(ends) / 255
     w = ops.constant(rng.randint(0, 255, weights_shape, "uint8"), scale=w_scale, zero_point=w_zero)
     y = ops.conv2d(ops.constant(data, scale=x_scale, zero_point=x_zero), w, **options)
     y = ops.bias_add(y, rng.randint(0, 10, y.shape[3:], "int32"))
-    return ops.requantize(y, scale=scale, zero_point=-int(ends.min() / scale), dtype="uint8")
+    return ops.requantize(y, scale=scale, zero_point=zero_point, dtype="uint8")
 
 
 def test_the_tvm_arithmetic_reproduces_the_checkpoints():
     rng = np.random.RandomState(0)
-    for shape, outputs, kernel, same, stride, expected, _ in TVM_TRIALS:
+    for shape, outputs, kernel, same, stride, (zero, expected), _ in TVM_TRIALS:
         options = {"strides": stride, "padding": "same" if same else "valid", "kernel_layout": "HWIO"}
-        assert tvm_convolution(rng, shape, (*kernel, shape[3], outputs), **options).data.sum() == expected
-    for shape, _, (size, _), same, _, _, expected in TVM_TRIALS:
+        assert (
+            tvm_convolution(rng, shape, (*kernel, shape[3], outputs), zero, **options).data.sum() == expected
+        )
+    for shape, _, (size, _), same, _, _, (zero, expected) in TVM_TRIALS:
         options = {"strides": min(size, 2), "padding": "same" if same else "valid", "kernel_layout": "HWOI"}
         assert (
-            tvm_convolution(rng, shape, (size, size, shape[3], 1), groups=shape[3], **options).data.sum()
+            tvm_convolution(
+                rng, shape, (size, size, shape[3], 1), zero, groups=shape[3], **options
+            ).data.sum()
             == expected
         )
 

@@ -186,6 +186,13 @@ def requantized(m):
     return ops.requantize(x, **m.quant(), dtype=m.dtype)
 
 
+def s_curve(m, function):
+    quant = m.quant(m.pick(3.0, 30.0))
+    if m.dtype == "int16" and m.pick(False, False, True):
+        quant["scale"] = m.pick(8, 16) / 32767
+    return function(m.input((m.pick(7, 9000),), **quant))
+
+
 def long_vector(m, **quant):
     return m.input((m.pick(7, 600),), **quant)
 
@@ -213,9 +220,9 @@ case("squared_difference", lambda m: ops.squared_difference(*pair(m), **m.quant(
 case("prelu", lambda m: ops.prelu(*pair(m), **m.quant(10.0)), NO_INT16)
 case("relu", lambda m: ops.relu(long_vector(m), **m.pick({}, m.quant())))
 case("relu6", lambda m: ops.relu6(long_vector(m), **m.pick({}, m.quant())))
+case("sigmoid", lambda m: s_curve(m, ops.sigmoid))
+case("tanh", lambda m: s_curve(m, ops.tanh))
 case("leaky_relu", lambda m: ops.leaky_relu(long_vector(m), m.rng.uniform(0.01, 1.5), **m.quant()))
-case("sigmoid", lambda m: ops.sigmoid(long_vector(m, **m.quant(m.pick(3.0, 30.0)))), NO_INT16)
-case("tanh", lambda m: ops.tanh(long_vector(m, **m.quant(m.pick(3.0, 30.0)))), NO_INT16)
 case(
     "hard_swish",
     lambda m: ops.hard_swish(long_vector(m, **m.quant(m.pick(0.5, 4.0, 30.0))), **m.quant()),
@@ -260,6 +267,11 @@ case("space_to_depth", lambda m: ops.space_to_depth(m.input((2, 6, 12, m.int(1, 
 case("nearest", lambda m: resized(m, "nearest"))
 case("bilinear", lambda m: resized(m, "bilinear"))
 case("quantize", lambda m: ops.quantize(ops.input("x", (600,)), **m.quant(1.0), dtype=m.dtype), INTEGERS)
+case(
+    "cast",
+    lambda m: ops.cast(ops.multiply(long_vector(m), 400.0), m.pick("int8", "uint8", "int32", "bool")),
+    FLOAT,
+)
 case("dequantize", lambda m: ops.dequantize(long_vector(m)), INTEGERS)
 case("requantize", requantized, INTEGERS)
 

@@ -133,6 +133,8 @@ class Arithmetic:
     """Whether int8 sigmoid and tanh are computed in fixed point rather than tabulated from floats."""
     table_dtype: type = np.float64
     """In which the tables of int16 softmax are worked out."""
+    saturates_casts: bool = False
+    """Whether a float beyond an integer dtype is cast to its nearest value; C leaves that open."""
     rescales_addends: bool = False
     """Whether a sum rounds each operand to the result's scale, rather than rounding the sum."""
 
@@ -141,7 +143,9 @@ class Arithmetic:
         return to_nearest if mode == "tonearest" and default is upward else default
 
 
-LITERT = Arithmetic("litert", twice, dense=in_float64, wide=short_multiplier, wide_dense=in_float64)
+LITERT = Arithmetic(
+    "litert", twice, dense=in_float64, wide=short_multiplier, wide_dense=in_float64, saturates_casts=True
+)
 TFLITE_MICRO = Arithmetic(
     "tflite-micro",
     twice,

@@ -116,6 +116,14 @@ def _prepare_requantize(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel if after.size > 1 else numerics.tabulated(x, kernel)
 
 
+def _prepare_cast(node: Node, arithmetic: Arithmetic) -> Kernel:
+    dtype = node.output.dtype
+    if not (arithmetic.saturates_casts and node.input(0).type.is_float and node.output.type.is_integer):
+        return lambda x: x.astype(dtype)
+    low, high = (np.array(bound, dtype) for bound in numerics.dtype_range(dtype))
+    return lambda x: np.where(x <= low, low, np.where(x < high, x.astype(dtype), high))
+
+
 def _batches(node: Node) -> bool:
     per_row = any(value.quant and value.quant.axis == 0 for value in (node.input(0), node.output))
     return only_first_varies(node) and not per_row
@@ -124,8 +132,5 @@ def _batches(node: Node) -> bool:
 register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches))
 register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches))
 register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches))
-# Every kernel's result is converted to its node's dtype, so nothing is left for these two to do.
-for _name in ("cast", "reinterpret"):
-    register(
-        _name, Op(lambda node: node.input(0).type, lambda node, arithmetic: np.asarray, batches=_batches)
-    )
+register("cast", Op(lambda node: node.input(0).type, _prepare_cast, batches=_batches))
+register("reinterpret", Op(lambda node: node.input(0).type, lambda node, _: np.asarray, batches=_batches))

@@ -6,7 +6,6 @@ Numbers are int32 values held in int64 arrays. Qn has n integer bits and 31 - n 
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from offloadlab.ir import Array
 
@@ -18,12 +17,12 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
     return round(real * 2 ** (31 - integer_bits))
 
 
-def multiply(a: ArrayLike, b: ArrayLike) -> Array:
+def multiply(a: Array | int, b: Array | int) -> Array:
     """Qm × Qn gives Q(m + n)."""
     return np.minimum((np.asarray(a, np.int64) * b + (1 << 30)) >> 31, _ONE)
 
 
-def shift_right(x: Array, bits: ArrayLike) -> Array:
+def shift_right(x: Array, bits: Array | int) -> Array:
     """Rounded, ties away from zero."""
     half = (np.int64(1) << bits) >> 1
     return (x + half - ((x < 0) & (half > 0))) >> bits

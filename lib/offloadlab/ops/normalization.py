@@ -87,7 +87,7 @@ def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
 
 def _interpolated(function: Callable[[Array], Array], low: float, high: float, dtype: type) -> Step:
     """`function` from int16 over [low, high] to Q0.15, by 512 straight pieces that spread their error."""
-    points = np.linspace(low, high, 1025, dtype=dtype)
+    points: Array = np.linspace(low, high, 1025, dtype=dtype)
     exact = function(points) * 32768
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])
     error = round_away((exact[2::2] + knots[:-1]) / 2) - middles
@@ -123,7 +123,10 @@ def _prepare_log(node: Node, arithmetic: Arithmetic) -> Kernel:
 
     def kernel(x: Array) -> Array:
         shifted = _below_peak(x, axis, np.promote_types(x.dtype, np.float32))
-        return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+        # The peak's own 1 is left out of the sum, so that a very small rest is not lost in it.
+        peaks = shifted == 0
+        rest = np.where(peaks, 0, np.exp(shifted)).sum(axis, keepdims=True)
+        return shifted - np.log1p(rest + (peaks.sum(axis, keepdims=True) - 1))
 
     return kernel
 

@@ -104,7 +104,9 @@ def centred(value: Value, dtype: type = np.int64) -> Step:
     if value.quant is None or not any(value.quant.zero_points):
         return lambda x: np.array(x, dtype)
     per_channel = value.quant.per_channel
-    zero = value.quant.arrays(value.type.rank)[1].astype(dtype) if per_channel else value.quant.zero_point
+    zero: Array | int = (
+        value.quant.arrays(value.type.rank)[1].astype(dtype) if per_channel else value.quant.zero_point
+    )
 
     def centre(x: Array) -> Array:
         wide: Array = np.array(x, dtype)

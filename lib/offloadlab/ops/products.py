@@ -27,6 +27,9 @@ _BLOCK = 16384
 # NumPy loops slowly over a short last axis, so per-channel numbers are repeated to about this length.
 _ROW = 2048
 
+Completion = Callable[[Array, Array | None], Array]
+"""From channels-last sums and the bias, if there is one, to the result."""
+
 
 @dataclass(frozen=True)
 class Product:
@@ -130,18 +133,22 @@ def prepare_product(node: Node, arithmetic: Arithmetic) -> Kernel:
     x, w, y = node.input(0), node.input(1), node.output
     if x.type.is_float != y.type.is_float:
         raise no_kernel(node, f"{x.dtype} data and a {y.dtype} result")
-    if y.type.is_float or _gives_accumulator(x, w, y):
-        finish, dtype = finisher(node), np.promote_types(y.dtype, np.float32 if y.type.is_float else np.int64)
+    keeps_units = y.type.is_float or _gives_accumulator(x, w, y)
+    complete = _bias_adder(node) if keeps_units else _requantizer(node, arithmetic)
+    return lambda data, weights, bias=None: arrange(node, complete(sums(data, weights), bias))
 
-        def add_bias(total: Array, bias: Array | None) -> Array:
-            total = np.asarray(total, dtype)
-            if bias is not None:
-                total += bias.ravel()
-            return finish(total)
 
-    else:
-        add_bias = _requantizer(node, arithmetic)
-    return lambda data, weights, bias=None: arrange(node, add_bias(sums(data, weights), bias))
+def _bias_adder(node: Node) -> Completion:
+    finish, type = finisher(node), node.output.type
+    dtype = np.promote_types(type.dtype, np.float32 if type.is_float else np.int64)
+
+    def add_bias(total: Array, bias: Array | None) -> Array:
+        total = np.asarray(total, dtype)
+        if bias is not None:
+            total += bias.ravel()
+        return finish(total)
+
+    return add_bias
 
 
 def _gives_accumulator(x: Value, w: Value, y: Value) -> bool:
@@ -155,7 +162,7 @@ def _gives_accumulator(x: Value, w: Value, y: Value) -> bool:
     )
 
 
-def _requantizer(node: Node, arithmetic: Arithmetic) -> Callable[[Array, Array | None], Array]:
+def _requantizer(node: Node, arithmetic: Arithmetic) -> Completion:
     x, w, y = (quant_of(node, value) for value in (node.input(0), node.input(1), node.output))
     ratio = arithmetic.product_ratio(np.array(x.scale, np.float32), np.array(w.scales, np.float32), y.scale)
     finish, dtype = finisher(node), node.output.dtype

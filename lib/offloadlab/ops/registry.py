@@ -106,7 +106,7 @@ def _folded_outputs(node: Node) -> tuple[Value, ...]:
     except UnsupportedError:
         return tuple(Value(value.type, value.name) for value in node.outputs)
     with np.errstate(all="ignore"):
-        arrays = evaluate(node, kernel, [value and value.data for value in node.inputs])
+        arrays = evaluate(node, kernel, [value.data if value else None for value in node.inputs])
     return tuple(Value(v.type, v.name, array) for v, array in zip(node.outputs, arrays, strict=True))
 
 

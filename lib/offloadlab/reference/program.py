@@ -1,7 +1,8 @@
 """A graph with its kernels prepared."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -127,16 +128,19 @@ class Program:
 def _on_stacks(step: _Step, stacks: dict[Value, Array], samples: int) -> list[Array]:
     """A stack has one more axis than its value, in front, which runs over the samples."""
     node = step.node
+
+    def evaluate(pick: Callable[[Value], Array], *leading: int) -> list[Array]:
+        arrays = [None if x is None else pick(x) if x in stacks else x.data for x in node.inputs]
+        return registry.evaluate(node, step.kernel, arrays, leading)
+
     if registry.batches(node) and all(value.type.size for value in node.outputs):
-        joined = [x and (stacks[x].reshape(-1, *x.shape[1:]) if x in stacks else x.data) for x in node.inputs]
-        return registry.evaluate(node, step.kernel, joined, (samples,))
-    results = [
-        registry.evaluate(
-            node, step.kernel, [x and (stacks[x][i, ...] if x in stacks else x.data) for x in node.inputs]
-        )
-        for i in range(samples)
-    ]
+        return evaluate(lambda x: stacks[x].reshape(-1, *x.shape[1:]), samples)
+    results = [evaluate(partial(_one_of, stacks, sample)) for sample in range(samples)]
     return [np.stack(column) for column in zip(*results, strict=True)]
+
+
+def _one_of(stacks: dict[Value, Array], sample: int, value: Value) -> Array:
+    return stacks[value][sample, ...]
 
 
 def _kernel(node: Node, arithmetic: Arithmetic, fallback: bool) -> tuple[registry.Kernel, bool]:

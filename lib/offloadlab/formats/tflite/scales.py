@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from offloadlab.base.errors import ModelError
+from offloadlab.formats.tflite.meanings import NotCanonical
 from offloadlab.ir import TensorType, Value
 
 _PRODUCTS = {"conv2d", "conv2d_transpose", "dense", "batch_matmul", "multiply"}
@@ -28,6 +29,9 @@ def check_scales(op: str, inputs: Sequence[Value | None], results: Sequence[Tens
     ratio = (math.prod(scales) if op in _PRODUCTS else max(scales)) / min(result.quant.scales)
     # A sum is worked out 2^19 times finer than its operands (2^14 for int16), then only made coarser.
     bound = (2**14 if result.dtype == "int16" else 2**19) if op in ("add", "subtract") else 2**24
+    # Real models have products that were 0 throughout calibration, and so got a vanishing scale.
+    if ratio >= bound and op == "multiply":
+        raise NotCanonical
     if ratio >= bound and op not in ("softmax", "sigmoid", "tanh"):
         raise ModelError(
             f"Its scales are absurd: the result's, {min(result.quant.scales):.3g}, is {ratio:.3g} times "
