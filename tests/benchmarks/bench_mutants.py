@@ -1,14 +1,9 @@
 """Takes 5,000 damaged models through load, partition and run. Fails on any exception but ol.Error."""
 
-import os
 import sys
 import time
 import traceback
 from collections import Counter
-from pathlib import Path
-
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from tests.support.mutants import mutant, survive
 

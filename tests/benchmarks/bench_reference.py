@@ -1,13 +1,7 @@
 """The reference's CPU time as a share of that of LiteRT's reference kernels, and how loading scales."""
 
-import os
-import sys
 import time
 import tracemalloc
-from pathlib import Path
-
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import numpy as np
 
@@ -77,8 +71,21 @@ def loading():
     )
 
 
+def long_chain():
+    y, one = ops.input("x", (1,)), ops.constant([1.0])
+    for _ in range(100_000):
+        y = ops.add(y, one)
+    built = ir.collect([y])
+    data, start = tflite.write(built).data, time.process_time()
+    graph = formats.load(data)
+    assert ir.structural_equal(graph, built)
+    assert reference.prepare(graph).run([np.zeros(1, "float32")])[0] == 100_000
+    print(f"a chain of 100,000 operators loads, compares and runs in {time.process_time() - start:.1f} s")
+
+
 if __name__ == "__main__":
     running("mobilenet_v2_224_int8", 0.6)
     for model in ("kws_int8", "vww_int8", "resnet8_int8"):
         running(model, 1.5, 0.8)
     loading()
+    long_chain()

@@ -65,7 +65,7 @@ def test_missing_weights_stop_a_run_but_not_the_graph():
 
 
 def test_a_long_chain_is_written_loaded_compared_and_run():
-    length, y = 5000, ops.input("x", (1,))
+    length, y = 2000, ops.input("x", (1,))
     one = ops.constant([1.0])
     for _ in range(length):
         y = ops.add(y, one)

@@ -66,10 +66,10 @@ def _fixed_point_curve(node: Node) -> Step:
 
 
 def _sigmoid_knots() -> Array:
-    """65536 × sigmoid(i ÷ 24), each raised by half of what a straight piece would sag there."""
+    """65536 × sigmoid(i ÷ 24), each but the last raised by half of what a straight piece sags there."""
     exact = 65536 / (1 + np.exp(-np.arange(-1, 512) / 48))
     sag = exact[1::2] - (exact[:-1:2] + exact[2::2]) / 2
-    return round_away(exact[1::2] + sag / 2).astype(np.int64)
+    return np.append(round_away(exact[1::2] + sag / 2)[:-1], 65535).astype(np.int64)
 
 
 def _interpolated_curve(node: Node) -> Step:
