@@ -37,9 +37,10 @@ def test_ethos_n_and_pack_io(trial):
 
 
 def test_ethos_n_on_the_older_driver():
-    table = trials.run_all(trials.ethos_n("21.02"))
-    assert table["refused with"].count() == 10
-    assert table["refused with"].str.contains("range [0, 1)", regex=False).any()
+    shown = trials.table([trial.run() for trial in trials.ethos_n("21.02")]).html
+    assert "27 trials passed on Ethos-N78 model for driver 21.02 (evidence: modelled)" in shown
+    assert "10 trials refused" in shown
+    assert "should be in the range [0, 1)" in shown
 
 
 def test_the_16_bit_multiplier_moves_3_of_the_63651_convolution_outputs():

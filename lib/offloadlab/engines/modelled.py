@@ -51,7 +51,7 @@ class ModelledEngine(Engine):
         kernels: Mapping[str, Kernel] | None = None,
         *,
         requantize: Requantize | None = None,
-        version: str = "1",
+        version: str = f"on NumPy {np.__version__}",
         assumptions: str = "",
     ) -> None:
         if not isinstance(name, str) or not isinstance(kernels, Mapping | None):

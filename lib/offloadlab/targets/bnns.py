@@ -13,9 +13,9 @@ from offloadlab.units import Op, Operand, Unit, chain, op, operand
 from offloadlab.units.fusion import spans_channels
 
 _STAND_IN = OnnxRuntimeEngine(
-    name="ONNX Runtime, standing in for BNNS",
+    name="BNNS stand-in: ONNX Runtime",
     evidence="stand-in",
-    note="BNNS exists only on Apple systems. The placement is BNNS's, but the numbers say nothing about it.",
+    note="BNNS exists only on Apple systems. Its rules place the operators; the numbers say nothing about it.",
 )
 
 _NCHW = common.layout("NCHW")

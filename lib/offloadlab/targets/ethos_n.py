@@ -48,8 +48,8 @@ def _choice(option: str, given: object, choices: Iterable[str]) -> str:
 class _Target2021(Target):
     """TVM 0.8 takes a reshape only straight after a composite, which no constraint on one unit can see."""
 
-    def claim(self, graph: Graph, taken: Set[Node], force: bool) -> Claim:
-        claim = super().claim(graph, taken, force)
+    def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
+        claim = super().claim(graph, units, taken, force)
         composed = {unit.result for unit in claim.units if unit.pattern in _COMPOSITES}
         alone = {u for u in claim.units if u.op == "reshape" and u.data not in composed and not force}
         limit = "be an offloaded convolution, dense layer, average pool or sigmoid, before driver 25.03"

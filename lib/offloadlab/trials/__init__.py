@@ -8,7 +8,7 @@ from offloadlab.trials.bnns import bnns
 from offloadlab.trials.ethos_n import ethos_n, ethos_n_full_range
 from offloadlab.trials.generate import generate_trials
 from offloadlab.trials.pack_io import pack_io
-from offloadlab.trials.trial import Outcome, Trial, run_all
+from offloadlab.trials.trial import Outcome, Trial, table
 
 __all__ = [
     "Outcome",
@@ -19,5 +19,5 @@ __all__ = [
     "ethos_n_full_range",
     "generate_trials",
     "pack_io",
-    "run_all",
+    "table",
 ]

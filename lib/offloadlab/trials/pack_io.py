@@ -22,7 +22,7 @@ _KERNELS: dict[str, Kernel] = {
 }
 # The real Ethos-U takes no floats, and the trials have nothing else.
 _FLOAT_NPU = Target(
-    "ethos-u", [pattern(name) for name in _KERNELS], engine=ModelledEngine("float NumPy kernels", _KERNELS)
+    "ethos-u", [pattern(name) for name in _KERNELS], engine=ModelledEngine("float kernels", _KERNELS)
 )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +12,12 @@ from offloadlab import api
 from offloadlab.analysis.stats import difference
 from offloadlab.analysis.verify import verify
 from offloadlab.base.errors import TargetError
+from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, first_difference
 from offloadlab.partitioning import BaseTarget, Plan
+from offloadlab.views import html
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from offloadlab.workers.device import Device
 
 
@@ -103,27 +103,26 @@ class Outcome:
         return np.concatenate([np.empty(0), *(difference(found, wanted).ravel() for found, wanted in pairs)])
 
 
-def run_all(trials: Iterable[Trial], device: Device | None = None) -> pd.DataFrame:
-    """Run each trial, stopping at the first that fails, and tabulate what they showed."""
-    import pandas as pd
+def table(outcomes: Sequence[Outcome]) -> html.Panel:
+    """What the trials showed: one table for those that ran, and one for those that were refused."""
+    ran, refused = [o for o in outcomes if not o.error], [o for o in outcomes if o.error]
+    tables = []
+    if ran:
+        counts = ["Regions", "Host operators", "Values", "Distinct", "Differing", "Largest error"]
+        caption = f"{count(len(ran), 'trial')} passed on {listing(dict.fromkeys(o.engine for o in ran))}."
+        tables.append(html.table(["Trial", *counts], map(_row, ran), right=set(counts), caption=caption))
+    if refused:
+        rows = [(outcome.trial.name, outcome.error) for outcome in refused]
+        caption = f"{count(len(refused), 'trial')} refused as expected."
+        tables.append(html.table(["Trial", "Compiling it by force says"], rows, caption=caption))
+    return html.panel(*tables)
 
-    rows = {trial.name: _row(trial.run(device)) for trial in trials}
-    return pd.DataFrame.from_dict(rows, orient="index").convert_dtypes()
 
-
-def _row(outcome: Outcome) -> dict[str, Any]:
-    if outcome.error:
-        return {"refused with": outcome.error}
-    errors = np.abs(outcome.errors)
-    return {
-        "regions": len(outcome.plan.regions),
-        "host operators": _host_operators(outcome.plan),
-        "values": errors.size,
-        "distinct": len(np.unique(np.concatenate([output.ravel() for output in outcome.results[0]]))),
-        "differing": np.count_nonzero(errors),
-        "largest error": errors.max(initial=0),
-        "engine": outcome.engine,
-    }
+def _row(outcome: Outcome) -> list[str]:
+    errors, plan = np.abs(outcome.errors), outcome.plan
+    distinct = len(np.unique(np.concatenate([output.ravel() for output in outcome.results[0]])))
+    counts = len(plan.regions), _host_operators(plan), errors.size, distinct, np.count_nonzero(errors)
+    return [outcome.trial.name, *(f"{number:,}" for number in counts), f"{errors.max(initial=0):.2g}"]
 
 
 def _host_operators(plan: Plan) -> int:
