@@ -29,7 +29,7 @@ _HOMES = {
     "api": ["compare", "graph", "inject", "load", "pack_io", "partition", "run", "save", "structural_equal"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-_MODULES = {"examples": "examples", "ops": "ops", "plot": "views.plot"}
+_MODULES = {"examples": "examples", "ops": "ops", "playground": "views.playground", "plot": "views.plot"}
 
 __all__ = sorted([*_HOME_OF, *_MODULES])
 

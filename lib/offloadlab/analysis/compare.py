@@ -103,6 +103,7 @@ def compare(
         seconds=time.perf_counter() - started,
         accuracy=accuracy,
         notes=feed.notes,
+        inputs=inputs,
     )
 
 

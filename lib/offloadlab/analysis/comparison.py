@@ -165,6 +165,8 @@ class Comparison(Displayable):
     """Set if the outputs were recorded on hardware, and not computed here."""
     notes: tuple[str, ...] = ()
     """What the user should know about the samples."""
+    inputs: Any = None
+    """As the caller gave them, for running again."""
 
     @property
     def culprits(self) -> tuple[OperatorResult, ...]:

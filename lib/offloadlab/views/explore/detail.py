@@ -1,0 +1,112 @@
+"""All that is known about one operator."""
+
+import textwrap
+from collections.abc import Iterator
+
+from markupsafe import Markup
+
+from offloadlab import ops
+from offloadlab.analysis.comparison import Comparison, OperatorResult
+from offloadlab.analysis.stats import ErrorStats, amount
+from offloadlab.base.words import count
+from offloadlab.ir import OPAQUE, Node, Quant, Value
+from offloadlab.ir.text import attribute_text
+from offloadlab.views import captions, chart, error_plots, html, style
+from offloadlab.views.explore.heat_map import heat_map
+
+
+def detail(result: Comparison, operator: OperatorResult) -> html.Panel:
+    node = operator.row.node
+    return html.panel(
+        html.facts(
+            {
+                "Placement": _placement(result, operator),
+                "Why": _why(operator),
+                "Error": _errors(operator),
+                "Cost": _cost(result, operator),
+                "Attributes": _attributes(node),
+            }
+        ),
+        _plots(result, operator) if operator.accumulated else None,
+        html.table(["Tensor", "Name", "Type", "Quantization"], _tensors(node)),
+    )
+
+
+def _placement(result: Comparison, operator: OperatorResult) -> object:
+    if operator.placement == "folded":
+        return html.swatch(style.RULE, "folded into a constant")
+    runs = html.muted(f" · runs on {operator.runs_on or 'no runtime here'}")
+    if operator.placement == "host":
+        return html.join(html.swatch(style.HOST, "host"), runs)
+    target = result.plan.home[operator.row.node][0].target
+    where = f"{target.name}, region {operator.region}"
+    return html.join(html.swatch(captions.colour_of(result.plan, target), where), runs)
+
+
+def _why(operator: OperatorResult) -> Markup | None:
+    lines = [*filter(None, [operator.row.accepted]), *operator.reasons]
+    return html.sentences(lines) if lines else None
+
+
+def _errors(operator: OperatorResult) -> object:
+    if operator.placement == "folded":
+        return None
+    lines: list[object] = [_local(operator.local) if operator.local else html.muted("local: not compared")]
+    if stats := operator.accumulated:
+        lines.append(f" · accumulated {amount(stats.largest, stats.integer)}")
+    if operator.fused_with:
+        lines.append(html.muted(f" · one error with {captions.spans(operator.fused_with, most=4)}"))
+    return html.join(*lines)
+
+
+def _local(stats: ErrorStats) -> Markup:
+    text = f"local {amount(stats.largest, stats.integer)} (limit {amount(stats.tolerance, stats.integer)})"
+    bias = f", biased {stats.bias:+.2f}" if stats.biased else None
+    return html.join(text if stats.within_tolerance else html.tag("b", f"✗ {text}"), bias)
+
+
+def _cost(result: Comparison, operator: OperatorResult) -> str | None:
+    if operator.placement == "folded":
+        return None
+    time = "time unknown"
+    if operator.cycles is not None:
+        total = sum(result.plan.cost.cycles.values())
+        share = f", {operator.cycles / total:.1%} of all" if total else ""
+        time = f"{count(operator.cycles, 'cycle')} (estimated){share}"
+    macs = ops.macs(operator.row.node)
+    return time if not macs else f"{time} · {count(macs, 'MAC')}"
+
+
+def _attributes(node: Node) -> Markup:
+    pairs = [
+        html.tag("code", html.muted(f"{key}="), textwrap.shorten(attribute_text(value), 160, placeholder="…"))
+        for key, value in node.attrs.items()
+    ]
+    opaque = [html.tag("i", "opaque")] if node.op == OPAQUE else []
+    return Markup(" &ensp;").join([*opaque, *pairs]) or html.muted("none")
+
+
+def _tensors(node: Node) -> Iterator[list[object]]:
+    def row(role: str, value: Value) -> list[object]:
+        role = html.join(role, html.muted(" const") if value.is_constant else None)
+        return [html.tight(role), html.clipped(value.name), value.type.brief, _quantization(value.quant)]
+
+    yield from (row(f"in {place}", value) for place, value in enumerate(node.inputs) if value is not None)
+    yield from (row(f"out {place}", value) for place, value in enumerate(node.outputs))
+
+
+def _quantization(quant: Quant | None) -> object:
+    if quant is None:
+        return html.muted("none")
+    if not quant.per_channel:
+        return str(quant)
+    points = " to ".join(map(str, sorted({min(quant.zero_points), max(quant.zero_points)})))
+    return f"{quant}, {min(quant.scales):.3g} to {max(quant.scales):.3g}; zero point {points}"
+
+
+def _plots(result: Comparison, operator: OperatorResult) -> Markup:
+    figure, (left, right) = chart.subplots(2, size=(7.4, 2.9))
+    error_plots.histogram(result, left, operator=operator.index)
+    sample = f"Sample {result.example.sample}." if result.example and result.samples > 1 else ""
+    heat_map(result, operator, right, sample)
+    return html.figure(figure, f"Error histogram and heat map of operator {operator.index}")
