@@ -69,14 +69,14 @@ def test_reports_carry_no_noise_and_survive_a_dead_kernel(tmp_path):
     assert not any(word in text for word in ("careful", str(tmp_path), "reached"))
 
 
-def test_the_kernel_is_this_python_opens_no_port_and_ends_with_a_killed_parent(tmp_path):
+def test_the_kernel_is_this_python_stays_on_loopback_and_ends_with_a_killed_parent(tmp_path):
     impostor = tmp_path / "jupyter/kernels/python3"
     impostor.mkdir(parents=True)
     (impostor / "kernel.json").write_text(
         json.dumps({"argv": ["false"], "display_name": "", "language": "python"})
     )
-    tell = "import os, sys, time\nopen('draft', 'w').write(f'{os.getpid()} {sys.prefix}')\nos.rename('draft', 'ready')"
-    path = notebook(tmp_path / "waits.ipynb", tell, "time.sleep(120)")
+    tell = "open('draft', 'w').write(f'{os.getpid()} {sys.prefix}')\nos.rename('draft', 'ready')"
+    path = notebook(tmp_path / "waits.ipynb", "import os, sys, time", tell, "time.sleep(120)")
     with tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"TMPDIR": scratch, "JUPYTER_PATH": str(tmp_path / "jupyter")}
         command = [sys.executable, "-m", "offloadlab", "notebooks", path, "--out", str(tmp_path)]

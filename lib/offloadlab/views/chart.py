@@ -60,11 +60,12 @@ def finish(ax: Axes, title: str, evidence: str, x: str = "", y: str = "") -> Axe
     ax.set_title(heading, fontsize=10.5, fontweight="bold", loc="left", pad=pad, parse_math=False)
     ax.set_xlabel(x, fontsize=9)
     ax.set_ylabel(y, fontsize=9)
-    if ax.get_legend_handles_labels()[0]:
+    if labels := ax.get_legend_handles_labels()[1]:
+        column = 0.55 + 0.066 * max(map(len, labels))
         # A fixed distance in points, which clears the axis label whatever the height of the axes.
         below = transforms.offset_copy(ax.transAxes, figure, y=-32, units="points")
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        legend = ax.legend(ncols=max(1, int(inches / 1.6)), frameon=False, fontsize=8.5, **place)
+        legend = ax.legend(ncols=max(1, int(inches / column)), frameon=False, fontsize=8.5, **place)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return ax

@@ -37,9 +37,10 @@ def render(dot: str, tooltips: Mapping[str, str]) -> Drawing:
         title = group.find("title")
         if title is not None and group.get("id") in tooltips:
             title.text = printable(tooltips[group.attrib["id"]])
-        elif title is not None:
+            continue
+        group.attrib.pop("id", None)
+        if title is not None:
             group.remove(title)
-            group.attrib.pop("id", None)
     width, height = map(float, root.attrib["viewBox"].split()[2:])
     root.attrib |= {
         "xmlns": SVG_NAMESPACE,
