@@ -9,6 +9,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+UNARY = [
+    *("RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "ABS", "QUANTIZE", "LEAKY_RELU", "PRELU", "EXP"),
+    *("LOGISTIC", "TANH", "ELU", "GELU"),
+]
 
 
 @dataclass(frozen=True)
@@ -212,8 +216,7 @@ def binary(net, x, other=None):
 
 
 def unary(net, x, name=None):
-    names = ["RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "ABS", "QUANTIZE", "LEAKY_RELU", "PRELU", "EXP"]
-    name = name or net.random.choice([*names, "LOGISTIC", "TANH"])
+    name = name or net.random.choice(UNARY)
     if name == "LEAKY_RELU":
         return net.op(
             name, [x], net.tensor(x.shape), "LeakyRelu", alpha=net.random.choice([0.1, 0.3, 1.5, -0.2])
@@ -237,7 +240,7 @@ def softmax(net, x):
 
 def reduction(net, x, name=None, axes=None):
     name = name or net.random.choice(["MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"])
-    axes = axes or net.random.choice([[1, 2], [1], [2], [3]])
+    axes = axes or net.random.choice([[1], [2], [3], [3] if name == "SUM" else [1, 2]])
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     y = net.like(x, shape) if "REDUCE" in name or net.random.random() < 0.3 else net.tensor(shape)
     return net.op(name, [x, net.integers(axes)], y, "Reducer", keepDims=True)
@@ -284,9 +287,8 @@ def pad(net, x):
     return net.op("PAD", [x, net.integers(widths)], y, "Pad")
 
 
-def strided_slice(net, x):
+def strided_slice(net, x, steps=(1, 1, 1, 1)):
     begin = [0, *(net.random.randint(0, size // 2) for size in x.shape[1:])]
-    steps = [1, *net.pair(1, 2), 1]
     y = net.like(x, [len(range(*bounds)) for bounds in zip(begin, x.shape, steps, strict=True)])
     return net.op("STRIDED_SLICE", [x, *map(net.integers, (begin, x.shape, steps))], y, "StridedSlice")
 

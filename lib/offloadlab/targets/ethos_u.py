@@ -27,6 +27,14 @@ ACCELERATORS = (*(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)), "ethos-u6
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
 _LEFT_IN_FILE = Refusal("the compiled file has it on the host", "compiled file")
+_SEVERAL_SUBGRAPHS = (
+    "The model has several subgraphs. Only the first is placed here, and each of its regions is compiled "
+    "and costed on its own."
+)
+_CONSTANT_OUTPUT = (
+    "An output is a constant. It was kept from Vela, which drops the contents of such an output: remove it "
+    "before you compile the model yourself."
+)
 
 
 class EthosU(Toolchain):
@@ -73,13 +81,15 @@ class EthosU(Toolchain):
 
     def place(self, graph: Graph) -> Placement:
         _check_is_source(graph, self.name)
+        if all(value.is_constant for value in graph.outputs):
+            return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
         source = SourceFile.of(graph)
-        if self._supplied:
-            build, note = adopt(source, self._supplied, self._options)
-            notes = [f"{note} Its SHA-256 is {self._supplied.origin.sha256}."]
-        else:
-            build, notes = source.compile(self._options), []
         is_float = is_float_model(source.spelled)
+        notes = [f"This is {FLOAT_MODEL}."] if is_float else []
+        try:
+            build = self._build(source, notes)
+        except TargetError as error:
+            raise TargetError(" ".join([*notes, str(error)])) from None
         refusals = self._refusals(build, is_float)
         members: dict[Node, list[Any]] = defaultdict(list)
         for operator, stream in build.alignment.on_npu.items():
@@ -87,16 +97,8 @@ class EthosU(Toolchain):
                 node.index for node in source.nodes_of(operator) if node.index not in refusals
             ]
         groups = [Group(members[stream], text) for stream, text in build.disassemblies.items()]
-        if is_float:
-            notes.insert(0, f"This is {FLOAT_MODEL}.")
         if build.tasks is None and not self._supplied:
-            notes.append(
-                "The model has several subgraphs. Only the first is placed here, and each of its regions is "
-                "compiled and costed on its own."
-            )
-            return Placement(groups, refusals, notes=tuple(notes))
-        if groups and build.is_estimated:
-            notes.append(_memory_note(build))
+            return Placement(groups, refusals, notes=(*notes, _SEVERAL_SUBGRAPHS))
         whole = WholeModel(
             lambda _, arithmetic, fallback: build.executable(arithmetic, fallback),
             build.cost,
@@ -104,6 +106,19 @@ class EthosU(Toolchain):
             "the reference, from the compiled file" if self._supplied else None,
         )
         return Placement(groups, refusals, notes=tuple(notes), whole=whole)
+
+    def _build(self, source: SourceFile, notes: list[str]) -> Build:
+        """Adds to `notes` what the user should know about the build."""
+        if self._supplied:
+            build, note = adopt(source, self._supplied, self._options)
+            notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
+        else:
+            build = source.compile(self._options)
+        if len(source.spelled.outputs) < len(source.graph.outputs):
+            notes.append(_CONSTANT_OUTPUT)
+        if build.is_estimated and build.alignment.on_npu:
+            notes.append(_memory_note(build))
+        return build
 
     def _refusals(self, build: Build, is_float: bool) -> dict[int, list[Refusal]]:
         refusals: dict[int, list[Refusal]] = {}

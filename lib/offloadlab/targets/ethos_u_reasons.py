@@ -29,6 +29,8 @@ _RESTATED = {
     "kernel width": "kernel",
     "kernel height": "kernel",
     "Batch > 1": "batch",
+    "Unsupported transpose-shape": "rank",
+    "32-bit transpose with rank": "rank",
 }
 _RESIZE_LIMIT = "Both axes must grow by one factor of 2, 4 or 8; only 2 if bilinear with half-pixel centers"
 _LONGEST_QUOTED = 160

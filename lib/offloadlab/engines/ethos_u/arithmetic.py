@@ -168,7 +168,8 @@ def table_bytes(output: OutputStage, ofm: FeatureMap) -> int:
 
 def finish(values: Array, output: OutputStage, ofm: FeatureMap, table: Array | None) -> Array:
     """The output stage after scaling: zero point, clamp and table. `values` is overwritten."""
-    if ofm.zero_point:
+    # Vela's legacy core leaves a zero point in the register for 32-bit results, which do not take one.
+    if ofm.zero_point and output.range.itemsize < 4:
         values += ofm.zero_point
     np.maximum(values, output.low, out=values)
     np.minimum(values, output.high, out=values)

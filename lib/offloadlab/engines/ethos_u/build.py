@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,8 +35,11 @@ class SourceFile:
 
     @staticmethod
     def of(graph: Graph) -> SourceFile:
+        # Vela keeps a constant output but drops its contents, so it is not shown any.
+        running = tuple(value for value in graph.outputs if not value.is_constant)
+        shown = replace(graph, outputs=running) if 0 < len(running) < len(graph.outputs) else graph
         try:
-            written = tflite.write(graph, plain_names=True)
+            written = tflite.write(shown, plain_names=True)
         except ModelError as error:
             raise TargetError(f"Vela compiles only TFLite models. {error}") from None
         return SourceFile(graph, written, tflite.read(written.data))
@@ -55,6 +58,10 @@ class SourceFile:
         """The graph's own nodes behind an operator of the file."""
         return self.written.operators[self.spelled.position[operator]]
 
+    def in_graph(self, values: Mapping[Value, Array]) -> dict[Value, Array]:
+        """Results of the file, by the graph's own values."""
+        return {self.originals[v.name]: array for v, array in values.items() if v.name in self.originals}
+
     def with_real_names(self, text: str) -> str:
         def real(match: re.Match[str]) -> str:
             return self.originals[match[1]].name or "unnamed" if match[1] in self.originals else match[0]
@@ -66,7 +73,11 @@ class SourceFile:
             compilation = compile_model(self.written.data, options)
         except TargetError as error:
             raise TargetError(self.with_real_names(str(error))) from None
-        model = tflite.read(compilation.model, "Vela's output")
+        try:
+            model = tflite.read(compilation.model, "its output")
+        except ModelError as error:
+            reason = self.with_real_names(str(error).removesuffix(" Export the model again."))
+            raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
         tensors = (*model.inputs, *model.producer)
         meaning = {value: self.by_name[value.name] for value in tensors if value.name in self.by_name}
         # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
@@ -173,14 +184,11 @@ class Build:
             return values
 
         def run(arrays: Sequence[Array]) -> list[Array]:
-            values = execute(arrays, tapped=False)
-            return [np.array(values.get(value, value.data)) for value in spelled.outputs]
+            values = self.source.in_graph(execute(arrays, tapped=False))
+            return [np.array(values.get(value, value.data)) for value in self.source.graph.outputs]
 
         def trace(arrays: Sequence[Array]) -> dict[Value, Array]:
-            values, originals = self._through_reshapes(execute(arrays, tapped=True)), self.source.originals
-            return {
-                originals[value.name]: array for value, array in values.items() if value.name in originals
-            }
+            return self.source.in_graph(self._through_reshapes(execute(arrays, tapped=True)))
 
         return Executable(run, trace)
 

@@ -31,6 +31,7 @@ _UPSCALES = {0: None, 1: "nearest", 2: "zeros"}
 _RANGES = {0: None, 2: "uint8", 3: "int8", 5: "int16"}
 _BUILT_IN_FUNCTIONS = {3: "tanh", 4: "sigmoid"}
 _FIRST_TABLE = 16
+_REMEDY = " If a fresh compile gives the same, the fault is Vela's and not damage to the file."
 
 
 class Span(NamedTuple):
@@ -152,7 +153,7 @@ def decode(stream: Stream) -> tuple[Operation, ...]:
 
 def located(error: Error, name: str, offset: int) -> Error:
     """The same error, saying which operation met it."""
-    remedy = " The compiled model is damaged: compile it again." if isinstance(error, StreamError) else ""
+    remedy = _REMEDY if isinstance(error, StreamError) else ""
     return type(error)(f"{name} at offset 0x{offset:x} of the Ethos-U command stream: {error}{remedy}")
 
 
