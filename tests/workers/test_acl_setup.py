@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from offloadlab.base.errors import SetupError
+from offloadlab.base.errors import SetupError, WorkerError
 from offloadlab.workers import acl_setup, armnn
+from offloadlab.workers.worker import stop_all
 from tests.support.needs import need
 
 APT_GET = """#!/bin/sh
@@ -82,6 +83,9 @@ def test_an_interrupted_run_is_invisible_and_the_next_finishes(tools):
 def test_a_damaged_copy_is_replaced(tools):
     install()
     (acl_setup.home() / "root/library").unlink()
+    stop_all()
+    with pytest.raises(WorkerError, match="replaces a damaged copy"):
+        armnn.library()
     install()
     assert (acl_setup.home() / "root/library").exists()
 

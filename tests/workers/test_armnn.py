@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import offloadlab as ol
 from offloadlab import ops
 from offloadlab.base.errors import WorkerError
 from offloadlab.formats import tflite
@@ -8,6 +11,7 @@ from offloadlab.ir.graph import collect
 from offloadlab.workers import armnn, litert
 from offloadlab.workers.worker import RefusalError
 from tests.support.acl import need_acl
+from tests.support.devices import free_port
 from tests.support.needs import corpus
 
 IMAGE = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3)).astype(np.float32)
@@ -26,6 +30,18 @@ def test_the_library_agrees_with_litert(resnet, place, request):
     reference = litert.load(resnet)
     np.testing.assert_allclose(first, reference.run([IMAGE])[0].ravel(), atol=1e-5)
     np.testing.assert_allclose(second, reference.run([IMAGE / 255])[0].ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize("place", ["remote", "tracker"])
+def test_a_plan_compares_on_a_device(resnet, place, request):
+    result = ol.compare(ol.partition(ol.load(resnet), "acl"), device=request.getfixturevalue(place))
+    assert result.passed
+    assert result.to_dict()["regions"][0]["engine"]["evidence"] == "library"
+
+
+def test_an_unreachable_device_does_not_get_the_stand_in(resnet, remote):
+    with pytest.raises(WorkerError, match="Cannot reach"):
+        ol.compare(ol.partition(ol.load(resnet), "acl"), device=replace(remote, port=free_port()))
 
 
 def test_neon_kernels_really_run(resnet):

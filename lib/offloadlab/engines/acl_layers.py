@@ -1,7 +1,8 @@
 """A unit as one layer of the Arm Compute Library.
 
 Layers are described directly, and not through a .tflite file, because that format cannot say all that
-the rules take: most padded averages, for one. Only the arrangement of values is done here, never arithmetic on them.
+the rules take: most padded averages, for one.
+Values are only arranged here. All arithmetic on them is the library's.
 """
 
 import math

@@ -77,7 +77,12 @@ class Network:
 
 def library(device: Device | None = None) -> Library:
     """What `device` has. A `SetupError` if that is nothing."""
-    return Library(**worker(PROGRAM, device).call("describe"))
+    try:
+        return Library(**worker(PROGRAM, device).call("describe"))
+    except WorkerError as error:
+        if Device.resolve(device).connection_type != "local":
+            raise
+        raise WorkerError(f"{error}\n`offloadlab setup acl` replaces a damaged copy.") from error
 
 
 def load(model_bytes: bytes, device: Device | None = None) -> Network:
