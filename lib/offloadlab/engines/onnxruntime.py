@@ -1,8 +1,11 @@
 """Regions, or whole models, on one of ONNX Runtime's execution providers."""
 
-from collections.abc import Iterable, Sequence
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
@@ -13,6 +16,15 @@ from offloadlab.workers import onnxruntime
 from offloadlab.workers.device import Device
 from offloadlab.workers.onnxruntime import CPU, QUANT_PRECISION
 from offloadlab.workers.worker import RefusalError
+
+T = TypeVar("T")
+
+
+def reason(error: Exception) -> str:
+    """ONNX Runtime's complaint, without its codes, its source lines and our names for the nodes."""
+    text = (error.reason if isinstance(error, RefusalError) else str(error)).split(" : ")[-1]
+    text = re.sub(r" \(node:'.*?' ep:'\w+'\)|\. Op with name .*", "", text)
+    return textwrap.shorten(text, 400, placeholder="…").rstrip(".")
 
 
 @dataclass(frozen=True)
@@ -27,9 +39,18 @@ class OnnxRuntimeEngine(Engine):
 
     uses_device = True
 
-    @property
-    def config(self) -> dict[str, str]:
-        return {QUANT_PRECISION: str(int(self.x64quantprecision))}
+    def attempt(self, action: Callable[[dict[str, str]], T]) -> tuple[T, tuple[str, ...]]:
+        """What `action` makes of the session options, with a note if they had to be changed.
+
+        The precise mode has no kernels for QLinear operators on int8 data, which load without it.
+        """
+        try:
+            return action({QUANT_PRECISION: str(int(self.x64quantprecision))}), ()
+        except RefusalError as error:
+            if not self.x64quantprecision:
+                raise
+            note = f"ONNX Runtime runs this model with {QUANT_PRECISION}=0. With 1 it said: {reason(error)}."
+            return action({QUANT_PRECISION: "0"}), (note,)
 
     def check_provider(self, device: Device | None = None) -> None:
         present = onnxruntime.providers(device)
@@ -60,12 +81,14 @@ class OnnxRuntimeEngine(Engine):
         self.check_provider(device)
 
         def session(outputs: Sequence[Value]) -> onnxruntime.Session:
+            model = onnx.for_runtime(graph, outputs)
             try:
-                model = onnx.for_runtime(graph, outputs)
-                return onnxruntime.load(model, self.provider, self.config | config, device=device)
+                return self.attempt(
+                    lambda own: onnxruntime.load(model, self.provider, own | config, device=device)
+                )[0]
             except RefusalError as error:
                 raise TargetError(
-                    f"ONNX Runtime cannot compile this for {self.provider}: {error.reason}"
+                    f"ONNX Runtime cannot compile this for {self.provider}: {reason(error)}."
                 ) from error
 
         inner = (value for unit in units for value in unit.outputs if onnxruntime.can_carry(value.dtype))

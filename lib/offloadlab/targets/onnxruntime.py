@@ -6,7 +6,7 @@ from typing import Any
 
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.base.words import listing
-from offloadlab.engines.onnxruntime import OnnxRuntimeEngine
+from offloadlab.engines.onnxruntime import OnnxRuntimeEngine, reason
 from offloadlab.ir import Graph
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.units import Unit, fused_units
@@ -39,13 +39,13 @@ class OnnxRuntime(Toolchain):
         _check_form(graph)
         units = fused_units(graph)
         try:
-            owners = owners_of(units, self._ask(graph))
+            pieces, notes = self._ask(graph)
         except (RefusalError, ModelError) as error:
-            return self._place_each(graph, units, _reason(error))
+            return self._place_each(graph, units, reason(error))
         whole = WholeModel(lambda device, *_: self.engine.executable(graph, units, device))
-        return replace(self._placement(owners), whole=whole)
+        return replace(self._placement(owners_of(units, pieces)), notes=notes, whole=whole)
 
-    def _ask(self, graph: Graph) -> Pieces:
+    def _ask(self, graph: Graph) -> tuple[Pieces, tuple[str, ...]]:
         from offloadlab.formats import onnx
 
         # A result that nothing reads would be dropped with its operator, which we still have to place.
@@ -53,22 +53,25 @@ class OnnxRuntime(Toolchain):
             y for node in graph.nodes if not node.is_folded for y in node.outputs if y not in graph.consumers
         ]
         model = onnx.for_runtime(graph, list(dict.fromkeys([*graph.outputs, *unread])), zeros_if_missing=True)
-        return onnxruntime.assignment(model, self.engine.provider, self.engine.config)
+        return self.engine.attempt(lambda config: onnxruntime.assignment(model, self.engine.provider, config))
 
-    def _place_each(self, graph: Graph, units: Sequence[Unit], reason: str) -> Placement:
+    def _place_each(self, graph: Graph, units: Sequence[Unit], why: str) -> Placement:
         """ONNX Runtime refuses a model whole. Asking about each operator finds those that it is for."""
         owners: dict[Unit, str] = {}
+        notes: tuple[str, ...] = ()
         refusals: dict[int, Sequence[Refusal]] = {}
         for unit in units:
             try:
-                owners |= owners_of([unit], self._ask(graph.part(unit.nodes, unit.outputs)))
+                pieces, changes = self._ask(graph.part(unit.nodes, unit.outputs))
+                owners |= owners_of([unit], pieces)
+                notes = notes or changes
             except (RefusalError, ModelError) as error:
-                refusal = Refusal(f"ONNX Runtime cannot run it: {_reason(error)}", "no kernel")
+                refusal = Refusal(f"ONNX Runtime cannot run it: {reason(error)}", "no kernel")
                 refusals[_index(unit)] = [refusal]
         placement = self._placement(owners)
-        note = f"ONNX Runtime cannot load the whole model, so it was asked about each operator. It said: {reason}."
+        note = f"ONNX Runtime was asked about each operator, as it cannot load the whole model: {why}."
         return replace(
-            placement, refusals={**placement.refusals, **refusals}, are_regions=False, notes=(note,)
+            placement, refusals={**placement.refusals, **refusals}, are_regions=False, notes=(note, *notes)
         )
 
     def _placement(self, owners: Mapping[Unit, str]) -> Placement:
@@ -103,12 +106,6 @@ def owners_of(units: Sequence[Unit], pieces: Pieces) -> dict[Unit, str]:
 def _index(unit: Unit) -> int:
     assert unit.view.index is not None, "the partitioner numbers every node"
     return unit.view.index
-
-
-def _reason(error: Exception) -> str:
-    """Without the codes that ONNX Runtime puts in front."""
-    text = error.reason if isinstance(error, RefusalError) else str(error)
-    return text.split(" : ", 3)[-1].rstrip(". ")
 
 
 def _check_form(graph: Graph) -> None:

@@ -89,6 +89,10 @@ def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
                 pending += graph.node
 
 
+def with_inner_nodes(proto: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [proto, *(node for graph in subgraphs(proto) for node in graph.node)]
+
+
 def inner_names(proto: onnx.NodeProto) -> set[str]:
     """The names that its subgraphs define."""
     names: set[str] = set()

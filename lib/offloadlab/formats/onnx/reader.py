@@ -45,7 +45,7 @@ def read(
     constants: Mapping[str, Any] | None = None,
     weights: bool = True,
 ) -> Graph:
-    """Side files are looked for in `folder`. Without `weights` they are not read, and their tensors are missing."""
+    """Side files are in `folder`. Without `weights` they are not read, and their tensors are missing."""
     title, tensors = name or "The model", Tensors(folder, name, weights)
     model = _parsed(data, title)
     try:

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.onnx.encoding import subgraphs
+from offloadlab.formats.onnx.encoding import subgraphs, with_inner_nodes
 from offloadlab.ir import TensorType, Value
 
 OBJECT = "object"
@@ -66,7 +66,7 @@ class Tensors:
         return Value(type, name, dense)
 
     def embed(self, proto: onnx.NodeProto) -> None:
-        """Brings what the operator's attributes keep in side files into them. Left-out weights become zeros."""
+        """Brings what its attributes keep in side files into them. Left-out weights become zeros."""
         for tensor in _tensors_of(proto):
             if tensor.data_location == TensorProto.EXTERNAL:
                 value = self.value(tensor, tensor.name)
@@ -125,7 +125,7 @@ def _tensors_of(proto: onnx.NodeProto) -> Iterator[TensorProto]:
     sparse = [tensor for body in bodies for tensor in body.sparse_initializer]
     for body in bodies:
         yield from body.initializer
-    for node in (proto, *(node for body in bodies for node in body.node)):
+    for node in with_inner_nodes(proto):
         for attribute in node.attribute:
             yield from (attribute.t, *attribute.tensors)
             sparse += (attribute.sparse_tensor, *attribute.sparse_tensors)

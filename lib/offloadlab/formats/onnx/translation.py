@@ -93,6 +93,7 @@ def _direct(name: str, op: str, **renamed: str) -> None:
 
 for _name, _op in SAME_MEANING.items():
     _direct(_name, _op)
+_direct("floor_mod", "Mod")
 _direct("reinterpret", "Identity")
 _direct("leaky_relu", "LeakyRelu", alpha="alpha")
 _direct("elu", "Elu", alpha="alpha")
@@ -136,7 +137,6 @@ def _squared(draft: Draft, x: Operand) -> str:
 
 _TRANSLATORS.update(
     floor_divide=_floor_divide,
-    floor_mod=lambda d, n: d.add("Sub", n.input(0), d.add("Mul", _floor_divide(d, n), n.input(1))),
     square=lambda d, n: _squared(d, n.input(0)),
     squared_difference=lambda d, n: _squared(d, d.add("Sub", *n.inputs)),
     rsqrt=lambda d, n: d.add("Reciprocal", d.add("Sqrt", *n.inputs)),

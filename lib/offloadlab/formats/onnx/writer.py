@@ -25,15 +25,17 @@ from offloadlab.formats.onnx.encoding import (
     schema_of,
     spelling_of,
     subgraphs,
+    with_inner_nodes,
 )
 from offloadlab.ir import CALL, Graph, Node, Value
 from offloadlab.ops.composite import COMPOSITE
 
+_CONVERSIONS = ("quantize", "dequantize")
 _TAG = re.compile(r"<operator (\d+)>")
 
 
 def write(graph: Graph) -> bytes:
-    return _Writer(graph, tagged=False, zeros_if_missing=False).serialized()
+    return _Writer(graph, for_runtime=False, zeros_if_missing=False).serialized()
 
 
 def for_runtime(
@@ -73,8 +75,8 @@ def _unchanged_spelling(node: Node) -> Spelling | None:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, tagged: bool, zeros_if_missing: bool) -> None:
-        self._graph, self._tagged = graph, tagged
+    def __init__(self, graph: Graph, for_runtime: bool, zeros_if_missing: bool) -> None:
+        self._graph, self._for_runtime = graph, for_runtime
         self._model = onnx.ModelProto(producer_name="offloadlab")
         self._node_names = Names()
         nodes = list(_all_nodes(graph))
@@ -83,6 +85,9 @@ class _Writer:
         self._opset = WRITTEN_OPSET
         if len(self._headers) == 1 and all(node.is_folded or _unchanged_spelling(node) for node in nodes):
             self._opset = _standard_opset(self._headers[0])
+        # An operator that only a later opset has needs that one, even if no runtime then loads the file.
+        later = (_since(s) for node in nodes if (s := spelling_of(node)) and _has_no_translation(node))
+        self._opset = max([self._opset, *(version for version in later if version > WRITTEN_OPSET)])
         reserved = (name for spelling in spellings for name in inner_names(spelling.proto))
         self._draft = Draft(self._model.graph, reserved, zeros_if_missing)
         # The names of inputs and outputs are the model's interface, so they are served first.
@@ -100,7 +105,9 @@ class _Writer:
             self._draft.written[value] = self._promised.pop(value)
             proto.input.append(self._declaration(value))
         for node in graph.nodes:
-            self._add(node)
+            # For a runtime, the readers of dequantized weights bring them along.
+            if not (self._for_runtime and node.is_folded and node.label == "DequantizeLinear"):
+                self._add(node)
         proto.output.extend([self._declaration(value) for value in graph.outputs])
         self._add_header()
         try:
@@ -121,8 +128,7 @@ class _Writer:
             model.functions.extend(header.functions)
             helper.set_model_props(model, dict(header.metadata))
         nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-        nodes += [inner for node in nodes for body in subgraphs(node) for inner in body.node]
-        domains = sorted({domain_of(node) for node in nodes} - {""})
+        domains = sorted({domain_of(inner) for node in nodes for inner in with_inner_nodes(node)} - {""})
         standard = helper.make_opsetid("", self._opset)
         model.opset_import.extend([standard, *(helper.make_opsetid(d, opsets.get(d, 1)) for d in domains)])
         # Before version 4 every constant had to be an input too, and before 8 there were no functions.
@@ -132,7 +138,7 @@ class _Writer:
         """`index` is that of the operator which the node is a piece of."""
         index = node.index if index is None else index
         spelling = _unchanged_spelling(node)
-        as_in_file = spelling is not None and _standard_opset(spelling.header) == self._opset
+        as_in_file = spelling and _standard_opset(spelling.header) == self._opset >= _since(spelling)
         if node.is_folded and (not as_in_file or node.output.missing):
             return
         if spelling and (as_in_file or _has_no_translation(node)):
@@ -178,9 +184,7 @@ class _Writer:
                 f"with operators of opset {self._opset}. Convert the model with onnx.version_converter first."
             )
         operands = spelling.operands_for(node) or {}
-        for value in operands.values():
-            self._add_dequantized_weights(value)
-        names = {old: self._draft.name(value) for old, value in operands.items()}
+        names = {old: self._operand_name(node, value) for old, value in operands.items()}
         proto = self._draft.graph.node.add()
         proto.CopyFrom(spelling.proto)
         _rename_operands(proto, names)
@@ -188,16 +192,26 @@ class _Writer:
         proto.output[:] = [name and self._new_name(next(results)) for name in spelling.proto.output]
         proto.name = self._node_name(node, index)
 
-    def _add_dequantized_weights(self, value: Value) -> None:
-        """A runtime picks integer kernels only if it sees that the weights are dequantized integers."""
-        maker = value.made_by
-        if (
-            maker
-            and maker.label == "DequantizeLinear"
-            and maker.is_folded
-            and value not in self._draft.written
-        ):
+    def _operand_name(self, reader: Node, value: Value) -> str:
+        """A runtime picks integer kernels only if it sees that weights are dequantized integers.
+
+        With session.x64quantprecision, ONNX Runtime fails on int8 weights that have two readers.
+        So for it, each reader gets its own.
+        """
+        draft, maker = self._draft, value.made_by
+        if not value.is_constant:
+            return draft.name(value)
+        while self._for_runtime and maker and maker.label == "Identity" and maker.op == "reshape":
+            value, maker = maker.input(0), maker.input(0).made_by
+        if maker and maker.label == "DequantizeLinear" and (self._for_runtime or value not in draft.written):
             self._add(maker)
+        elif (
+            self._for_runtime
+            and value.dtype == "int8"
+            and (reader.is_folded or reader.op not in _CONVERSIONS)
+        ):
+            return draft.name(draft.data(value))
+        return draft.name(value)
 
     def _new_name(self, value: Value) -> str:
         name = self._promised.pop(value, None) or self._draft.names.fresh(value.name or "tensor")
@@ -205,7 +219,7 @@ class _Writer:
         return name
 
     def _node_name(self, node: Node, index: int | None) -> str:
-        wanted = f"<operator {index}>" if self._tagged else node.name
+        wanted = f"<operator {index}>" if self._for_runtime else node.name
         return wanted and self._node_names.fresh(wanted)
 
 
@@ -213,18 +227,29 @@ def _standard_opset(header: Header) -> int:
     return min(max(header.opsets.get("", WRITTEN_OPSET), OLDEST_OPSET), WRITTEN_OPSET)
 
 
+def _since(spelling: Spelling) -> int:
+    """The standard opset in which the operator, with all that it contains, got the form it has."""
+    proto, opset = spelling.proto, spelling.header.opsets.get("", OLDEST_OPSET)
+    # Opset 29 lets Gemm take data of any rank, and changes nothing for matrices.
+    if opset <= WRITTEN_OPSET or (proto.op_type == "Gemm" and spelling.outputs[0].type.rank == 2):
+        return min(opset, WRITTEN_OPSET)
+    schemas = (schema_of(inner.op_type, opset) for inner in with_inner_nodes(proto) if not domain_of(inner))
+    return max((schema.since_version for schema in schemas if schema), default=0)
+
+
 def _has_no_translation(node: Node) -> bool:
     pieces = node.attrs["body"].nodes if node.op == COMPOSITE else (node,)
-    return not all(map(translation.can_translate, pieces))
+    return not node.is_folded and not all(map(translation.can_translate, pieces))
 
 
 def _same_signature(spelling: Spelling, opset: int) -> bool:
     """Whether the operator is spelled alike in that opset. Most revisions only admit more dtypes."""
     proto = spelling.proto
-    if domain_of(proto) or _standard_opset(spelling.header) == opset:
+    own = max(spelling.header.opsets.get("", opset), OLDEST_OPSET)
+    if domain_of(proto) or own == opset:
         return True
-    for inner in (proto, *(node for body in subgraphs(proto) for node in body.node)):
-        old, new = (schema_of(inner.op_type, v) for v in (_standard_opset(spelling.header), opset))
+    for inner in with_inner_nodes(proto):
+        old, new = (schema_of(inner.op_type, v) for v in (own, opset))
         if old and new and old.since_version != new.since_version:
             old_inputs, new_inputs = ([formal.name for formal in schema.inputs] for schema in (old, new))
             defaults_kept = all(

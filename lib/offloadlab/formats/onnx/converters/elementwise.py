@@ -30,9 +30,16 @@ def single(number: float) -> float:
     return float(np.float32(number))
 
 
-@converts(*(name for name in SAME_MEANING.values() if name not in ("Max", "Min")))
+@converts(*(name for name in SAME_MEANING.values() if name not in ("Max", "Min", "Log")))
 def _same(c: Conversion, *inputs: Value) -> Value:
     return c.emit(_OURS[c.label], *inputs)
+
+
+@converts("Log")
+def _log(c: Conversion, x: Value) -> Value:
+    """Of constants only. The standard's tests ask more digits of a running Log than its input has."""
+    require(x.is_constant)
+    return c.emit("log", x)
 
 
 @converts("Xor")

@@ -112,6 +112,8 @@ def pool(
     """`storage_order` concerns only MaxPool's second output, with which it stays opaque."""
     attrs = {"size": tuple(kernel_shape), **_window(x, kernel_shape, **window), "ceil_mode": bool(ceil_mode)}
     if kind == "avg":
+        # For this mixture the standard's test data and ONNX Runtime divide differently, so we take no side.
+        require(not (count_include_pad and ceil_mode and max(attrs["dilation"]) > 1))
         attrs["count_include_pad"] = bool(count_include_pad)
     return c.emit(f"{kind}_pool{x.type.rank - 2}d", x, stored=stored, **attrs)
 
@@ -123,8 +125,11 @@ def _pool(c: Conversion, x: Value, **given: Any) -> Value:
     return pool(c, "max" if "Max" in c.label else "avg", c.movable(x), **given)
 
 
-def _transposed(c: Conversion, matrix: Value) -> Value:
-    return c.emit("transpose", matrix, axes=(1, 0))
+def _transposed(c: Conversion, matrices: Value) -> Value:
+    rank = matrices.type.rank
+    return (
+        c.emit("transpose", matrices, axes=(*range(rank - 2), rank - 1, rank - 2)) if rank > 1 else matrices
+    )
 
 
 @converts("MatMul")
@@ -141,7 +146,7 @@ def dense_operands(
     c: Conversion, a: Value, b: Value, transpose_a: int, transpose_b: int
 ) -> tuple[Value, Value]:
     x, w = _transposed(c, a) if transpose_a else a, b if transpose_b else _transposed(c, b)
-    if x.type.rank != 2 or x.shape[1:] != w.shape[1:]:
+    if w.type.rank != 2 or x.shape[-1:] != w.shape[1:]:
         raise ModelError(f"Matrices of shapes {a.shape} and {b.shape} cannot be multiplied in this way.")
     return x, w
 
@@ -163,13 +168,13 @@ def _gemm(
     transB: int = 0,
 ) -> Value:
     require(a.type.is_float or (alpha, beta) == (1, 1))
-    require(a.type.size)
+    require(b.type.size)
 
     def times(value: Value, factor: float) -> Value:
         return value if factor == 1 else c.emit("multiply", value, constant(factor, value.dtype))
 
     def dense(bias: Value | None) -> Value:
-        return c.emit("dense", x, w, bias, stored=a.type, activation="none", keep_dims=False)
+        return c.emit("dense", x, w, bias, stored=a.type, activation="none", keep_dims=x.type.rank != 2)
 
     x, w = dense_operands(c, a, b, transA, transB)
     if addend is None or beta == 0:
@@ -190,6 +195,11 @@ def softmax(
     """Before opset 13 it spans `axis` and all later axes."""
     axis = axis_of((1 if opset < 13 else -1) if axis is None else axis, x.type.rank)
     attrs = {"beta": 1.0} if op == "softmax" else {}
+    if op == "softmax" and opset >= 13 and x.dtype == "float16":
+        # The standard defines it by these steps, each rounded to the data's type, which shows in float16.
+        along = {"axes": (axis,), "keep_dims": True}
+        powers = c.emit("exp", c.emit("subtract", x, c.emit("reduce_max", x, **along)))
+        return c.emit("divide", powers, c.emit("reduce_sum", powers, **along))
     if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
         return c.emit(op, x, stored=stored, axis=axis, **attrs)
     rows = c.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))

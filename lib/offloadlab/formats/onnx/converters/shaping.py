@@ -81,7 +81,7 @@ def _scatter(c: Conversion, x: Value, indices: Value, updates: Value, *, reducti
 
 @converts("Identity", sees_scales=True)
 def _identity(c: Conversion, x: Value) -> Value:
-    return x
+    return c.reshape(x, x.shape)
 
 
 @converts("Dropout")
@@ -216,6 +216,7 @@ def _pad(
     widths = [(0, 0)] * x.type.rank
     for axis, before, after in zip(along, flat[: len(along)], flat[len(along) :], strict=True):
         widths[axis_of(axis, x.type.rank)] = (before, after)
+        require(min(before, 0) + min(after, 0) >= -x.shape[axis])
 
     def padded(data: Value, number: float) -> Value:
         manner = one_of(mode, ("constant", "reflect", "edge", "wrap"), "mode")
