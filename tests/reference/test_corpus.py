@@ -84,6 +84,14 @@ def test_any_part_is_written_operator_for_operator(name):
             assert_agrees(array, traced[value], value)
 
 
+def test_a_file_without_dynamic_axes_can_have_its_batch_changed():
+    graph = formats.load(corpus("blazeface_float16.tflite"), shapes={"input": (2, 128, 128, 3)})
+    (pair,) = random_inputs(graph)
+    alone = [litert_outputs(load("blazeface_float16").origin.data, [row[None]]) for row in pair]
+    for both, *halves in zip(reference.prepare(graph).run([pair]), *alone, strict=True):
+        assert_agrees(both, np.concatenate(halves))
+
+
 def test_a_dataset_gives_what_its_samples_give_alone():
     graph = load("kws_int8")
     program, samples = reference.prepare(graph), [random_inputs(graph, seed) for seed in range(20)]

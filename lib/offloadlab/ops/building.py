@@ -69,6 +69,8 @@ def constant(
 
 def call(graph: Graph, *args: Value, name: str = "", target: str | None = None) -> Any:
     """Runs `graph` on `args`. Gives its output, or a tuple if it has several."""
+    if not isinstance(graph, Graph):
+        raise ModelError(f"Only a graph can be called, not {type(graph).__name__}; make one with ol.graph.")
     if len(args) != len(graph.inputs):
         raise ModelError(f"The called graph takes {count(len(graph.inputs), 'input')}, not {len(args)}.")
     values = tuple(operand(arg) for arg in args)
@@ -93,12 +95,10 @@ def build(
     """The one result of a new node. With `scale` it is quantized, by default in its first input's dtype."""
     (type,) = infer(op, inputs, attrs or {})
     if scale is not None:
-        assert inputs[0] is not None
-        if inputs[0].quant is None:
-            raise ModelError(
-                f"scale= needs a quantized input, but {op} has {inputs[0].type}; quantize it first."
-            )
-        stored = TensorType(type.shape, dtype_name(dtype or inputs[0].dtype))
+        data = [value for value in inputs[:2] if value is not None]
+        if plain := next((value for value in data if value.quant is None), None):
+            raise ModelError(f"scale= needs quantized operands, but {op} has {plain.type}; give it a scale.")
+        stored = TensorType(type.shape, dtype_name(dtype or data[0].dtype))
         type = quantized(stored, scale, 0 if zero_point is None else zero_point)
     elif zero_point is not None or (dtype is not None and dtype_name(dtype) != type.dtype):
         raise ModelError(f"The result of {op} is {type}. To requantize it, give scale= too.")
@@ -132,7 +132,7 @@ def quantized(
 
 def dtype_name(dtype: DTypeLike) -> str:
     try:
-        if np.dtype(dtype).kind in "biuf":
+        if dtype is not None and np.dtype(dtype).kind in "biuf":
             return np.dtype(dtype).name
     except TypeError:
         pass
@@ -145,6 +145,19 @@ def integers(values: Any, what: str, repeat: int = 1) -> tuple[int, ...]:
         return tuple(map(operator.index, values if np.ndim(values) else [values] * repeat))
     except (TypeError, ValueError):
         raise ModelError(f"{what} must be whole numbers, not {values!r}.") from None
+
+
+def integer(value: Any, what: str) -> int:
+    if not isinstance(value, int | np.integer):
+        raise ModelError(f"{what} must be a whole number, not {value!r}.")
+    return int(value)
+
+
+def number(value: Any, what: str) -> float:
+    """As a plain int or float."""
+    if not isinstance(value, int | float | np.integer | np.floating) or np.isnan(float(value)):
+        raise ModelError(f"{what} must be a number, not {value!r}.")
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -10,7 +10,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products, windows
 from offloadlab.ops.arithmetic import Arithmetic
-from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand
+from offloadlab.ops.building import Ints, Operand, build, integer, integers, one_of, operand
 from offloadlab.ops.numerics import ACTIVATIONS, Step
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
@@ -86,13 +86,13 @@ def _attributes(
     strides: Ints, dilation: Ints, groups: int, layout: str, kernel_layout: str | None, activation: str
 ) -> dict[str, Any]:
     kernel_layout = kernel_layout or ("OHWI" if layout == "NHWC" else "OIHW")
-    if sorted(kernel_layout) != sorted("OIHW"):
+    if sorted(str(kernel_layout)) != sorted("OIHW"):
         raise ModelError(f"kernel_layout must order the letters of 'OIHW', not be {kernel_layout!r}.")
     return {
         "strides": integers(strides, "strides", 2),
         "padding": (),
         "dilation": integers(dilation, "dilation", 2),
-        "groups": integers(groups, "groups")[0],
+        "groups": integer(groups, "groups"),
         "layout": one_of(layout, LAYOUTS, "layout"),
         "kernel_layout": kernel_layout,
         "activation": one_of(activation, ACTIVATIONS, "activation"),

@@ -8,7 +8,7 @@ import numpy as np
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops import gemmlowp, numerics
 from offloadlab.ops.arithmetic import Arithmetic, fixed_point, round_away, twice, twice_by
-from offloadlab.ops.building import Operand, axis_of, build, operand
+from offloadlab.ops.building import Operand, axis_of, build, number, operand
 from offloadlab.ops.numerics import Step, dtype_range
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 
@@ -23,7 +23,7 @@ def softmax(
 ) -> Value:
     """exp(beta × x), scaled to sum to 1 along `axis`. By default a quantized result fills its dtype."""
     x = operand(x)
-    attrs = {"axis": axis_of(axis, x.type.rank), "beta": float(np.float32(beta))}
+    attrs = {"axis": axis_of(axis, x.type.rank), "beta": float(np.float32(number(beta, "beta")))}
     return build("softmax", (x,), attrs, scale, zero_point)
 
 

@@ -18,7 +18,9 @@ from offloadlab.ops.building import (
     axis_of,
     build,
     constant,
+    integer,
     integers,
+    number,
     one_of,
     operand,
     reshaped,
@@ -180,7 +182,9 @@ def pad(
     x = operand(x)
     if not isinstance(widths, Sequence | np.ndarray) or any(np.shape(pair) != (2,) for pair in widths):
         raise ModelError(f"widths must be one (before, after) pair per axis, not {widths!r}.")
-    fill = constant((x.quant.zero_point if x.quant else 0) if value is None else value, x.dtype).data
+    fill = constant(
+        (x.quant.zero_point if x.quant else 0) if value is None else number(value, "value"), x.dtype
+    ).data
     attrs = {
         "widths": tuple(integers(pair, "widths") for pair in widths),
         "value": np.asarray(fill).item(),
@@ -231,7 +235,7 @@ def space_to_depth(x: Operand, block: int, *, layout: str = "NHWC") -> Value:
 
 
 def _blocks(block: int, layout: str) -> dict[str, Any]:
-    return {"block": integers(block, "block")[0], "layout": one_of(layout, windows.LAYOUTS, "layout")}
+    return {"block": integer(block, "block"), "layout": one_of(layout, windows.LAYOUTS, "layout")}
 
 
 def _infer_blocks(node: Node) -> TensorType:

@@ -6,11 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import curves, numerics
 from offloadlab.ops.arithmetic import Arithmetic
-from offloadlab.ops.building import Operand, build, operand
+from offloadlab.ops.building import Operand, build, number, operand
 from offloadlab.ops.numerics import REAL_BOUNDS, Step, dtype_range
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 
@@ -115,7 +114,9 @@ def leaky_relu(
     x: Operand, alpha: float = 0.01, *, scale: float | None = None, zero_point: int | None = None
 ) -> Value:
     """x where it is positive, else alpha × x."""
-    return build("leaky_relu", (operand(x),), {"alpha": float(np.float32(alpha))}, scale, zero_point)
+    return build(
+        "leaky_relu", (operand(x),), {"alpha": float(np.float32(number(alpha, "alpha")))}, scale, zero_point
+    )
 
 
 def gelu(
@@ -127,9 +128,7 @@ def gelu(
 
 def clip(x: Operand, min: float = -math.inf, max: float = math.inf) -> Value:
     """x held within bounds, which are in stored units. Where min > max, every result is max."""
-    if not all(isinstance(bound, int | float | np.number) and bound == bound for bound in (min, max)):
-        raise ModelError(f"The bounds of clip must be numbers, not {min!r} and {max!r}.")
-    return build("clip", (operand(x),), {"min": np.asarray(min).item(), "max": np.asarray(max).item()})
+    return build("clip", (operand(x),), {"min": number(min, "min"), "max": number(max, "max")})
 
 
 def clip_bounds(node: Node) -> tuple[float, float]:

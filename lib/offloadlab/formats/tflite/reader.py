@@ -250,9 +250,17 @@ class _Reader:
     def _rebind_reshape(self, inputs: Sequence[Any], attrs: dict[str, Any], result: int) -> bool:
         """Converters often write the batch size that they saw into a RESHAPE's constant."""
         shape, size = attrs["shape"], inputs[0].type.size
-        if not self.rebound or not shape or math.prod(shape) == size:
+        if not self.rebound or not shape:
             return False
-        axis = (binding.dynamic_axes(self.tensors[result]) or [0])[0]
+        dynamic = binding.dynamic_axes(self.tensors[result])
+        rebatched = opaque.rebatched(self.types[result], self.rebound)
+        if not dynamic and rebatched.size == size and rebatched.rank == len(shape):
+            # In a shape such as (1, -1, 4), the -1 would swallow the batch.
+            attrs["shape"] = rebatched.shape
+            return bool(rebatched.shape != shape)
+        if math.prod(shape) == size:
+            return False
+        axis = dynamic[0] if dynamic else 0
         attrs["shape"] = (
             *shape[:axis],
             size // math.prod(shape[:axis] + shape[axis + 1 :]),
