@@ -1,0 +1,61 @@
+"""Writes docs/operators.md from the readers' and the builder's own tables: `python docs/make_operators.py`."""
+
+import inspect
+import textwrap
+from pathlib import Path
+
+from offloadlab import ops
+from offloadlab.formats.onnx.conversion import CONVERTERS
+from offloadlab.formats.tflite.vocabulary import OPERATORS
+
+PAGE = Path(__file__).with_name("operators.md")
+TEMPLATE = """\
+# Operators
+
+Written by `python docs/make_operators.py`.
+
+The reference has NumPy kernels for these operators. Any other, and any variant of these that has no
+kernel, is still drawn, partitioned and written back. It runs on its file's own runtime, which the table
+says, and is an error with `fallback=False`.
+
+## TFLite ({tflite_count})
+
+{tflite}
+
+## ONNX ({onnx_count})
+
+{onnx}
+
+## Builder
+
+In `offloadlab.ops`. Each takes values and gives one; `split` gives several. Where a function has `scale`
+and `zero_point`, they quantize its result.
+
+| Function | Arguments |
+|---|---|
+{builder}
+"""
+
+
+def names(table):
+    return textwrap.fill(", ".join(sorted(table)), 110)
+
+
+def arguments(function):
+    signature = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+def page():
+    return TEMPLATE.format(
+        tflite_count=len(OPERATORS),
+        tflite=names(OPERATORS),
+        onnx_count=len(CONVERTERS),
+        onnx=names(CONVERTERS),
+        builder="\n".join(f"| `{name}` | `{arguments(getattr(ops, name))}` |" for name in ops.__all__),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
