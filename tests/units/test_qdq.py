@@ -27,10 +27,10 @@ def steps_apart(graph, inputs):
 
 def test_a_group_is_one_quantized_convolution():
     graph = loaded(
-        "w = DequantizeLinear<axis=0>(q, scales) c = Conv(f, w, bias) r = Relu(c) y = QuantizeLinear(r, t, u)",
+        "w = DequantizeLinear<axis=0>(q, scales) c = Conv(f, w, b) r = Relu(c) y = QuantizeLinear(r, t, u)",
         q=np.arange(-3, 3, dtype=np.int8).reshape(3, 2, 1, 1) * 20,
         scales=np.float32([0.01, 0.02, 0.03]),
-        bias=np.float32([1, -1, 2]),
+        b=np.float32([1, -1, 2]),
     )
     (unit,) = base_units(graph)
     assert spelled(graph) == [["DequantizeLinear", "Conv", "Relu", "QuantizeLinear"]]
@@ -122,6 +122,13 @@ def test_pinning_one_group_leaves_the_other(results):
     assert [row.placement for row in plan.operators[1:]] == ["host", "host", "accelerator", "accelerator"]
 
 
+def test_a_shared_dequantize_that_the_host_reads_stays_there():
+    graph = loaded(SHARED + " e = Exp(f)", "uint8[] y, uint8[] v, float[] e")
+    plan = ol.partition(graph, ol.Target("curves", [ol.pattern("sigmoid|tanh")]))
+    assert [row.placement for row in plan.operators[1:]] == ["accelerator"] * 4 + ["host"]
+    np.testing.assert_array_equal(ol.run(plan, STORED)[2], ol.run(graph, STORED)[2])
+
+
 def test_a_fault_is_found_in_its_own_group():
     plan = ol.partition(loaded(SHARED, "uint8[] y, uint8[] v"), "onnxruntime")
     rows = ol.compare(ol.inject(plan, 3, lambda y: y + 5), STORED).to_dict()["operators"]
@@ -142,5 +149,5 @@ def test_qdq_and_qlinear_files_look_alike_to_a_target(tmp_path, per_channel):
     ]
     assert views[0] == views[1]
     taken = [[unit.op for r in ol.partition(g, "ethos-n78").regions for unit in r.units] for g in graphs]
-    assert "conv2d" in taken[0] or per_channel
+    assert "add" in taken[0]
     assert sorted(taken[0]) == sorted(taken[1])

@@ -4,14 +4,14 @@ Two correct float implementations differ in the last bits. In front of a quantiz
 values by a whole step, and later layers enlarge it, so no fixed tolerance can judge such outputs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
 from offloadlab import ops, reference
 from offloadlab.analysis.stats import difference
-from offloadlab.ir import Array, Graph, Node
+from offloadlab.ir import OPAQUE, Array, Graph, Node
 
 RELATIVE_NOISE = 1e-5
 
@@ -20,28 +20,40 @@ def sensitivity(
     graph: Graph, arithmetic: str, inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> list[float]:
     """For each output, the largest change that the noise causes. All 0 without such a quantizer."""
+    largest = [0.0] * len(outputs)
+    quantizers = {node for node in graph.nodes if _quantizes_computed_floats(graph, node)}
+    # A value on the very edge of a step is flipped by one of the two signs, however small the model.
+    for sign in (1, -1) if quantizers else ():
+        moved = reference.prepare(_disturbed(graph, quantizers, sign), arithmetic).run(inputs)
+        changes = (np.abs(difference(a, b)) for a, b in zip(moved, outputs, strict=True))
+        largest = [
+            float(change.max(initial=so_far, where=np.isfinite(change)))
+            for change, so_far in zip(changes, largest, strict=True)
+        ]
+    return largest
+
+
+def _disturbed(graph: Graph, quantizers: Set[Node], sign: int) -> Graph:
     rng = np.random.default_rng(0)
     nodes: list[Node] = []
     for node in graph.nodes:
-        if _quantizes_computed_floats(graph, node):
+        if node in quantizers:
             data = node.input(0)
-            factor = (1 + RELATIVE_NOISE * rng.standard_normal(data.shape)).astype(data.dtype)
-            noisy = ops.multiply(data, ops.constant(factor))
+            factor = 1 + sign * RELATIVE_NOISE * rng.standard_normal(data.shape)
+            noisy = ops.multiply(data, ops.constant(factor, data.dtype))
             assert noisy.made_by is not None, "a builder's result always has its node"
             nodes += [noisy.made_by, replace(node, inputs=(noisy, *node.inputs[1:]))]
         else:
             nodes.append(node)
-    if len(nodes) == len(graph.nodes):
-        return [0.0] * len(outputs)
-    disturbed = Graph(graph.inputs, graph.outputs, tuple(nodes), graph.origin.derived())
-    moved = reference.prepare(disturbed, arithmetic).run(inputs)
-    changes = (np.abs(difference(a, b)) for a, b in zip(moved, outputs, strict=True))
-    return [float(change.max(initial=0, where=np.isfinite(change))) for change in changes]
+    return Graph(graph.inputs, graph.outputs, tuple(nodes), graph.origin.derived())
 
 
 def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:
     data = node.optional_input(0)
     if data is None or not data.type.is_float or data.is_constant or data not in graph.producer:
+        return False
+    # Between two opaque operators, the shape may be known only at run time.
+    if node.op == graph.producer[data].op == OPAQUE:
         return False
     gives_steps = any(value.dtype in ("int8", "uint8", "int16", "uint16") for value in node.outputs)
     has_integer_weights = any(

@@ -1,14 +1,19 @@
 """Seeded random inputs that a model can really take."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Graph, Node, Value
 
-# Operators that pass indices on unchanged.
+# Operators whose results hold values of their operands, so that indices pass through them unchanged.
 _REARRANGING = frozenset(
-    {"reshape", "squeeze", "expand_dims", "transpose", "cast", "slice", "strided_slice", "identity", "split"}
-    | {"concatenate", "broadcast_to", "tile", "pack", "unpack"}
+    {"reshape", "transpose", "cast", "reinterpret", "slice", "split", "concatenate", "broadcast_to", "tile"}
+    | {"stack", "unstack", "pad", "where", "gather", "gather_elements", "gather_nd"}
 )
+# Opaque operators that look up: the position of each input of indices, and of the table for it.
+_LOOKUPS = {"EMBEDDING_LOOKUP": {0: 1}, "com.microsoft.EmbedLayerNormalization": {0: 2, 1: 4}}
+_LOOKUPS["com.microsoft.GatherBlockQuantized"] = {1: 0}
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
@@ -28,28 +33,48 @@ def _integer_range(graph: Graph, value: Value) -> tuple[int, int]:
     if not value.type.is_integer:
         return 0, 1
     limits = np.iinfo(value.dtype)
-    if rows := _table_sizes(graph, value):
-        return 0, min(max(min(rows) - 1, 0), limits.max)
+    if ranges := _index_ranges(graph, value):
+        lows, highs = zip(*ranges, strict=True)
+        low = min(max(0, *lows), limits.max)
+        return low, max(low, min(*highs, limits.max))
     if value.quant or limits.bits <= 16:
         return limits.min, limits.max
     # Wide integers are counts or masks. Their full range would only overflow.
     return (0, 1) if "mask" in value.name.lower() else (1, 100)
 
 
-def _table_sizes(graph: Graph, indices: Value) -> list[int]:
-    """The length of every axis that these values index."""
-    sizes = []
-    seen, pending = {indices}, [indices]
+def _index_ranges(graph: Graph, indices: Value) -> list[tuple[int, int]]:
+    """For every table that these values index, the lowest and highest value that stay within it."""
+    ranges = []
+    seen, pending = {indices}, [(indices, 0)]
     while pending:
-        value = pending.pop()
+        value, offset = pending.pop()
         for node in graph.consumers.get(value, ()):
-            if node.op.startswith("gather") and node.optional_input(1) is value:
-                table = node.input(0).shape
-                sizes += table[: value.shape[-1]] if node.op == "gather_nd" else [table[node.attrs["axis"]]]
-            elif node.label == "EMBEDDING_LOOKUP" and node.inputs[0] is value:
-                sizes.append(node.input(1).shape[0])
-            elif node.op in _REARRANGING:
-                fresh = set(node.outputs) - seen
-                seen |= fresh
-                pending += fresh
-    return sizes
+            sizes = _indexed_sizes(node, value)
+            ranges += [(-offset, size - 1 - offset) for size in sizes]
+            if not sizes and not node.is_folded and (shift := _shift(node, value)) is not None:
+                pending += [(result, offset + shift) for result in node.outputs if result not in seen]
+                seen.update(node.outputs)
+    return ranges
+
+
+def _indexed_sizes(node: Node, value: Value) -> Sequence[int]:
+    if node.op.startswith("gather") and node.inputs[1] is value:
+        table = node.input(0).shape
+        return table[: value.shape[-1]] if node.op == "gather_nd" else [table[node.attrs["axis"]]]
+    pairs = _LOOKUPS.get(node.label, {}).items()
+    tables = [node.optional_input(table) for place, table in pairs if node.optional_input(place) is value]
+    return [table.shape[0] for table in tables if table and table.shape]
+
+
+def _shift(node: Node, value: Value) -> int | None:
+    """What the node adds to the value, if it does no more than that."""
+    if node.op in _REARRANGING:
+        return None if node.op == "where" and node.inputs[0] is value else 0
+    if node.op not in ("add", "subtract") or not value.type.is_integer or value.quant:
+        return None
+    a, b = node.operands
+    other = b if a is value else a if node.op == "add" else None
+    if other is None or other.data is None or other.data.size != 1:
+        return None
+    return int(other.data.item()) * (1 if node.op == "add" else -1)

@@ -80,8 +80,8 @@ class OnnxRuntimeEngine(Engine):
 
         self.check_provider(device)
 
-        def session(outputs: Sequence[Value]) -> onnxruntime.Session:
-            model = onnx.for_runtime(graph, outputs)
+        def session(taps: Sequence[Value]) -> onnxruntime.Session:
+            model = onnx.for_runtime(graph, taps, on_cpu=self.provider == CPU)
             try:
                 return self.attempt(
                     lambda own: onnxruntime.load(model, self.provider, own | config, device=device)
@@ -92,11 +92,12 @@ class OnnxRuntimeEngine(Engine):
                 ) from error
 
         inner = (value for unit in units for value in unit.outputs if onnxruntime.can_carry(value.dtype))
-        shown = tuple(dict.fromkeys([*graph.outputs, *inner]))
-        plain = session(graph.outputs)
-        tracing = cache(lambda: plain if shown == graph.outputs else session(shown))
+        returned = set(graph.outputs)
+        taps = [value for value in inner if value not in returned]
+        plain = session(())
+        tracing = cache(lambda: session(taps) if taps else plain)
 
         def trace(inputs: Sequence[Array]) -> dict[Value, Array]:
-            return dict(zip(shown, tracing().run(inputs), strict=True))
+            return dict(zip((*graph.outputs, *taps), tracing().run(inputs), strict=True))
 
         return Executable(plain.run, trace)

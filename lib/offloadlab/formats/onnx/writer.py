@@ -27,6 +27,7 @@ from offloadlab.formats.onnx.encoding import (
     subgraphs,
     with_inner_nodes,
 )
+from offloadlab.formats.onnx.taps import private_int8_pairs, store_unsigned
 from offloadlab.ir import CALL, Graph, Node, Value
 from offloadlab.ops.composite import COMPOSITE
 
@@ -39,11 +40,11 @@ def write(graph: Graph) -> bytes:
 
 
 def for_runtime(
-    graph: Graph, outputs: Sequence[Value] | None = None, zeros_if_missing: bool = False
+    graph: Graph, taps: Sequence[Value] = (), on_cpu: bool = False, zeros_if_missing: bool = False
 ) -> bytes:
-    """The graph with these outputs, and with node names from which `operator_index` can tell the index."""
-    shown = graph if outputs is None else replace(graph, outputs=tuple(outputs))
-    return _Writer(shown, True, zeros_if_missing).serialized()
+    """With `taps` as further outputs, and with node names from which `operator_index` can tell the index."""
+    writer = _Writer(replace(graph, outputs=(*graph.outputs, *taps)), True, zeros_if_missing)
+    return writer.serialized(private_int8_pairs(graph, taps) if on_cpu else ())
 
 
 def operator_index(node_name: str) -> int | None:
@@ -98,7 +99,7 @@ class _Writer:
             if role == "input" or (value in graph.producer and not value.is_constant)
         }
 
-    def serialized(self) -> bytes:
+    def serialized(self, unsigned: Sequence[Value] = ()) -> bytes:
         graph, proto = self._graph, self._model.graph
         proto.name = graph.origin.name or "graph"
         for value in graph.inputs:
@@ -108,6 +109,7 @@ class _Writer:
             # For a runtime, the readers of dequantized weights bring them along.
             if not (self._for_runtime and node.is_folded and node.label == "DequantizeLinear"):
                 self._add(node)
+        store_unsigned(self._draft, unsigned)
         proto.output.extend([self._declaration(value) for value in graph.outputs])
         self._add_header()
         try:
