@@ -93,3 +93,18 @@ def test_an_interrupted_comparison_gives_no_result_and_leaves_the_plan_usable(pl
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         ol.compare(plan, endless)
     assert ol.compare(plan, ol.examples.dataset(5)).to_dict()["operators"] == before["operators"]
+
+
+def test_a_kernel_shows_progress_only_if_somebody_can_answer_it():
+    from jupyter_client.manager import run_kernel
+
+    code = (
+        "from offloadlab.base import progress\n"
+        "progress.PATIENCE_SECONDS = 0\n"
+        "with progress.progress(range(3), 3, 'Counting') as items: list(items)"
+    )
+    with run_kernel() as kernel:
+        for live in (True, False):
+            seen = []
+            kernel.execute_interactive(code, allow_stdin=live, output_hook=seen.append, timeout=60)
+            assert any("Counting" in message["content"].get("text", "") for message in seen) == live

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,6 +104,20 @@ def test_a_bad_scale_is_found_in_a_pair_converted_by_others(resnets, index, fact
     assert faults(ol.compare(spoiled, corpus("samples/resnet8_float32"), original=original)) == [
         (index, fault)
     ]
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_pair_made_by_onnx_runtime_is_matched(form, tmp_path):
+    from onnxruntime import quantization
+
+    original = ol.load(ol.examples.model("onnx"))
+    feeds = ({"image": x} for (x,) in DIGITS.samples(original))
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    spelling = quantization.QuantFormat[form]
+    quantization.quantize_static(ol.examples.model("onnx"), tmp_path / "q.onnx", reader, spelling)
+    result = ol.compare(ol.load(tmp_path / "q.onnx"), DIGITS, original=original)
+    names = [value.name for value in ol.load(ol.examples.model()).producer]
+    assert result.passed and [layer.match.original.name for layer in result.layers] == ["image", *names]
 
 
 def test_tensors_behind_other_weights_are_listed_and_not_matched(pair):

@@ -96,6 +96,7 @@ def compare_recorded(
         accuracy=scorer.result,
         recording=recording,
         notes=(*feed.notes, *recorded.notes),
+        inputs=dataset,
     )
 
 
@@ -149,5 +150,5 @@ def _counting(candidate: Candidate, results: Sequence[OutputResult]) -> Candidat
 def _unmeasured(plan: Plan) -> Iterator[OperatorResult]:
     cycles = plan.cost.cycles
     for row in plan.operators:
-        runs_on = None if row.placement == "folded" else "the caller's hardware"
+        runs_on = None if row.placement == "folded" else "whatever made the recording"
         yield OperatorResult(row, runs_on, cycles.get(row.index), probe=None, local=None, accumulated=None)

@@ -10,8 +10,8 @@ from offloadlab.base.words import count, listing
 from offloadlab.partitioning import EngineInfo
 
 RECORDED = EngineInfo(
-    "outputs recorded on hardware",
-    "of unknown version",
+    "outputs recorded elsewhere",
+    "",
     "recorded",
     "A recording shows nothing inside the model, so no operator has an error of its own.",
 )

@@ -29,7 +29,7 @@ class EngineInfo:
     """What the reader must know to trust the numbers: assumptions, or how to get the real engine."""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version} (evidence: {self.evidence})"
+        return f"{f'{self.name} {self.version}'.rstrip()} (evidence: {self.evidence})"
 
 
 @dataclass(frozen=True)

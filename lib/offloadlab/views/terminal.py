@@ -27,7 +27,8 @@ def result_text(result: Record) -> str:
     for target in result["targets"]:
         engine, options = target["engine"], "".join(f", {k}={v}" for k, v in target["options"].items())
         facts.append(f"Target: {target['name']}{options}")
-        facts.append(f"Engine: {engine['name']} {engine['version']} (evidence: {engine['evidence']})")
+        name = f"{engine['name']} {engine['version']}".rstrip()
+        facts.append(f"Engine: {name} (evidence: {engine['evidence']})")
         facts += [engine["note"]] if engine["note"] else []
     facts += _cost(result)
     blocks = ["\n".join(map(printable, lines)) for lines in (result["answer"], facts)]

@@ -192,10 +192,11 @@ class Fidelity(Displayable):
         if self.accuracy:
             yield from self.accuracy.sentences()
         yield f"Compared in real units on {count(self.samples, 'sample')}, {self.source}."
-        for values, side in ((self.unmatched, "quantized"), (self.unmatched_original, "float")):
+        others = "float model, where converters fuse some away"
+        for values, side in ((self.unmatched, "quantized model"), (self.unmatched_original, others)):
             if values:
                 names = listing((repr(value.name or value.type.brief) for value in values), most=3)
-                yield f"No certain match for {count(len(values), 'tensor')} of the {side} model: {names}."
+                yield f"No certain match for {count(len(values), 'tensor')} of the {side}: {names}."
         yield from self.notes
 
     @property

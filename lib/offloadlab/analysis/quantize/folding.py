@@ -1,10 +1,16 @@
-"""Joins a bias or a ReLU to the operator before it, so that no step is spent on values that it cuts off."""
+"""Joins a bias, a batch norm or a ReLU to the operator before it, as int8 kernels expect.
+
+A ReLU that stood alone would also waste the steps of its input on values that it cuts off.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from offloadlab.analysis.quantize.spec import WEIGHTED
 from offloadlab.ir import Graph, Node
+from offloadlab.ops import constant
 from offloadlab.ops.numerics import REAL_BOUNDS
 
 _TAKES_ACTIVATION = WEIGHTED | {"add", "subtract", "multiply"}
@@ -37,6 +43,8 @@ def _joined(node: Node, tail: Node) -> Node | None:
     bounds = (tail.attrs["min"], tail.attrs["max"]) if tail.op == "clip" else REAL_BOUNDS.get(tail.op)
     if bounds in _ACTIVATIONS:
         return replace(node, outputs=tail.outputs, attrs={**node.attrs, "activation": _ACTIVATIONS[bounds]})
+    if tail.op == "batch_norm" and node.op == "conv2d":
+        return _with_batch_norm(node, tail)
     if tail.op == "bias_add" and node.op in WEIGHTED and node.optional_input(2) is None:
         channel_axis = (
             node.attrs["layout"].index("C") if "layout" in node.attrs else node.output.type.rank - 1
@@ -44,3 +52,17 @@ def _joined(node: Node, tail: Node) -> Node | None:
         if tail.input(1).is_constant and tail.attrs["axis"] == channel_axis:
             return replace(node, inputs=(*node.inputs[:2], tail.input(1)), outputs=tail.outputs)
     return None
+
+
+def _with_batch_norm(conv: Node, norm: Node) -> Node | None:
+    weights, bias = conv.input(1), conv.optional_input(2)
+    numbers = [value.type.real(value.data) for value in norm.operands[1:] if value.data is not None]
+    along_channels = norm.attrs["axis"] == conv.attrs["layout"].index("C")
+    if len(numbers) < 4 or not along_channels or weights.data is None or (bias and bias.data is None):
+        return None
+    gamma, beta, mean, variance = numbers
+    gain = gamma / np.sqrt(variance + norm.attrs["epsilon"])
+    by_channel = gain.reshape([-1 if letter == "O" else 1 for letter in conv.attrs["kernel_layout"]])
+    scaled = constant(weights.type.real(weights.data) * by_channel, name=weights.name)
+    shifted = constant(((bias.data if bias else 0) - mean) * gain + beta, name=bias.name if bias else "")
+    return replace(conv, inputs=(conv.input(0), scaled, shifted), outputs=norm.outputs)

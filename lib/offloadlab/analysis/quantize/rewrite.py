@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from offloadlab.analysis.quantize import spec
+from offloadlab.analysis.quantize.qdq import spelled_as_qdq
 from offloadlab.analysis.quantize.scales import Range
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count, listing
@@ -29,10 +30,12 @@ def rewritten(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> 
         rewriter.add(node)
     outputs = tuple(rewriter.as_int8(value) for value in graph.outputs)
     notes = [f"Quantized to int8 on {count(len(samples), 'sample')}, {samples.source}.", *samples.notes]
-    if kept := rewriter.in_floats:
+    result = Graph(rewriter.inputs, outputs, tuple(rewriter.nodes))
+    if graph.origin.format == "onnx":
+        result = spelled_as_qdq(result)
+    if kept := [result.producer[node.output] for node in rewriter.in_floats]:
         notes.append(f"Left in floats, having no int8 form: {listing(kept, most=12)}.")
-    origin = replace(graph.origin, notes=tuple(notes))
-    return Graph(rewriter.inputs, outputs, tuple(rewriter.nodes), origin)
+    return replace(result, origin=replace(graph.origin, notes=tuple(notes)))
 
 
 class _Rewriter:
@@ -103,7 +106,7 @@ class _Rewriter:
             for value in node.outputs
         )
         self._emit(node, inputs=inputs, outputs=outputs)
-        if spec.floats_of((*node.operands, *node.outputs)):
+        if node.outputs and spec.floats_of((*node.operands, *node.outputs)):
             self.in_floats.append(self.nodes[-1])
 
     def _int8_inputs(self, node: Node) -> tuple[Value | None, ...]:
@@ -117,9 +120,8 @@ class _Rewriter:
         return tuple(value and self.as_int8(value, shared) for value in node.inputs)
 
     def _stored_attributes(self, node: Node) -> dict[str, Any]:
-        """Pad's value and clip's bounds are in stored units."""
         attrs = dict(node.attrs)
-        for key in {"pad": ("value",), "clip": ("min", "max")}.get(node.op, ()):
+        for key in spec.IN_STORED_UNITS.get(node.op, ()):
             type = TensorType((), "int8", self._scales[node.output])
             attrs[key] = quantized(np.array(attrs[key]), type)[0].item()
         return attrs

@@ -18,6 +18,9 @@ FIXED = {
 }
 """Their results have a prescribed scale."""
 
+IN_STORED_UNITS = {"pad": ("value",), "clip": ("min", "max")}
+"""The attributes that change with the scale."""
+
 _FREE = frozenset(
     {"add", "subtract", "multiply", "squared_difference", "prelu", "batch_matmul", "mean", "reduce_sum"}
     | {"relu", "relu6", "relu_n1_to_1", "relu_0_to_1", "leaky_relu", "hard_swish", "gelu", "elu", "abs"}

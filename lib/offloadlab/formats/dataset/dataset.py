@@ -88,7 +88,7 @@ class Dataset:
         return Samples(self, graph.inputs)
 
     def __repr__(self) -> str:
-        labels = f", labelled by {self._labels.source}" if self._labels else ""
+        labels = ", labelled" if self._labels else ""
         return f"<dataset: {count(len(self), 'sample')}, {self.source}{labels}>"
 
 
@@ -239,7 +239,7 @@ def _labelled(source: Source, labels: Any, classes: tuple[str, ...]) -> tuple[So
     if isinstance(labels, str) and labels == "none":
         return source, None
     if own and (labels is None or labels is key):
-        return source, labelling.from_array(own.whole(), f"{key!r} in {source.description}", classes)
+        return source, labelling.from_array(own.whole(), source.description, classes)
     if labels is None:
         return source, labelling.from_folders(source.files, classes)
     if not isinstance(labels, str | os.PathLike):
