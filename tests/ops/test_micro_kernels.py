@@ -13,6 +13,7 @@ from tests.support.oracles import assert_agrees, micro_outputs, random_inputs
 ABSENT = {
     "exp",
     "gelu",
+    "quantized_sqrt",
     "relu6",
     *((name, "int16") for name in ("reduce_max", "mirror_pad", "gather", "bilinear")),
 }

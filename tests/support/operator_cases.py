@@ -193,6 +193,11 @@ def s_curve(m, function):
     return function(m.input((m.pick(7, 9000),), **quant))
 
 
+def root(m):
+    x = ops.relu(long_vector(m))
+    return ops.sqrt(x, **m.quant(2.0))
+
+
 def long_vector(m, **quant):
     return m.input((m.pick(7, 600),), **quant)
 
@@ -211,6 +216,7 @@ case("add", lambda m: ops.add(*pair(m), **m.fused(8.0)))
 case("subtract", lambda m: ops.subtract(*pair(m), **m.fused(8.0)))
 case("multiply", lambda m: ops.multiply(*pair(m), **m.fused(20.0)))
 case("divide", lambda m: ops.divide(*pair(m), **m.fused()), FLOAT)
+case("quantized_sqrt", root, ("int8", "int16"))
 case("floor_divide", lambda m: ops.floor_divide(*pair(m)), FLOAT)
 case("floor_mod", lambda m: ops.floor_mod(*pair(m)), FLOAT)
 case("power", lambda m: ops.power(*pair(m)), FLOAT)

@@ -31,6 +31,11 @@ def from_floats(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     return lambda x: finish(round_away(real(read(x)) * inverse))
 
 
+def truncated(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    """LiteRT's square root is cut to a whole step, not rounded."""
+    return numerics.through_floats(node, replace(arithmetic, round_float=np.trunc), real)
+
+
 def s_curve(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     """Sigmoid or tanh. TFLite's integer kernels for them serve only the result's usual quantization."""
     dtype = node.input(0).dtype

@@ -60,6 +60,12 @@ def one_over_one_plus(x: Array) -> Array:
     return _shift_left(_two_over_one_plus(x), 1)
 
 
+def reciprocal(x: Array) -> tuple[Array, Array]:
+    """For positive x, 2^(n - 1) ÷ x in Q0, and the number n of bits in x."""
+    fraction, length = np.frexp(x)
+    return one_over_one_plus((fraction * 2**32 - 2**31).astype(np.int64)), length.astype(np.int64)
+
+
 def sigmoid(x: Array) -> Array:
     """From Q4 to Q0."""
     upper = one_over_one_plus(exp_of_negative(-np.abs(x), 4))

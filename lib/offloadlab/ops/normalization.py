@@ -77,8 +77,7 @@ def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
     def kernel(x: Array) -> Array:
         powers = table[-_below_peak(x, axis, np.dtype(np.int64))]
         total = ((powers + (1 << 11)) >> 12).sum(axis, keepdims=True)
-        length = np.frexp(total)[1].astype(np.int64)
-        inverse = gemmlowp.one_over_one_plus((np.ldexp(total, 32 - length) - 2**31).astype(np.int64))
+        inverse, length = gemmlowp.reciprocal(total)
         steps = gemmlowp.shift_right(gemmlowp.multiply(inverse, powers), length + 11 - bits)
         return np.minimum(steps + low, high)
 
