@@ -34,7 +34,7 @@ def test_lab_opens_the_start_page_on_loopback_and_its_links_work(tmp_path, page)
             page.goto(address)
             page.get_by_role("link", name="Will my model run on this accelerator").click()
             page.get_by_role("tab", name="01_check.ipynb").wait_for()
-            assert page.get_by_text("Jupyter news").count() == 0
+            assert "extension:announcements" in page.locator("#jupyter-config-data").text_content()
             assert {urlsplit(request).hostname for request in traffic.requests} == {"127.0.0.1"}
         finally:
             server.terminate()

@@ -91,6 +91,21 @@ def test_a_graph_too_large_for_one_picture_is_drawn_around_the_operator_asked_fo
     assert sum("not drawn" in words(box) for box in boxes.values()) == 2
 
 
+def test_thousands_of_outputs_share_a_box():
+    x = ol.input("x", (4,), "float32")
+    boxes = groups(diagram(ol.graph([ops.relu(x) for _ in range(2000)])).svg)
+    assert words(boxes["outputs"]) == "1,976 more outputs"
+
+
+def test_too_many_long_edges_become_stubs_that_name_their_origin():
+    first = value = ops.relu(ol.input("x", (4,), "float32"))
+    for _ in range(100):
+        value = ops.add(value, first)
+    svg = diagram(ol.graph(value)).svg
+    assert 50 < svg.count(">from operator 0<") < 100
+    assert svg.count('class="edge"') == 1 + 1 + 2 * 99 + 1
+
+
 def test_the_caller_chooses_fills_and_collapsed_regions():
     boxes = groups(diagram(chain(100, host_every=51), fills={70: "#123456"}, collapsed={0}).svg)
     assert boxes["region-0"].get("class") == "node"

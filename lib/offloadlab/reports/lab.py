@@ -8,6 +8,8 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyterlab.labapp import LabApp
 from traitlets.config import Config
 
+_ANNOUNCEMENTS = "@jupyterlab/apputils-extension:announcements"
+
 
 class OwnKernel(KernelSpecManager):
     """A user's own `python3` kernel may belong to an environment that lacks offloadlab."""
@@ -20,6 +22,11 @@ class OwnKernel(KernelSpecManager):
         return spec
 
 
+def _without_news(_: object, page: dict[str, Any]) -> dict[str, Any]:
+    """Without this JupyterLab still asks whether it may fetch news, though it has no address for them."""
+    return page | {"disabledExtensions": [*page.get("disabledExtensions", ()), _ANNOUNCEMENTS]}
+
+
 def main(options: list[str]) -> None:
     settings: dict[str, Any] = {
         "ServerApp": {
@@ -30,6 +37,7 @@ def main(options: list[str]) -> None:
             "log_level": "WARN",
         },
         "LabApp": {
+            "log_level": "WARN",
             "extension_manager": "readonly",
             "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
             "news_url": None,
@@ -38,8 +46,7 @@ def main(options: list[str]) -> None:
     }
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     server = LabApp.initialize_server(argv=["--ServerApp.ip=127.0.0.1", *options], config=Config(settings))
-    page = server.web_app.settings.setdefault("page_config_data", {})
-    page["disabledExtensions"] = ["@jupyterlab/apputils-extension:announcements"]
+    server.web_app.settings["page_config_hook"] = _without_news
     server.start()
 
 

@@ -23,12 +23,13 @@ from offloadlab.ir import CALL, OPAQUE, Graph, Node, Value
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, style
 from offloadlab.views.html import printable
-from offloadlab.views.outline import Box, Flow, Item, boxes_of, flow_of, with_neighbours
+from offloadlab.views.outline import Box, Flow, Item, boxes_of, flow_of, too_long, with_neighbours
 from offloadlab.views.render import Drawing, render
 
 _WHOLE_PLAN = 40
 _WHOLE_GRAPH = 120
 """Up to this many operators, every one has a box."""
+_MOST_TERMINALS = 24
 _LINE_LENGTH = 40
 _NEUTRAL = "#F1F3F5"
 
@@ -100,8 +101,7 @@ class _Painter:
             edge_attr={"fontsize": "10", "arrowsize": "0.6", **font, "fontcolor": style.MUTED},
         )
         name_of: dict[Item | Value, str] = {}
-        for place, value in enumerate(flow.graph.inputs):
-            name_of[value] = self._terminal(dot, "input", place, value)
+        name_of.update(zip(flow.graph.inputs, self._terminals(dot, "input", flow.graph.inputs), strict=True))
         for cluster, group in groupby(boxes, lambda box: box.cluster):
             framed = cluster is not None and cluster not in closed
             parent = self._frame(cluster) if cluster and framed else dot
@@ -110,6 +110,10 @@ class _Painter:
                 name_of.update(dict.fromkeys(box.items, name))
             if framed:
                 dot.subgraph(parent)
+        self._connect(dot, flow, name_of)
+        return render(dot.source, self._tooltips)
+
+    def _connect(self, dot: graphviz.Digraph, flow: Flow, name_of: Mapping[Item | Value, str]) -> None:
         edges: dict[tuple[str, str], dict[Value, None]] = {}
         marked = set()
         for item in flow.items:
@@ -117,13 +121,19 @@ class _Painter:
                 if name_of[source] != name_of[item]:
                     edges.setdefault((name_of[source], name_of[item]), {})[value] = None
             marked |= {(name_of[source], name_of[item]) for source in self._before_on_paths(item)}
-        for place, (value, giver) in enumerate(zip(flow.graph.outputs, flow.results, strict=True)):
-            name = self._terminal(dot, "output", place, value)
+        outputs = self._terminals(dot, "output", flow.graph.outputs)
+        for name, value, giver in zip(outputs, flow.graph.outputs, flow.results, strict=True):
             if giver is not None:
-                edges[name_of[giver], name] = {value: None}
-        for ends, values in edges.items():
-            _edge(dot, ends, list(values), ends in marked)
-        return render(dot.source, self._tooltips)
+                edges.setdefault((name_of[giver], name), {})[value] = None
+        stubbed = too_long(list(edges))
+        for place, ((tail, head), values) in enumerate(edges.items()):
+            start = tail
+            if (tail, head) in stubbed:
+                start, origin = f"stub{place}", self._tooltips[tail].partition("\n")[0].partition(" (")[0]
+                dot.node(
+                    start, f"<from {_text(origin)}>", shape="plain", fontsize="10", fontcolor=style.MUTED
+                )
+            _edge(dot, (start, head), list(values), (tail, head) in marked)
 
     def _before_on_paths(self, item: Item) -> Iterable[Item]:
         for path in self._paths:
@@ -136,6 +146,17 @@ class _Painter:
         name = self._prefix + stem + (f"_{self._used[stem]}" if self._used[stem] > 1 else "")
         self._tooltips[name] = "\n".join(filter(None, tooltip))
         return name
+
+    def _terminals(self, dot: graphviz.Digraph, kind: str, values: Sequence[Value]) -> list[str]:
+        """The box of each input or output. Past a number that fits across a page, they share one."""
+        names = [
+            self._terminal(dot, kind, place, value) for place, value in enumerate(values[:_MOST_TERMINALS])
+        ]
+        if rest := len(values) - len(names):
+            title = count(rest, f"more {kind}")
+            names += [self._name(f"{kind}s", [title])] * rest
+            dot.node(names[-1], title, id=names[-1], style="rounded", color=style.RULE, fontsize="11")
+        return names
 
     def _terminal(self, dot: graphviz.Digraph, kind: str, place: int, value: Value) -> str:
         name = self._name(f"{kind}-{place}", [f"{kind} {place}", value.name, str(value.type)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -10,6 +11,8 @@ from offloadlab.ir import CALL, Graph, Node, Value
 
 MOST_BOXES = 520
 """Graphviz lays out this many in about a second."""
+_MOST_DETOUR = 500
+"""Rows that edges may skip, in all. Layout time grows with this far faster than with the boxes."""
 _SHORTEST_RUN = 3
 _RUNS_PER_GRAPH = 8
 
@@ -99,6 +102,19 @@ def boxes_of(
         else:
             boxes += [Box(run, cluster) for run in _runs(items, length, crossing)]
     return _window(boxes, centre)
+
+
+def too_long(edges: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    """The edges to draw as a stub at their end: the longest, if there are too many long ones.
+
+    Each box's incoming edges must be listed before its outgoing ones.
+    """
+    row: Counter[str] = Counter()
+    for tail, head in edges:
+        row[head] = max(row[head], row[tail] + 1)
+    detours = sorted((row[head] - row[tail] - 1, tail, head) for tail, head in edges)
+    totals = accumulate(detour for detour, _, _ in detours)
+    return {edge[1:] for edge, total in zip(detours, totals, strict=True) if total > _MOST_DETOUR}
 
 
 def _crossing(flow: Flow) -> Mapping[Item, int]:
