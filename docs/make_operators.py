@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the readers' and the builder's own tables: `python docs/make_operators.py`."""
+"""Writes docs/operators.md from the code's own tables: `python docs/make_operators.py`."""
 
 import inspect
 import textwrap

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from offloadlab.base.errors import SetupError, WorkerError
+from offloadlab.workers.timeouts import connect_timeout
 
 Key = TypeVar("Key")
 Job = Callable[[], Any]
 
-_CONNECT_SECONDS = 10
 _WAIT_FOR_WORKER_SECONDS = 60
 
 
@@ -74,12 +74,11 @@ def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any
         from distributed import Client
     except ImportError:
         raise SetupError('A scheduler needs Dask: run `pip install "dask[distributed]"`.') from None
+    patience = connect_timeout()
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=patience.seconds, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise WorkerError(
-            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s: {error}"
-        ) from None
+        raise WorkerError(f"No Dask scheduler answered at {address} within {patience}: {error}") from None
     with client:
         try:
             client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)

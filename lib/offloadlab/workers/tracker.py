@@ -27,7 +27,7 @@ from offloadlab.workers.timeouts import Timeout, call_timeout, connect_timeout
 try:
     import distributed
 except ImportError:
-    raise SetupError("A tracker device needs Dask. Run `pip install 'offloadlab[cluster]'`.") from None
+    raise SetupError("A tracker device needs Dask. Run `pip install 'dask[distributed]'`.") from None
 
 _DASK_PORT = 8786
 _POLL_SECONDS = 0.5
