@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -95,6 +96,20 @@ def test_real_models_run_on_litert_and_go_whole_to_the_npu(name, tmp_path):
     assert [(v.name, v.dtype) for v in saved.outputs] == [(v.name, "int8") for v in graph.outputs]
     assert {value.name for value in saved.producer} <= {value.name for value in graph.producer}
     assert {row.placement for row in ol.partition(saved, "ethos-u55-128").operators} == {"accelerator"}
+
+
+@pytest.mark.parametrize("name", ["mnist", "ultraface_rfb_320"])
+def test_an_onnx_model_becomes_a_qdq_file_that_onnx_runtime_runs(name, tmp_path):
+    source, samples = corpus(f"{name}.onnx"), ol.Dataset(corpus(f"samples/{name}"), limit=1)
+    graph = ol.load(source)
+    quantized = ol.quantize(graph, samples)
+    ol.save(quantized, tmp_path / "int8.onnx")
+    assert "batch_norm" not in {node.op for node in quantized.nodes}
+    assert (tmp_path / "int8.onnx").stat().st_size < 0.6 * source.stat().st_size
+    ((real,),), ((stored,),) = samples.samples(graph), samples.samples(quantized)
+    found = onnxruntime.InferenceSession(tmp_path / "int8.onnx").run(None, {graph.inputs[0].name: stored})
+    for value, wanted, steps in zip(quantized.outputs, ol.run(graph, real), found, strict=True):
+        assert np.square(value.type.real(steps) - wanted).sum() < 1e-2 * np.square(wanted).sum()
 
 
 def test_a_stated_range_replaces_the_measured_one():

@@ -64,5 +64,6 @@ def _with_batch_norm(conv: Node, norm: Node) -> Node | None:
     gain = gamma / np.sqrt(variance + norm.attrs["epsilon"])
     by_channel = gain.reshape([-1 if letter == "O" else 1 for letter in conv.attrs["kernel_layout"]])
     scaled = constant(weights.type.real(weights.data) * by_channel, name=weights.name)
-    shifted = constant(((bias.data if bias else 0) - mean) * gain + beta, name=bias.name if bias else "")
+    offsets = 0 if bias is None or bias.data is None else bias.data
+    shifted = constant((offsets - mean) * gain + beta, name=bias.name if bias else "")
     return replace(conv, inputs=(conv.input(0), scaled, shifted), outputs=norm.outputs)
