@@ -1,4 +1,4 @@
-"""The Ethos-U simulator against LiteRT's reference kernels, in CPU time, on the same input in the same run."""
+"""The Ethos-U simulator against LiteRT's reference kernels, in CPU time, in the same run."""
 
 from functools import partial
 

@@ -4,9 +4,10 @@ import math
 import random
 from dataclasses import dataclass
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from tests.support.tflite_files import Sketch
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 UNARY = [
@@ -25,34 +26,29 @@ class Tensor:
 
 
 class Net:
+    """A sketch whose tensors know their types, with the randomness to choose what is left open."""
+
     def __init__(self, seed=0, dtype="int8"):
         self.random, self.dtype = random.Random(seed), dtype
         self.numbers = np.random.default_rng(seed)
-        self.graph = schema.SubGraphT()
-        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
-        self.buffers, self.codes = [schema.BufferT()], []
+        self.sketch = Sketch()
+        self.graph = self.sketch.graph
 
     def tensor(self, shape, scale=None, zero_point=None, dtype=None, data=None, axis=0):
         dtype = dtype or self.dtype
         if scale is None:
             scale = self.random.uniform(0.01, 0.08) / (256 if dtype == "int16" else 1)
         if zero_point is None:
-            zero_point = (
-                {"int8": 0, "uint8": 128}[dtype] + self.random.randint(-30, 30) if "8" in dtype else 0
-            )
-        tensor = schema.TensorT()
-        tensor.name, tensor.shape = f"tensor{len(self.graph.tensors)}", [int(size) for size in shape]
-        tensor.type = getattr(schema.TensorType, dtype.upper())
-        if np.any(scale) and dtype != "float32":
-            quantization = tensor.quantization = schema.QuantizationParametersT()
-            quantization.scale, quantization.quantizedDimension = np.ravel(scale).tolist(), axis
-            quantization.zeroPoint = [zero_point] * np.size(scale)
-        if data is not None:
-            tensor.buffer = len(self.buffers)
-            self.buffers.append(schema.BufferT())
-            self.buffers[-1].data = np.frombuffer(np.asarray(data, dtype).tobytes(), np.uint8)
-        self.graph.tensors.append(tensor)
-        return Tensor(len(self.graph.tensors) - 1, tuple(tensor.shape), dtype, scale, zero_point)
+            zero_point = 128 * (dtype == "uint8") + self.random.randint(-30, 30) if "8" in dtype else 0
+        shape, quantized = tuple(map(int, shape)), np.any(scale) and dtype != "float32"
+        buffer = 0 if data is None else self.sketch.buffer(np.asarray(data, dtype).tobytes())
+        name = f"tensor{len(self.graph.tensors)}"
+        index = self.sketch.tensor(
+            shape, dtype, scale if quantized else None, zero_point, buffer=buffer, name=name
+        )
+        if quantized:
+            self.graph.tensors[index].quantization.quantizedDimension = axis
+        return Tensor(index, shape, dtype, scale, zero_point)
 
     def like(self, x, shape=None):
         return self.tensor(x.shape if shape is None else shape, x.scale, x.zero_point, x.dtype)
@@ -70,30 +66,13 @@ class Net:
         return self.tensor(np.shape(values), 0, dtype="int32", data=values)
 
     def op(self, name, inputs, outputs, options=None, **fields):
-        operator, code = schema.OperatorT(), getattr(schema.BuiltinOperator, name)
-        if code not in self.codes:
-            self.codes.append(code)
-        operator.opcodeIndex = self.codes.index(code)
-        operator.inputs = [x.index for x in inputs]
-        operator.outputs = [y.index for y in (outputs if isinstance(outputs, list) else [outputs])]
-        if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
-            vars(operator.builtinOptions).update(fields)
-        self.graph.operators.append(operator)
+        results = outputs if isinstance(outputs, list) else [outputs]
+        self.sketch.operator(name, [x.index for x in inputs], [y.index for y in results], options, **fields)
         return outputs
 
     def finish(self, *outputs):
         self.graph.outputs = [y.index for y in outputs]
-        model = schema.ModelT()
-        model.version, model.subgraphs, model.buffers, model.operatorCodes = 3, [self.graph], self.buffers, []
-        for number in self.codes:
-            code = schema.OperatorCodeT()
-            code.builtinCode, code.deprecatedBuiltinCode, code.version = number, min(number, 127), 1
-            model.operatorCodes.append(code)
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        return self.sketch.data
 
     def pair(self, low, high):
         return self.random.randint(low, high), self.random.randint(low, high)

@@ -295,6 +295,27 @@ def test_vela_s_own_failure_is_an_error_in_the_user_s_names():
         plan_of(lambda net, x: models.unary(net, x, "HARD_SWISH"), (1, 4), "int16")
 
 
+def test_a_model_with_control_flow_is_compiled_region_by_region():
+    net = models.Net()
+    y = models.conv(net, net.input((1, 4, 4, 3)), (1, 1), (1, 1))
+    real = net.op("DEQUANTIZE", [y], net.tensor(y.shape, dtype="float32"))
+    condition = net.tensor([1], 0, dtype="bool", data=[True])
+    chosen = net.op("IF", [condition, real], net.like(real), "If", thenSubgraphIndex=1, elseSubgraphIndex=2)
+    for name in ("NEG", "ABS"):
+        net.sketch.start_subgraph()
+        net.sketch.operator(name, [net.sketch.input(y.shape)], [net.sketch.output(y.shape)])
+    plan = ol.partition(ol.load(net.finish(chosen)), TARGET)
+    assert [row.region for row in plan.operators] == [0, None, None]
+    assert "several subgraphs" in plan.notes[-1]
+    assert ol.compare(plan).verdict == "exact"
+
+
+def test_an_operator_that_nothing_runs_still_has_its_place():
+    plan = plan_of(lambda net, x: models.conv(net, net.op("MyOp", [x], net.like(x))), (1, 8, 8, 3))
+    assert [(row.region, rules(row)) for row in plan.operators] == [(None, ["operator"]), (0, [])]
+    assert ol.compare(plan).verdict == "unchecked"
+
+
 def test_graphs_that_tflite_cannot_hold_say_what_to_do():
     with pytest.raises(ol.Error, match=r"Export a quantized \.tflite"):
         ol.partition(ol.load(corpus("mnist.onnx")), TARGET)

@@ -139,14 +139,20 @@ def test_another_model_s_file_is_refused(kws_vela):
         plan_for(corpus("vww_int8.tflite"), kws_vela)
 
 
-def test_a_file_compiled_from_other_weights_is_a_mismatch(tmp_path):
+@pytest.mark.parametrize("arguments", [[], ["--debug-force-legacy-core"]])
+def test_a_file_compiled_from_other_weights_fails(tmp_path, arguments):
     sources = []
     for weights in (1, 2):
         net = models.Net()
         net.numbers = np.random.default_rng(weights)
         y = models.conv(net, models.conv(net, net.input((1, 6, 6, 8)), (3, 3)), (3, 3))
         sources.append(saved(tmp_path, net.finish(y), f"{weights}.tflite"))
-    assert ol.compare(plan_for(sources[0], run_vela(sources[1], tmp_path))).verdict == "mismatch"
+    file = run_vela(sources[1], tmp_path, *arguments)
+    if arguments:
+        assert ol.compare(plan_for(sources[0], file)).verdict == "mismatch"
+    else:
+        with pytest.raises(ol.Error, match="other weights"):
+            plan_for(sources[0], file)
 
 
 def test_files_that_cannot_be_checked_say_why(kws, kws_vela, tmp_path):

@@ -22,8 +22,7 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding
     """
     wide = bound >= _ROOM and _largest(values) * _largest(multiplier) >= _ROOM
     # Python's integers are slow, but only accumulators beyond 31 bits get here.
-    product = values.astype(object if wide else np.int64)
-    product *= multiplier
+    product = (values.astype(object) if wide else values) * multiplier
     half = (
         (1 << shift) >> 1 if isinstance(shift, int) else np.where(shift > 0, 1 << np.maximum(shift - 1, 0), 0)
     )
@@ -166,7 +165,7 @@ def table_bytes(output: OutputStage, ofm: FeatureMap) -> int:
     raise UnsupportedError(f"the simulator does not know a table from {output.range} to {ofm.dtype}.")
 
 
-def finish(values: Array, output: OutputStage, ofm: FeatureMap, table: Array | None) -> Array:
+def finish(output: OutputStage, ofm: FeatureMap, table: Array | None, values: Array) -> Array:
     """The output stage after scaling: zero point, clamp and table. `values` is overwritten."""
     # Vela's legacy core leaves a zero point in the register for 32-bit results, which do not take one.
     if ofm.zero_point and output.range.itemsize < 4:
@@ -174,7 +173,7 @@ def finish(values: Array, output: OutputStage, ofm: FeatureMap, table: Array | N
     np.maximum(values, output.low, out=values)
     np.minimum(values, output.high, out=values)
     if table is None:
-        return values
+        return values.astype(ofm.dtype)
     entries = table.view(ofm.dtype)
     values -= np.iinfo(output.range).min
     if output.range.itemsize == 1:
@@ -183,4 +182,4 @@ def finish(values: Array, output: OutputStage, ofm: FeatureMap, table: Array | N
     base, slope = np.moveaxis(
         entries.reshape(512, 2).astype(np.int64).take(values >> 7, 0, mode="clip"), -1, 0
     )
-    return np.asarray(np.clip(base + ((slope * (values & 127) + 64) >> 7), -32768, 32767))
+    return np.asarray(np.clip(base + ((slope * (values & 127) + 64) >> 7), -32768, 32767), ofm.dtype)

@@ -1,9 +1,10 @@
 """Executes one command stream. It is given bytes and never sees the model that they were compiled from."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from offloadlab.base.errors import Error
 from offloadlab.base.limits import TENSOR_BYTES
@@ -29,6 +30,7 @@ from offloadlab.ir import Array
 Tap = Callable[[Operation, Array], None]
 """Called after each operation with what it wrote: height × width × depth values, or a DMA's bytes."""
 Step = Callable[[], Array]
+Finish = Callable[[Array], Array]
 
 UNWRITTEN = 0xA5
 """What memory holds before a run. Not zero, so that reading what nothing wrote changes the result."""
@@ -50,13 +52,15 @@ class Simulator:
 
     def run(self, tap: Tap | None = None) -> None:
         self._shram.fill(UNWRITTEN)
-        for operation, step in zip(self.operations, self._steps, strict=True):
-            try:
-                written = step()
-            except Error as error:
-                raise located(error, operation.name, operation.offset) from None
-            if tap:
-                tap(operation, written)
+        # The products are too small to gain from more threads, which on a busy machine cost dearly.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for operation, step in zip(self.operations, self._steps, strict=True):
+                try:
+                    written = step()
+                except Error as error:
+                    raise located(error, operation.name, operation.offset) from None
+                if tap:
+                    tap(operation, written)
 
     def _bind(self, operation: Operation) -> Step:
         """Resolves and checks the operation's addresses once, for all runs."""
@@ -65,35 +69,37 @@ class Simulator:
                 source = self.memory.span(operation.source)
                 return partial(_copy, source, self.memory.span(operation.destination, writing=True))
             ofm = self.memory.tiles(operation.ofm, writing=True)
-            return partial(_store, self._computation(operation), operation, ofm, self._table(operation))
+            return partial(_store, self._computation(operation), ofm)
         except Error as error:
             raise located(error, operation.name, operation.offset) from None
 
     def _computation(self, operation: Computation) -> Step:
         ifm = self.memory.tiles(operation.ifm)
+        finish = partial(arithmetic.finish, operation.output, operation.ofm, self._table(operation))
         if isinstance(operation, Elementwise):
             ifm2 = operation.ifm2
             second = (
                 self.memory.tiles(ifm2) if isinstance(ifm2, FeatureMap) else np.array(ifm2 or 0, np.int64)
             )
-            return partial(_elementwise, operation, ifm, second)
+            return partial(_elementwise, operation, ifm, second, finish)
         height, width = operation.window.extent
         TENSOR_BYTES.check(height * width * operation.ifm.shape[2] * 8, "the padded input")
         if isinstance(operation, Pooling):
-            return partial(_pool, operation, ifm)
-        return self._convolution(operation, ifm)
+            return partial(_pool, operation, ifm, finish)
+        return self._convolution(operation, ifm, finish)
 
-    def _convolution(self, operation: Convolution, ifm: Tiles) -> Step:
+    def _convolution(self, operation: Convolution, ifm: Tiles, finish: Finish) -> Step:
         layout, largest = Layout.of(operation, self.hardware), arithmetic.largest_centred(operation.ifm)
         weights = [self.memory.span(span) for span in operation.weights]
         scales = [self.memory.span(span) for span in operation.scales]
+        depthwise = operation.name == "DEPTHWISE"
 
         def convolve() -> Array:
             kernel = self._filter(_contents(weights), _contents(scales), layout, largest)
             patches = arithmetic.windows(
                 ifm.read_centred(kernel.weights.dtype), operation.window, operation.ofm.shape
             )
-            return arithmetic.convolve(patches, kernel, operation.name == "DEPTHWISE", operation.output)
+            return finish(arithmetic.convolve(patches, kernel, depthwise, operation.output))
 
         return convolve
 
@@ -102,6 +108,11 @@ class Simulator:
             return None
         address = self._shram.size - _TABLE_AREA + _TABLE_SLOT * operation.output.table
         return self.memory.span(Span(SHRAM, address, arithmetic.table_bytes(operation.output, operation.ofm)))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _contents(streams: list[Array]) -> tuple[bytes, ...]:
@@ -124,16 +135,17 @@ def _copy(source: Array, destination: Array) -> Array:
     return destination
 
 
-def _pool(operation: Pooling, ifm: Tiles) -> Array:
-    return arithmetic.pool(ifm.read_centred(np.int64), operation)
+def _pool(operation: Pooling, ifm: Tiles, finish: Finish) -> Array:
+    return finish(arithmetic.pool(ifm.read_centred(np.int64), operation))
 
 
-def _elementwise(operation: Elementwise, ifm: Tiles, second: Tiles | Array) -> Array:
+def _elementwise(operation: Elementwise, ifm: Tiles, second: Tiles | Array, finish: Finish) -> Array:
     values = second.read_centred(np.int64) if isinstance(second, Tiles) else second
-    return arithmetic.elementwise(ifm.read_centred(np.int64), values, operation)
+    return finish(arithmetic.elementwise(ifm.read_centred(np.int64), values, operation))
 
 
-def _store(compute: Step, operation: Computation, ofm: Tiles, table: Array | None) -> Array:
-    values = arithmetic.finish(compute(), operation.output, operation.ofm, table).astype(operation.ofm.dtype)
+def _store(compute: Step, ofm: Tiles) -> Array:
+    """Every input is read before anything is written, because the two may overlap."""
+    values = compute()
     ofm.write(values)
     return values
