@@ -80,6 +80,7 @@ def test_placement(output, expected):
         (ops.conv2d(Q, quantized_constant(W.shape)), 0, "result dtype='int32'"),
         (ops.conv2d(Q, quantized_input(W.shape, name="w"), scale=1), 0, "weights must be constant"),
         (ops.conv2d(Q, quantized_constant(W.shape, "int8", [1, 2, 3, 4], 0), scale=9), 0, "scales=4"),
+        (ops.avg_pool2d(X, 1, padding=1), 0, "padding must be smaller than the pool, [1, 1]"),
         (ops.max_pool2d(X, 2, dilation=2), 0, "dilation=[2, 2], dilation must = [1, 1]"),
         (ops.cast(ops.avg_pool2d(ops.cast(Q, "int32"), 2), "int16"), 1, "result dtype='int16'"),
         (ops.sqrt(ops.avg_pool2d(ops.power(X, 3.0), 2)), 0, "exponent=3, exponent must = 2"),

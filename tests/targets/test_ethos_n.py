@@ -121,6 +121,7 @@ def test_each_operator_runs_on_a_kernel_of_the_models_own(output, in_2021):
         (ops.dense(Q, quantized_constant((2, 256)), [0, 0], scale=9), NEW, "data shape=[1, 8, 8, 4]"),
         (ops.max_pool2d(Q, 2, strides=2, dilation=2), NEW, "dilation=[2, 2]"),
         (ops.max_pool2d(Q, 3, strides=2, ceil_mode=True), NEW, "ceil_mode=True"),
+        (ops.max_pool2d(Q, 9, strides=2, ceil_mode=True), NEW, "ceil_mode=True"),
         (ops.mean(Q, 3), NEW, "axes=[3]"),
         (ops.mean(Q, (1, 2), scale=0.01), NEW, "result type="),
         (ops.sigmoid(Q, scale=1 / 255), NEW, "must = 'scale 0.00390625, zero point 0'"),

@@ -118,6 +118,13 @@ def absorbs_followers(unit: Unit) -> Iterator[Refusal]:
         yield refusal(f"{subject} shape", operand.shape, f"be one stored value per channel, as in {wanted}")
 
 
+def windows_meet_data(unit: Unit) -> Iterator[Refusal]:
+    """Libraries disagree on a pool window that lies wholly in the padding, or refuse it."""
+    size, padding = unit.attrs["size"], unit.attrs["padding"]
+    if any(width >= side for width, side in zip(padding, size[:2] * 2, strict=True)):
+        yield refusal("padding", padding, f"be smaller than the pool, {list(size)}")
+
+
 def unwrapped(unit: Unit) -> Iterator[Refusal]:
     """widen → operator → narrow is one operator only if it ends in the dtype it began with."""
     if len(unit.fused) > 1:

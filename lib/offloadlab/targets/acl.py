@@ -53,7 +53,10 @@ _QUANTIZED_PRODUCT = (
     per_tensor("result", result),
 )
 _COMPOSITE = (common.CONSTANT_WEIGHTS, common.CONSTANT_BIAS, common.absorbs_followers)
-_POOL = (_NHWC, _FLOAT_OR_8_BITS, common.NO_DILATION, common.keeps_quantization)
+
+
+_WINDOW = (_NHWC, common.NO_DILATION, common.windows_meet_data)
+_POOL = (*_WINDOW, _FLOAT_OR_8_BITS, common.keeps_quantization)
 
 _PAD, _LONE_PAD = common.leading_pad(
     requirement(
@@ -72,7 +75,7 @@ def _l2_pool(unit: Unit) -> Iterator[Refusal]:
         yield refusal("exponent", "computed at run time", "be constant")
     elif exponent.data.ravel().tolist() != [2]:
         yield refusal("exponent", exponent.data.item() if exponent.type.size == 1 else exponent, "= 2")
-    yield from violations((_FLOAT, _NHWC, common.NO_DILATION), Unit.of(pool))
+    yield from violations((*_WINDOW, _FLOAT), Unit.of(pool))
 
 
 def _patterns() -> list[Pattern]:
@@ -101,6 +104,7 @@ def _patterns() -> list[Pattern]:
         pattern(
             "concatenate",
             _FLOAT_OR_8_BITS,
+            require("inputs", lambda unit: len(unit.view.operands), at_least=2),
             require("axis", lambda unit: unit.attrs["axis"], at_most=3),
             common.keeps_quantization,
         ),

@@ -15,7 +15,7 @@ from offloadlab.units.fusion import spans_channels
 _STAND_IN = OnnxRuntimeEngine(
     name="BNNS stand-in: ONNX Runtime",
     evidence="stand-in",
-    note="BNNS exists only on Apple systems. Its rules place the operators; the numbers say nothing about it.",
+    note="BNNS exists only on Apple systems. Its rules place the operators; the numbers are not its own.",
 )
 
 _NCHW = common.layout("NCHW")
@@ -91,8 +91,8 @@ def _patterns() -> list[Pattern]:
         ),
         pattern(biased_dense, _DENSE, name="dense"),
         pattern("batch_matmul", _FLOAT, dtype("second operand dtype", weights, "float32")),
-        pattern("max_pool2d", _NCHW, _FLOAT),
-        pattern("avg_pool2d", _NCHW, _FLOAT),
+        pattern("max_pool2d", _NCHW, _FLOAT, common.windows_meet_data),
+        pattern("avg_pool2d", _NCHW, _FLOAT, common.windows_meet_data),
         pattern(
             "instance_norm",
             _FLOAT,
