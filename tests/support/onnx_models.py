@@ -23,11 +23,10 @@ def model_bytes(text, opset=21, **constants):
 
 
 def on_runtime(model, arrays):
-    """ONNX Runtime's answer, in this process and with no optimisation."""
+    """ONNX Runtime's answer, in this process and without saturating products."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return session.run(None, {x.name: array for x, array in zip(session.get_inputs(), arrays, strict=True)})

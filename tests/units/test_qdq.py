@@ -129,6 +129,14 @@ def test_a_shared_dequantize_that_the_host_reads_stays_there():
     np.testing.assert_array_equal(ol.run(plan, STORED)[2], ol.run(graph, STORED)[2])
 
 
+@pytest.mark.parametrize("pinned", range(6))
+def test_any_user_of_a_shared_dequantize_can_be_pinned(pinned):
+    graph = loaded(SHARED + " e = Exp(f)", "uint8[] y, uint8[] v, float[] e")
+    plan = ol.partition(graph, "onnxruntime", host=[pinned])
+    assert plan.operators[pinned].placement == "host"
+    assert ol.compare(plan, STORED).verdict in (("exact", "rounding") if pinned else ("not-offloaded",))
+
+
 def test_a_fault_is_found_in_its_own_group():
     plan = ol.partition(loaded(SHARED, "uint8[] y, uint8[] v"), "onnxruntime")
     rows = ol.compare(ol.inject(plan, 3, lambda y: y + 5), STORED).to_dict()["operators"]

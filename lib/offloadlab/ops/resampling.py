@@ -14,7 +14,7 @@ from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import one_of, reshaped
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, numerics.Step] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),

@@ -1,4 +1,4 @@
-"""ONNX operators that have no NumPy kernel run on ONNX Runtime, one at a time and unoptimised."""
+"""ONNX operators that have no NumPy kernel run on ONNX Runtime, one at a time."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ def load(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
     for value in (*graph.inputs, *graph.outputs):
         if not onnxruntime.can_carry(value.dtype):
             raise UnsupportedError(f"its {value.dtype} tensors cannot be handed over.")
-    session = onnxruntime.load(onnx.for_runtime(graph), optimise=False)
+    session = onnxruntime.load(onnx.for_runtime(graph))
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         results = session.run(arrays)

@@ -23,13 +23,15 @@ _NOT_GROUPED = {OPAQUE, CALL, "quantize", "dequantize", "cast", "where", "cumula
 
 def quantized_units(graph: Graph) -> list[Unit]:
     """The groups of a graph that was read from ONNX. They may share their dequantize nodes."""
+    if graph.origin.format != "onnx":
+        return []
     finder = _Finder(graph)
     return list(filter(None, map(finder.group, dict.fromkeys(finder.candidates()))))
 
 
 def _is_conversion(node: Node | None, op: str) -> bool:
     """Between floats and integers that have one scale."""
-    if node is None or node.op != op or node.is_folded or not node.source or node.source.format != "onnx":
+    if node is None or node.op != op or node.is_folded:
         return False
     quant = (node.output if op == "quantize" else node.input(0)).quant
     return quant is not None and not quant.per_channel
@@ -58,10 +60,10 @@ class _Finder:
         if not all(_is_conversion(maker, "dequantize") for maker in makers):
             return None
         dequantizers = {maker.output: maker for maker in makers if maker}
-        leading = sorted(dequantizers.values(), key=graph.position.__getitem__)
+        leading = tuple(sorted(dequantizers.values(), key=graph.position.__getitem__))
         if _is_conversion(node, "quantize"):
             change = replace(node, op="requantize", inputs=leading[0].inputs, attrs={"rounding": "upward"})
-            return Unit((*leading, node), (change,))
+            return Unit((*leading, node), (change,), borrowed=leading)
         if node.op in _NOT_GROUPED or not all(value.type.is_float for value in node.outputs):
             return None
         follower = self._only_reader(node.output)
@@ -78,7 +80,8 @@ class _Finder:
         )
         if not fused:
             return None
-        return Unit((*leading, node, *activation, *sorted(quantizers, key=graph.position.__getitem__)), fused)
+        nodes = (*leading, node, *activation, *sorted(quantizers, key=graph.position.__getitem__))
+        return Unit(nodes, fused, borrowed=leading)
 
     def _can_wait_for_last(self, quantizers: Sequence[Node]) -> bool:
         """A unit runs where its last node stands, so nothing before that may need one of its results."""

@@ -15,7 +15,10 @@ PROGRAM = Program(
 
 CPU = "CPUExecutionProvider"
 QUANT_PRECISION = "session.x64quantprecision"
-"""With "0", x86 processors without VNNI add 8-bit products in pairs that saturate at 16 bits."""
+"""With "0", x86 processors without VNNI add 8-bit products in pairs that saturate at 16 bits.
+
+The optimiser is what applies "1", so it is never switched off.
+"""
 _PRECISE = MappingProxyType({QUANT_PRECISION: "1"})
 
 
@@ -33,10 +36,9 @@ def load(
     model_bytes: bytes,
     provider: str = CPU,
     config: Mapping[str, str] = _PRECISE,
-    optimise: bool = True,
     device: Device | None = None,
 ) -> Session:
-    arguments = {"content": model_bytes, "provider": provider, "config": dict(config), "optimise": optimise}
+    arguments = {"content": model_bytes, "provider": provider, "config": dict(config)}
     return Session(worker(PROGRAM, device).create("Session", **arguments))
 
 

@@ -51,6 +51,10 @@ class Draft:
             raise ModelError(f"The model cannot be written or run without its weights. {constant.missing}")
         return np.zeros(constant.shape, constant.dtype)
 
+    def is_unwritten_constant(self, value: Value) -> bool:
+        """Such a constant can be stored in whatever arrangement its reader needs."""
+        return value.is_constant and value not in self.written
+
     def _initializer(self, array: Array, wanted: str) -> str:
         name = self.names.fresh(wanted)
         self.graph.initializer.append(numpy_helper.from_array(array, name))
@@ -77,7 +81,7 @@ class Draft:
         order = list(axes)
         if order == sorted(order):
             return x
-        if isinstance(x, Value) and x.is_constant:
+        if isinstance(x, Value) and self.is_unwritten_constant(x):
             return self._initializer(self.data(x).transpose(order), x.name or "constant")
         return self.add("Transpose", x, perm=order)
 

@@ -12,6 +12,8 @@ from offloadlab.ir import Node, Value
 OLDEST_OPSET = 7
 # The newest that ONNX Runtime runs, in the oldest release that offloadlab accepts.
 WRITTEN_OPSET = 28
+# What that release has no kernel for at that opset, which only admits more dtypes to them.
+LACKING_KERNELS = frozenset({"QuantizeLinear", "DequantizeLinear", "ReduceLogSum", "ReduceLogSumExp"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ def spelling_of(node: Node) -> Spelling | None:
 
 def is_unsized(value: Value) -> bool:
     """Whether the value's shape is only a placeholder, because the real one is known only at run time."""
-    spelling = value.made_by and spelling_of(value.made_by)
+    spelling = spelling_of(value.made_by) if value.made_by else None
     return spelling is not None and value in spelling.header.unsized
 
 

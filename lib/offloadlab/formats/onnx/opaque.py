@@ -1,10 +1,13 @@
 """The result types of operators that we have no converter for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 from onnx import helper, numpy_helper
 
+from offloadlab.base import limits
+from offloadlab.base.errors import ModelError
+from offloadlab.base.words import listing
 from offloadlab.formats.onnx.draft import element_type, type_proto
 from offloadlab.formats.onnx.encoding import Header
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of
@@ -14,7 +17,60 @@ from offloadlab.ir import TensorType, Value
 _SHAPE_OPERAND_SIZE = 256
 
 
-def inferred_types(
+class OpaqueResults:
+    """Makes their values, and remembers which operators the user should be told about."""
+
+    def __init__(self, graph: onnx.GraphProto, header: Header, symbols: Mapping[str, int]) -> None:
+        self._declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
+        self._header, self._symbols = header, symbols
+        self.guessed: list[str] = []
+        self._unsized: list[str] = []
+
+    def of(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> tuple[Value, ...]:
+        inferred, first = _inferred_types(proto, operands, self._header), next(iter(operands.values()), None)
+        follows_unsized = any(value in self._header.unsized for value in operands.values())
+        results = []
+        for name in filter(None, proto.output):
+            # Inference comes first: what the file declares may be for other input sizes.
+            sources = (_opened(inferred.get(name, onnx.TypeProto())), self._declared.get(name))
+            known = [type for type in sources if type and type.WhichOneof("value")]
+            if not known and first is None:
+                raise ModelError(f"Nothing says what {name!r} is. Declare it in the model's value_info.")
+            if not known and first:
+                # What ONNX Runtime can run may have any shape. What nothing runs is better placed with a guess.
+                is_open = follows_unsized or proto.domain == "com.microsoft"
+                known = [
+                    helper.make_tensor_type_proto(element_type(first.dtype), None if is_open else first.shape)
+                ]
+                self.guessed += [] if is_open else [title]
+            results.append(self._value(title, name, known, first))
+        if not follows_unsized and any(value in self._header.unsized for value in results):
+            self._unsized.append(title)
+        return tuple(results)
+
+    def _value(self, title: str, name: str, known: Sequence[onnx.TypeProto], first: Value | None) -> Value:
+        static = next(filter(None, (_static_type(type, self._symbols) for type in known)), None)
+        value = Value(static or _placeholder(known[0], first.shape if first else ()), name)
+        limits.TENSOR_BYTES.check(value.type.nbytes, f"The result of {title}, {value.type.brief},")
+        if static is None:
+            self._header.unsized[value] = _opened(known[0])
+        return value
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if self.guessed:
+            yield (
+                f"Nothing says what {listing(dict.fromkeys(self.guessed), most=4)} gives, so each result is "
+                "taken to have the shape and dtype of the operator's first input."
+            )
+        if self._unsized:
+            yield (
+                f"The result of {listing(self._unsized, most=4)} has no shape until the model runs. The shapes "
+                "shown from there on are placeholders, and only ONNX Runtime runs the operators that have them."
+            )
+
+
+def _inferred_types(
     proto: onnx.NodeProto, operands: Mapping[str, Value], header: Header
 ) -> dict[str, onnx.TypeProto]:
     """What ONNX's own shape inference makes of the operator, by output name."""
@@ -54,26 +110,23 @@ def dimensions(type: onnx.TypeProto, symbols: Mapping[str, int]) -> list[int | N
     ]
 
 
-def static_type(type: onnx.TypeProto, symbols: Mapping[str, int]) -> TensorType | None:
+def _static_type(type: onnx.TypeProto, symbols: Mapping[str, int]) -> TensorType | None:
     sizes = dimensions(type, symbols)
     if sizes is None or None in sizes or not type.tensor_type.elem_type:
         return None
     return TensorType(tuple(size or 0 for size in sizes), dtype_of(type.tensor_type.elem_type))
 
 
-def of_any_shape(dtype: str) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(element_type(dtype), None)
-
-
-def placeholder(type: onnx.TypeProto) -> TensorType:
+def _placeholder(type: onnx.TypeProto, likely_shape: tuple[int, ...]) -> TensorType:
     """With 1 for each open size."""
     if not type.tensor_type.elem_type:
         return TensorType((), OBJECT)
-    sizes = tuple(1 if size is None else size for size in dimensions(type, {}) or ())
-    return TensorType(sizes, dtype_of(type.tensor_type.elem_type))
+    sizes = dimensions(type, {})
+    shape = likely_shape if sizes is None else tuple(1 if size is None else size for size in sizes)
+    return TensorType(shape, dtype_of(type.tensor_type.elem_type))
 
 
-def opened(type: onnx.TypeProto) -> onnx.TypeProto:
+def _opened(type: onnx.TypeProto) -> onnx.TypeProto:
     """A copy without the names of its open sizes: inference gives every operator's the same ones."""
     copy = onnx.TypeProto()
     copy.CopyFrom(type)

@@ -13,8 +13,6 @@ from onnx import AttributeProto, helper
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError, ModelError, UnsupportedError
-from offloadlab.base.words import listing
-from offloadlab.formats.onnx import opaque
 from offloadlab.formats.onnx.conversion import CONVERTERS, Conversion, NoConversionError
 from offloadlab.formats.onnx.converters.quantized import expected_quants
 from offloadlab.formats.onnx.encoding import (
@@ -26,8 +24,9 @@ from offloadlab.formats.onnx.encoding import (
     schema_of,
 )
 from offloadlab.formats.onnx.inputs import Inputs
+from offloadlab.formats.onnx.opaque import OpaqueResults
 from offloadlab.formats.onnx.tensors import Tensors
-from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, running_order
+from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, Value, running_order
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.registry import NONSENSE
 
@@ -124,13 +123,11 @@ class _Reader:
                 f"The model has opset {self._opset}, but onnx {onnx.__version__} knows none above "
                 f"{onnx.defs.onnx_opset_version()}. Upgrade onnx, or export the model at a lower opset."
             )
-        self._declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
         self._values = {tensor.name: tensors.value(tensor, tensor.name) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
             self._values[sparse.values.name] = tensors.sparse_value(sparse, sparse.values.name)
         self._inputs = Inputs(graph.input, self._values, shapes, constants)
-        self._guessed: list[str] = []
-        self._unsized: list[str] = []
+        self._opaque_results = OpaqueResults(graph, self._header, self._inputs.symbols)
 
     def graph(self) -> Graph:
         protos = self._source.node
@@ -146,18 +143,7 @@ class _Reader:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self._inputs.notes)
-        if self._guessed:
-            notes.append(
-                f"Nothing says what {listing(self._guessed, most=4)} gives, so each result is taken to have "
-                "the shape and dtype of the operator's first input."
-            )
-        if self._unsized:
-            notes.append(
-                f"The result of {listing(self._unsized, most=4)} has no shape until the model runs. "
-                "Its open sizes are shown as 1, and only ONNX Runtime runs what depends on them."
-            )
-        return notes
+        return [*self._inputs.notes, *self._opaque_results.notes]
 
     def _value(self, name: str, reader: str) -> Value:
         if name not in self._values:
@@ -193,10 +179,8 @@ class _Reader:
         return Node(op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, spelling))
 
     def _shape_advice(self) -> str:
-        if self._guessed:
-            return (
-                f" The result of {self._guessed[-1]} had to be guessed; declare it in the model's value_info."
-            )
+        if guessed := self._opaque_results.guessed:
+            return f" The result of {guessed[-1]} had to be guessed; declare it in the model's value_info."
         if self._inputs.notes:
             return " If the sizes of the dynamic axes are the cause, choose others with shapes= or --shape."
         return ""
@@ -223,7 +207,7 @@ class _Reader:
             raise ModelError(f"Its outputs are not those that opset {self._opset} asks for. {_AGAIN}")
         given, formals = {entry.name: entry.type for entry in proto.attribute}, schema.attributes
         for name, formal in formals.items():
-            if given.get(name, None if formal.required else int(formal.type)) != int(formal.type):
+            if given.get(name, None if formal.required else formal.type.value) != formal.type.value:
                 raise ModelError(f"Its attribute {name!r} is absent or of the wrong type. {_AGAIN}")
 
     def _attribute(self, attribute: AttributeProto, result: str) -> Any:
@@ -253,12 +237,7 @@ class _Reader:
 
     def _opaque(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
         self._tensors.embed(proto)
-        inferred = opaque.inferred_types(proto, operands, self._header)
-        outputs = tuple(
-            self._opaque_result(title, proto, name, inferred.get(name), operands)
-            for name in proto.output
-            if name
-        )
+        outputs = self._opaque_results.of(title, proto, operands)
         inputs = (
             *(operands.get(name) for name in proto.input),
             *(operands[n] for n in captured_names(proto)),
@@ -272,38 +251,6 @@ class _Reader:
             {"options": hashlib.sha256(options).hexdigest()[:16]} if options else {},
             outputs,
         )
-
-    def _opaque_result(
-        self,
-        title: str,
-        proto: onnx.NodeProto,
-        name: str,
-        inferred: onnx.TypeProto | None,
-        operands: Mapping[str, Value],
-    ) -> Value:
-        """Inference comes first: what the file declares may be for other input sizes."""
-        known = [opaque.opened(inferred)] if inferred and inferred.WhichOneof("value") else []
-        known += (
-            [self._declared[name]]
-            if name in self._declared and self._declared[name].WhichOneof("value")
-            else []
-        )
-        static = next(filter(None, (opaque.static_type(type, self._inputs.symbols) for type in known)), None)
-        first = next(iter(operands.values()), None)
-        after_unsized = any(value in self._header.unsized for value in operands.values())
-        if not static and not known and first is None:
-            raise ModelError(f"Nothing says what {name!r} is. Declare it in the model's value_info.")
-        if not static and not known and first and not after_unsized and proto.domain != "com.microsoft":
-            static = TensorType(first.shape, first.dtype)
-            self._guessed += [title] * (title not in self._guessed[-1:])
-        if static:
-            limits.TENSOR_BYTES.check(static.nbytes, f"The result of {title}, {static.brief},")
-            return Value(static, name)
-        type = opaque.opened(known[0]) if known else opaque.of_any_shape(first.dtype)  # type: ignore[union-attr]
-        value = Value(opaque.placeholder(type), name)
-        self._header.unsized[value] = type
-        self._unsized += [title] * (not after_unsized and title not in self._unsized[-1:])
-        return value
 
 
 _Made = tuple[str, tuple[Value | None, ...], Mapping[str, Any], tuple[Value, ...]]

@@ -254,7 +254,7 @@ def _biased(draft: Draft, x: Operand, bias: Value | None, later_axes: int) -> Op
 def _shaped(draft: Draft, x: Value, shape: tuple[int, ...]) -> Operand:
     if x.shape == shape:
         return x
-    return draft.data(x).reshape(shape) if x.is_constant else draft.reshape(x, shape)
+    return draft.data(x).reshape(shape) if draft.is_unwritten_constant(x) else draft.reshape(x, shape)
 
 
 @_translates("dense")

@@ -16,6 +16,7 @@ from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.formats.onnx import translation
 from offloadlab.formats.onnx.draft import Draft, Names, type_proto
 from offloadlab.formats.onnx.encoding import (
+    LACKING_KERNELS,
     OLDEST_OPSET,
     WRITTEN_OPSET,
     Header,
@@ -75,6 +76,17 @@ def _unchanged_spelling(node: Node) -> Spelling | None:
     return spelling if spelling and spelling.operands_for(node) is not None else None
 
 
+def _unpacks_weights(node: Node) -> bool:
+    """Weights in blocks, or of fewer than 8 bits, have no node of ours, and are read as plain constants."""
+    is_ours = node.op == "dequantize" and node.input(0).quant is not None
+    return node.is_folded and (is_ours or node.label == "DequantizeLinear")
+
+
+def _is_written(node: Node) -> bool:
+    """Other folded nodes can be replaced by their results."""
+    return not node.is_folded or _unpacks_weights(node)
+
+
 class _Writer:
     def __init__(self, graph: Graph, for_runtime: bool, zeros_if_missing: bool) -> None:
         self._graph, self._for_runtime = graph, for_runtime
@@ -84,7 +96,10 @@ class _Writer:
         spellings = [spelling for spelling in map(spelling_of, nodes) if spelling]
         self._headers = list(dict.fromkeys(spelling.header for spelling in spellings))
         self._opset = WRITTEN_OPSET
-        if len(self._headers) == 1 and all(node.is_folded or _unchanged_spelling(node) for node in nodes):
+        self._all_from_file = len(self._headers) == 1 and all(
+            map(_unchanged_spelling, filter(_is_written, nodes))
+        )
+        if self._all_from_file:
             self._opset = _standard_opset(self._headers[0])
         # An operator that only a later opset has needs that one, even if no runtime then loads the file.
         later = (_since(s) for node in nodes if (s := spelling_of(node)) and _has_no_translation(node))
@@ -107,7 +122,7 @@ class _Writer:
             proto.input.append(self._declaration(value))
         for node in graph.nodes:
             # For a runtime, the readers of dequantized weights bring them along.
-            if not (self._for_runtime and node.is_folded and node.label == "DequantizeLinear"):
+            if not (self._for_runtime and self._all_from_file and _unpacks_weights(node)):
                 self._add(node)
         store_unsigned(self._draft, unsigned)
         proto.output.extend([self._declaration(value) for value in graph.outputs])
@@ -124,14 +139,15 @@ class _Writer:
         return helper.make_value_info(self._draft.name(value), next(known, None) or type_proto(value.type))
 
     def _add_header(self) -> None:
-        model, opsets = self._model, {}
+        model, opsets = self._model, dict[str, int]()
         for header in self._headers:
             opsets.update(header.opsets)
             model.functions.extend(header.functions)
             helper.set_model_props(model, dict(header.metadata))
         nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-        domains = sorted({domain_of(inner) for node in nodes for inner in with_inner_nodes(node)} - {""})
-        standard = helper.make_opsetid("", self._opset)
+        nodes = [inner for node in nodes for inner in with_inner_nodes(node)]
+        domains = sorted({domain_of(node) for node in nodes} - {""})
+        standard = helper.make_opsetid("", self._opset if model.functions else _runnable(self._opset, nodes))
         model.opset_import.extend([standard, *(helper.make_opsetid(d, opsets.get(d, 1)) for d in domains)])
         # Before version 4 every constant had to be an input too, and before 8 there were no functions.
         model.ir_version = max(helper.find_min_ir_version_for([standard]), 8 if model.functions else 4)
@@ -141,7 +157,7 @@ class _Writer:
         index = node.index if index is None else index
         spelling = _unchanged_spelling(node)
         as_in_file = spelling and _standard_opset(spelling.header) == self._opset >= _since(spelling)
-        if node.is_folded and (not as_in_file or node.output.missing):
+        if node.is_folded and (node.output.missing or not (as_in_file or _unpacks_weights(node))):
             return
         if spelling and (as_in_file or _has_no_translation(node)):
             self._copy(node, spelling, index)
@@ -205,7 +221,7 @@ class _Writer:
             return draft.name(value)
         while self._for_runtime and maker and maker.label == "Identity" and maker.op == "reshape":
             value, maker = maker.input(0), maker.input(0).made_by
-        if maker and maker.label == "DequantizeLinear" and (self._for_runtime or value not in draft.written):
+        if maker and _unpacks_weights(maker) and (self._for_runtime or value not in draft.written):
             self._add(maker)
         elif (
             self._for_runtime
@@ -229,6 +245,18 @@ def _standard_opset(header: Header) -> int:
     return min(max(header.opsets.get("", WRITTEN_OPSET), OLDEST_OPSET), WRITTEN_OPSET)
 
 
+def _runnable(opset: int, nodes: Sequence[onnx.NodeProto]) -> int:
+    """One lower, if ONNX Runtime lacks a kernel that it has there, and all nodes can be spelled there."""
+    standard = [node for node in nodes if not domain_of(node)]
+    if opset != WRITTEN_OPSET or LACKING_KERNELS.isdisjoint(node.op_type for node in standard):
+        return opset
+    for node in standard:
+        schema = schema_of(node.op_type, opset - 1)
+        if schema is None or any(attribute.name not in schema.attributes for attribute in node.attribute):
+            return opset
+    return opset - 1
+
+
 def _since(spelling: Spelling) -> int:
     """The standard opset in which the operator, with all that it contains, got the form it has."""
     proto, opset = spelling.proto, spelling.header.opsets.get("", OLDEST_OPSET)
@@ -241,7 +269,7 @@ def _since(spelling: Spelling) -> int:
 
 def _has_no_translation(node: Node) -> bool:
     pieces = node.attrs["body"].nodes if node.op == COMPOSITE else (node,)
-    return not node.is_folded and not all(map(translation.can_translate, pieces))
+    return _is_written(node) and not all(map(translation.can_translate, pieces))
 
 
 def _same_signature(spelling: Spelling, opset: int) -> bool:

@@ -197,7 +197,7 @@ def softmax(
     attrs = {"beta": 1.0} if op == "softmax" else {}
     if op == "softmax" and opset >= 13 and x.dtype == "float16":
         # The standard defines it by these steps, each rounded to the data's type, which shows in float16.
-        along = {"axes": (axis,), "keep_dims": True}
+        along: dict[str, Any] = {"axes": (axis,), "keep_dims": True}
         powers = c.emit("exp", c.emit("subtract", x, c.emit("reduce_max", x, **along)))
         return c.emit("divide", powers, c.emit("reduce_sum", powers, **along))
     if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:

@@ -256,7 +256,7 @@ def _gemm(
     a, b = _typed(c, a, a_scale, a_zero), _typed(c, b, b_scale, b_zero, 0 if transB else 1)
     x, w = layers.dense_operands(c, a, b, transA, transB)
     require(x.type.rank == 2 and alpha == 1 and (bias is None or layers.is_bias(bias, w)))
-    stored = scale and _stored(scale, zero_point, a.dtype)
+    stored = _stored(scale, zero_point, a.dtype) if scale else None
     result = c.emit("dense", x, w, _bias(c, bias, x, w), stored=stored, activation="none", keep_dims=False)
     return result if scale else c.emit("dequantize", result)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from offloadlab import ops
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.onnx.conversion import Conversion, converts, numbers
-from offloadlab.ir import Value
+from offloadlab.formats.onnx.conversion import Conversion, converts, known, numbers
+from offloadlab.ir import Array, Value
 from offloadlab.ops.building import axis_of, one_of
 from offloadlab.ops.resampling import Stretch, nearest_cells
 from offloadlab.ops.resizing import COORDINATES
@@ -49,7 +49,7 @@ def _resize(
         along, before, after, ratios, crop[: len(along)], crop[len(along) :], strict=True
     ):
         stretches[axis] = Stretch(*parts)
-    attrs = {
+    attrs: dict[str, Any] = {
         "stretches": tuple(stretches),
         "method": "linear" if mode == "bilinear" else mode,
         "coordinates": coordinates,
@@ -81,7 +81,7 @@ def _sizes_and_ratios(
     return [math.floor(n * ratio + 0.5) for n in before], [ratio] * len(before)
 
 
-def _as_shared_resize(x: Value, attrs: Mapping[str, Any]) -> dict[str, str] | None:
+def _as_shared_resize(x: Value, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
     """The attributes with which `resize`, which targets have rules for, gives the same."""
     kept, stretches = attrs["stretches"][:2], attrs["stretches"][2:]
     if len(stretches) != 2 or any(s.scale != 1 for s in kept) or attrs["coordinates"] == "tf_crop_and_resize":
@@ -98,6 +98,6 @@ def _as_shared_resize(x: Value, attrs: Mapping[str, Any]) -> dict[str, str] | No
     return {"method": "bilinear", "coordinates": coordinates} if fits else None
 
 
-def _shared_cells(stretch: Stretch, coordinates: str) -> Any:
+def _shared_cells(stretch: Stretch, coordinates: str) -> Array:
     cells = np.arange(stretch.before).reshape(1, -1, 1, 1)
-    return np.ravel(ops.resize(cells, (stretch.after, 1), coordinates=coordinates).data)
+    return known(ops.resize(cells, (stretch.after, 1), coordinates=coordinates)).ravel()
