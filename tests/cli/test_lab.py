@@ -8,6 +8,11 @@ import psutil
 
 from offloadlab.cli import main
 from tests.support.browser import browser, page, watch  # noqa: F401
+from tests.support.views import until
+
+
+def listening(pid):
+    return [c.laddr.ip for c in psutil.Process(pid).net_connections() if c.status == psutil.CONN_LISTEN]
 
 
 def test_lab_opens_the_start_page_on_loopback_and_its_links_work(tmp_path, page):  # noqa: F811
@@ -27,8 +32,7 @@ def test_lab_opens_the_start_page_on_loopback_and_its_links_work(tmp_path, page)
         try:
             address = next(found[0] for line in server.stderr if (found := re.search(r"http://127\S+", line)))
             assert "token=" in address
-            listening = [c for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"]
-            assert [connection.laddr.ip for connection in listening] == ["127.0.0.1"]
+            assert until(lambda: listening(server.pid)) == ["127.0.0.1"]
             traffic = watch(page)
             page.set_default_timeout(120_000)
             page.goto(address)

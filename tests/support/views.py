@@ -1,6 +1,7 @@
 """Reading pictures and HTML back, and small models to show."""
 
 import re
+import time
 from xml.etree import ElementTree
 
 from bs4 import BeautifulSoup
@@ -19,6 +20,14 @@ ODD_NAMES = [
     "<script>alert(1)</script>",
     "",
 ]
+
+
+def until(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
 
 
 def soup(value):

@@ -61,7 +61,7 @@ def finish(ax: Axes, title: str, evidence: str, x: str = "", y: str = "") -> Axe
     ax.set_xlabel(x, fontsize=9)
     ax.set_ylabel(y, fontsize=9)
     if labels := ax.get_legend_handles_labels()[1]:
-        column = 0.55 + 0.066 * max(map(len, labels))
+        column = 0.5 + 0.06 * max(map(len, labels))
         # A fixed distance in points, which clears the axis label whatever the height of the axes.
         below = transforms.offset_copy(ax.transAxes, figure, y=-32, units="points")
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}

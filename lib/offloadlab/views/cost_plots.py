@@ -61,7 +61,7 @@ def memory(plans: Iterable[Subject] | Mapping[str, Subject], ax: Axes | None = N
         for offset, name in enumerate(names):
             look: dict[str, Any] = {
                 "mfc": "white" if offset % 2 else colour,
-                "ms": 7 + 2 * (offset // 2),
+                "ms": 6.5 + 3 * offset,
                 "zorder": 3 + 1 / (1 + offset),
             }
             ax.plot(*points[name], _MARKERS[place % len(_MARKERS)], color=colour, label=name, **look)

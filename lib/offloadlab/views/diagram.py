@@ -204,6 +204,9 @@ class _Painter:
             colour, look = style.PATH, look | {"penwidth": "2.4"}
         if single and nodes[0].index in self._fills:
             fill = self._fills[nodes[0].index]
+        if box.cluster and "dashed" not in look["style"]:
+            # Wide enough for an edge to pass beside the frame's label.
+            look["width"] = "1.4"
         name = self._name(stem, tooltip)
         label = _label(title, lines)
         dot.node(name, label, id=name, color=colour, fillcolor=fill, fontcolor=style.ink_on(fill), **look)

@@ -118,7 +118,7 @@ def _magnitude_bars(ax: Axes, series: Mapping[str, Counter[float]]) -> str:
     if powers and min(powers.values()) < lowest:
         labels[0] = "less"
     ax.set_xticks([lowest - 1.5, *shown], ["0", *labels])
-    ax.set_xlim(lowest - 2.3, highest + 1.3)
+    ax.set_xlim(lowest - (2.3 if powers else 4.3), highest + 1.3)
     return "|accelerator − reference|"
 
 
@@ -145,11 +145,13 @@ def scatter(
     actual, expected = (np.ravel(side) for side in pair)
     # Attention masks hold values near the largest float, which would squeeze all others into one dot.
     plain = (np.abs(actual.astype(np.float64)) < 1e30) & (np.abs(expected.astype(np.float64)) < 1e30)
+    if not plain.any():
+        return chart.nothing(ax, title, evidence(result), "No value is finite on both sides.")
     points = _thinned(actual[plain], expected[plain])
     dot = float(np.clip(400 / math.sqrt(len(points) + 1), 5, 30))
     x, y = points.T
     ax.scatter(x, y, s=dot, color=style.ACCELERATOR, alpha=0.75, linewidths=0, rasterized=True, zorder=3)
-    ends = [points.min(), points.max()] if len(points) else [0, 0]
+    ends = [points.min(), points.max()]
     ends = ends if ends[0] < ends[1] else [ends[0] - 1, ends[0] + 1]
     ax.plot(ends, ends, "--", color=style.MUTED, linewidth=0.8, label="equal")
     ax.grid(color=style.RULE, linewidth=0.6)
@@ -234,11 +236,17 @@ def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
             edges, np.repeat(list(limits.values()), 2), "--", color=style.FAULT, lw=0.9, label="local limit"
         )
     _error_axis(ax, top, finite, in_steps)
-    chart.point_out(ax, ((op.index, faulty[op.index], f"{op.index} {op.op}") for op in culprits), style.FAULT)
+    chart.point_out(ax, ((op.index, faulty[op.index], _culprit_label(op)) for op in culprits), style.FAULT)
     if not any(local.values()) and not any(built_up.values()):
         title += ": none, at any operator"
     unit = "largest error, in steps" if in_steps else "largest error ÷ tolerance"
     return chart.finish(ax, title, evidence(result), "operator index", unit)
+
+
+def _culprit_label(operator: OperatorResult) -> str:
+    """An infinite error has a bar of arbitrary height, so its label says what it is."""
+    infinite = math.isinf(operator.local_error or 0)
+    return f"{operator.index} {operator.op}" + (": NaN or Inf" if infinite else "")
 
 
 def _error_axis(ax: Axes, top: float, heights: Sequence[float], in_steps: bool) -> None:
@@ -253,6 +261,9 @@ def _error_axis(ax: Axes, top: float, heights: Sequence[float], in_steps: bool) 
     if top / smallest <= 300:
         ticks = [smallest * 10**power * digit for power in range(3) for digit in (1, 2, 5)]
         ax.set_yticks([0, *(tick for tick in ticks if tick <= top * 2.5)])
+    elif top > 1e6:
+        highest = int(math.log10(min(top, 1e300)))
+        ax.set_yticks([10.0**power for power in range(0, highest + 1, 1 + highest // 6)])
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_locator(ticker.NullLocator())
 
