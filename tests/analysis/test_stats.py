@@ -63,6 +63,11 @@ def test_a_mask_does_not_widen_the_float_tolerance():
     assert not stats([-3e38, 2.001], [-3e38, 2]).within_tolerance
 
 
+def test_a_float16_may_be_off_by_its_last_bit_and_no_more():
+    assert stats([1 + 2**-10], [1], "float16").within_tolerance
+    assert not stats([1 + 2**-9], [1], "float16").within_tolerance
+
+
 def test_a_flipped_boolean_is_not_rounding():
     assert not stats([True], [False], "bool").within_tolerance
 

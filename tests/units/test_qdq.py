@@ -134,7 +134,7 @@ def test_any_user_of_a_shared_dequantize_can_be_pinned(pinned):
     graph = loaded(SHARED + " e = Exp(f)", "uint8[] y, uint8[] v, float[] e")
     plan = ol.partition(graph, "onnxruntime", host=[pinned])
     assert plan.operators[pinned].placement == "host"
-    assert ol.compare(plan, STORED).verdict in (("exact", "rounding") if pinned else ("not-offloaded",))
+    assert ol.compare(plan, STORED).passed
 
 
 def test_a_fault_is_found_in_its_own_group():

@@ -55,15 +55,22 @@ def _named(operators: Sequence[OperatorResult]) -> str:
     return f"{'Operators' if len(operators) > 1 else 'Operator'} {names}"
 
 
+def _principal(operators: Sequence[OperatorResult]) -> list[OperatorResult]:
+    """Without the conversions around an operator that they share an error with."""
+    conversions = ("quantize", "dequantize")
+    named = {operator.probe for operator in operators if operator.row.node.op not in conversions}
+    return [op for op in operators if op.row.node.op not in conversions or op.probe not in named]
+
+
 def _largest(stats: ErrorStats) -> str:
     return amount(stats.largest, stats.integer)
 
 
 def _faults(result: Comparison) -> Iterator[str]:
-    culprits = result.culprits
+    culprits = _principal(result.culprits)
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
         worst, stats = max(measured, key=lambda pair: pair[1].excess)
-        where = f" at operator {worst.index}" if len(culprits) > 1 + len(worst.fused_with) else ""
+        where = f" at operator {worst.index}" if len({operator.probe for operator in culprits}) > 1 else ""
         yield (
             f"{_named(culprits)} {'add' if len(culprits) > 1 else 'adds'} error beyond tolerance: "
             f"up to {_largest(stats)}{where}, where the limit is {amount(stats.tolerance, stats.integer)}."
@@ -103,7 +110,7 @@ def _errors(result: Comparison) -> Iterator[str]:
     if any(stats.largest for stats in outputs + local):
         ending = f"differ by up to {_worst(outputs)}" if any(s.largest for s in outputs) else "are identical"
         yield f"No operator adds more than {_worst(local)} of its own; the outputs {ending}."
-    if biased := [operator for operator in result.operators if operator.biased]:
+    if biased := _principal([operator for operator in result.operators if operator.biased]):
         means = listing((f"{operator.local.bias:+.2f}" for operator in biased if operator.local), most=16)
         verb = "are" if len(biased) > 1 else "is"
         yield f"{_named(biased)} {verb} biased: the errors lean one way ({means} steps on average)."

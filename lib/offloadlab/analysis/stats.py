@@ -130,7 +130,9 @@ def allowed_error(expected: Array, tolerance: Tolerance) -> float:
         return 0 if expected.dtype.kind == "b" else tolerance.steps
     magnitude = np.abs(expected.astype(np.float64, copy=False))
     peak = float(magnitude.max(initial=0, where=magnitude <= _MASK_MAGNITUDE))
-    return tolerance.relative * peak + tolerance.absolute
+    # A float16 cannot be nearer than its last bit, which plays the part of an integer's one step.
+    last_bit = float(np.finfo(np.float16).eps) if expected.dtype == np.float16 else 0
+    return max(tolerance.relative, last_bit) * peak + tolerance.absolute
 
 
 def measure(

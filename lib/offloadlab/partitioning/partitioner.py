@@ -49,8 +49,8 @@ def partition(
             )
         return _forced(graph, units, targets[0])
 
-    reasons = {node: [PINNED] for node in pinned}
-    taken, notes = set(pinned), list[str]()
+    reasons = {node: [PINNED] for unit in pinned for node in unit.nodes}
+    taken, notes = {node for unit in pinned for node in unit.own}, list[str]()
     regions: list[Step] = []
     for target in targets:
         claim = target.claim(graph, units, taken, force=False)
@@ -61,7 +61,7 @@ def partition(
                 refusals.update(dict.fromkeys(nodes, (PRUNED,)))
             else:
                 regions.append(region)
-                taken.update(nodes)
+                taken.update(node for unit in region.units for node in unit.own)
         for node, found in refusals.items():
             reasons.setdefault(node, []).extend(_signed(r, target) if len(targets) > 1 else r for r in found)
         notes += claim.notes
@@ -97,9 +97,9 @@ def node_at(graph: Graph, index: int, purpose: str) -> Node:
     return node
 
 
-def _pinned(graph: Graph, units: Sequence[Unit], indices: Sequence[int]) -> set[Node]:
+def _pinned(graph: Graph, units: Sequence[Unit], indices: Sequence[int]) -> list[Unit]:
     named = {node_at(graph, index, "host=") for index in indices}
-    return {node for unit in units if named and not named.isdisjoint(unit.nodes) for node in unit.nodes}
+    return [unit for unit in units if not named.isdisjoint(unit.nodes)]
 
 
 def _regions(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -69,13 +69,13 @@ class Plan(Displayable):
 
     @cached_property
     def home(self) -> Mapping[Node, tuple[Region, Unit]]:
-        """Where each offloaded node is. A dequantize node that units share is listed with the first."""
-        return {
-            node: (region, unit)
-            for region in reversed(self.regions)
-            for unit in reversed(region.units)
-            for node in unit.nodes
+        """Where each offloaded node is. A shared dequantize goes with its own unit, else its first user."""
+        places = [(region, unit) for region in self.regions for unit in region.units]
+        on_host = {node for step in self.steps if isinstance(step, Unit) for node in step.own}
+        lent = {
+            node: place for place in reversed(places) for node in place[1].borrowed if node not in on_host
         }
+        return lent | {node: place for place in places for node in place[1].own}
 
     @cached_property
     def operators(self) -> tuple[Row, ...]:
@@ -95,10 +95,11 @@ class Plan(Displayable):
     @cached_property
     def main(self) -> Graph:
         """The model after partitioning: host operators, and a call for each region."""
+        exported = {value for region in self.regions for value in region.exports}
         running = dict.fromkeys(
             node
             for step in self.steps
-            for node in (_calling(step) if isinstance(step, Region) else step.nodes)
+            for node in (_calling(step) if isinstance(step, Region) else _on_host(step, exported))
         )
         folded = sorted(self.graph.folded_ancestors(running), key=self.graph.position.__getitem__)
         return Graph(self.graph.inputs, self.graph.outputs, (*folded, *running), self.graph.origin.derived())
@@ -152,6 +153,21 @@ def _calling(region: Region) -> list[Node]:
     attrs = {"graph": body, "name": region.name, "target": region.target.name}
     call = Node(CALL, body.inputs, body.outputs, attrs)
     return packed_call(call, region.graph) if region.packing else [call]
+
+
+def _on_host(unit: Unit, exported: set[Value]) -> Sequence[Node]:
+    """Where a region gives the result of a dequantize that the unit shares, the host repeats it for itself."""
+    copies = {node.output: Value(node.output.type) for node in unit.borrowed if node.output in exported}
+    if not copies:
+        return unit.nodes
+    return [
+        replace(
+            node,
+            inputs=tuple(value and copies.get(value, value) for value in node.inputs),
+            outputs=tuple(copies.get(value, value) for value in node.outputs),
+        )
+        for node in unit.nodes
+    ]
 
 
 def _total(amounts: list[int | None]) -> int | None:

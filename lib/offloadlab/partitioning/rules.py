@@ -11,7 +11,7 @@ from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning.constraints import Constraint, Refusal
 from offloadlab.partitioning.engine import Engine, NoEngine
-from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance, is_free
+from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance
 from offloadlab.units import Op, Search, Unit, chain
 
 
@@ -68,7 +68,7 @@ class Target(BaseTarget):
         return self.options
 
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
-        search = Search(graph, units, (unit for unit in units if is_free(unit, taken)))
+        search = Search(graph, units, (unit for unit in units if taken.isdisjoint(unit.own)))
         refused: dict[Node, tuple[Refusal, ...]] = {}
         longest: dict[Node, int] = {}
 

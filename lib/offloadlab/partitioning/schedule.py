@@ -8,7 +8,7 @@ from offloadlab.base.errors import TargetError
 from offloadlab.ir import Graph, running_order
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.region import Region
-from offloadlab.partitioning.target import BaseTarget, is_free
+from offloadlab.partitioning.target import BaseTarget
 from offloadlab.units import Unit
 
 
@@ -32,8 +32,8 @@ def predecessors(steps: Sequence[Step]) -> list[list[int]]:
 
 def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Step]) -> list[Step]:
     """The regions and the units left over, in running order. Raises if the regions close a cycle."""
-    placed = {node for region in regions for unit in region.units for node in unit.nodes}
-    steps = [*regions, *(Step((unit,)) for unit in units if is_free(unit, placed))]
+    placed = {node for region in regions for unit in region.units for node in unit.own}
+    steps = [*regions, *(Step((unit,)) for unit in units if placed.isdisjoint(unit.own))]
     by_start = sorted(steps, key=lambda step: graph.position[step.units[0].nodes[-1]])
     order = running_order(predecessors(by_start))
     if len(order) < len(steps):

@@ -70,9 +70,3 @@ class BaseTarget(ABC):
 
     def __repr__(self) -> str:
         return f"<target {self.name}{''.join(f', {key}={value!r}' for key, value in self.settings.items())}>"
-
-
-def is_free(unit: Unit, taken: Set[Node]) -> bool:
-    # Units may share their leading dequantize nodes, so those do not decide.
-    last = unit.nodes[-1]
-    return not taken or not any(n in taken and (n.op != "dequantize" or n is last) for n in unit.nodes)

@@ -8,7 +8,7 @@ from typing import Any
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.engine import WholeModel
-from offloadlab.partitioning.target import BaseTarget, Block, Claim, is_free
+from offloadlab.partitioning.target import BaseTarget, Block, Claim
 from offloadlab.units import Unit, fused_units
 
 
@@ -54,11 +54,11 @@ class Toolchain(BaseTarget):
             index = unit.view.index
             if index in group_of:
                 members[group_of[index]].append(unit)
-            elif index is not None and is_free(unit, taken):
+            elif index is not None and taken.isdisjoint(unit.own):
                 refusals.update(dict.fromkeys(unit.nodes, placement.refusals.get(index) or silence))
         if force:
             return Claim(units, refusals, notes=placement.notes)
-        accepted = [unit for group in members for unit in group if is_free(unit, taken)]
+        accepted = [unit for group in members for unit in group if taken.isdisjoint(unit.own)]
         if not placement.are_regions or len(accepted) < sum(map(len, members)):
             return Claim(accepted, refusals, notes=placement.notes)
         groups = zip(members, placement.groups, strict=True)

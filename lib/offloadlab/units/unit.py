@@ -18,6 +18,8 @@ class Unit:
     """The same computation in as few nodes as possible. Reads and gives the very same running values."""
     pattern: str = ""
     captures: Mapping[str, Value] = field(default_factory=dict)
+    borrowed: tuple[Node, ...] = ()
+    """Its leading dequantize nodes in an ONNX graph, which other units may list too."""
     inputs: tuple[Value, ...] = field(init=False)
     """The running values that it reads from outside, each once."""
     outputs: tuple[Value, ...] = field(init=False)
@@ -39,9 +41,18 @@ class Unit:
     @staticmethod
     def joining(parts: Sequence[Unit], pattern: str, captures: Mapping[str, Value]) -> Unit:
         if len(parts) == 1:
-            return Unit(parts[0].nodes, parts[0].fused, pattern, captures)
+            return Unit(parts[0].nodes, parts[0].fused, pattern, captures, parts[0].borrowed)
         nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
-        return Unit(nodes, fuse([node for part in parts for node in part.fused]), pattern, captures)
+        own = {node for part in parts for node in part.own}
+        fused = fuse([node for part in parts for node in part.fused])
+        return Unit(nodes, fused, pattern, captures, tuple(node for node in nodes if node not in own))
+
+    @property
+    def own(self) -> tuple[Node, ...]:
+        """The nodes that no other unit has as its own."""
+        return (
+            tuple(node for node in self.nodes if node not in self.borrowed) if self.borrowed else self.nodes
+        )
 
     @property
     def outer_pad(self) -> Node | None:
