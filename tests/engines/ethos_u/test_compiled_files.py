@@ -115,6 +115,7 @@ def test_a_corrupted_register_is_a_mismatch_at_its_operator(kws, kws_vela, tmp_p
     result = ol.compare(plan_for(kws, saved(tmp_path, damaged)))
     assert result.verdict == "mismatch"
     assert [row.row.index for row in result.operators if row.local.largest] == [0]
+    assert "differs in 1 command (IFM_ZERO_POINT at 0x" in result.plan.notes[0]
 
 
 def test_one_corrupted_constant_is_found_whatever_the_input(kws, kws_vela, tmp_path):

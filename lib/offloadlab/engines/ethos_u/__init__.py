@@ -10,5 +10,13 @@ The simulator sees only the bytes of a compiled model:
     simulator    runs operations in stream order
     disassembly  the same operations, for reading
 
-The other modules tie a compiled model to its source graph.
+Around it:
+
+    compiled     runs a whole compiled model, host operators included
+    compiler     calls Vela and reads its reports
+    alignment    which source operators each `ethos-u` operator stands for
+    taps         which source tensors the operations write
+    build        a source with its compiled model: cost, run and trace
+    supplied     the same for a file that the user compiled
+    engine       regions that are compiled on their own
 """

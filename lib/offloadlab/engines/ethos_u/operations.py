@@ -277,7 +277,7 @@ def _output_stage(
     function = activation & 0x1F
     if function in _BUILT_IN_FUNCTIONS:
         raise UnsupportedError(
-            f"the hardware's built-in {_BUILT_IN_FUNCTIONS[function]}, which 16-bit TANH, LOGISTIC and LSTM "
+            f"the hardware's built-in {_BUILT_IN_FUNCTIONS[function]}, which 16-bit TANH and LOGISTIC "
             "use, has no published definition and is not simulated. Keep that operator on the host with "
             "ol.partition(graph, target, host=[index])."
         )

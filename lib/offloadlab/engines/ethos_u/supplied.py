@@ -43,20 +43,22 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> tuple[Build, st
     name = model.origin.name
     meaning = _meaning_by_name(source, model)
     _check_ends(source, model, meaning)
-    first = source.compile(options)
-    similar = None
+    first, commands = source.compile(options), _commands(model)
+    similar, difference = None, ""
     for candidate in _likely_options(options, hardware_of(model)):
         ours = first if candidate == options else source.compile(candidate)
-        if _words(ours.model) == _words(model) and (twin := _twin(ours, model)):
+        if _commands(ours.model) == commands and (twin := _twin(ours, model)):
             _check_constants(ours.model, model)
             flags = " ".join(candidate.flags)
             return twin, f"{name} itself is executed. Its command streams are those of `vela {flags}`."
         if similar is None and _outline(ours.model) == _outline(model):
-            similar = _twin(ours, model)
+            similar, difference = _twin(ours, model), _difference(ours.model, model)
     advice = "Give the options that it was compiled with, and use the same version of Vela, to see"
     if similar:
         return replace(similar, is_estimated=False), (
-            f"{name} itself is executed. Some of its registers differ from Vela's here. {advice} its cost."
+            f"{name} itself is executed. It has the operations that Vela gives here, but {difference}. "
+            "That is damage, which a simulation shows only if it changes a result, or comes from other "
+            f"options. {advice} which."
         )
     build = Build(source, model, meaning, first.compilation, None, is_estimated=False)
     _check_host_operators(build)
@@ -75,8 +77,17 @@ def _likely_options(given: Options, hardware: Hardware) -> Iterator[Options]:
         yield replace(given, system_config=system, memory_mode=mode, optimise=optimise)
 
 
-def _words(model: Graph) -> list[object]:
-    return [list(read_payload(compiled.payload(node)).commands()) for node in compiled.npu_operators(model)]
+def _commands(model: Graph) -> list[tuple[int, str, int]]:
+    streams = map(read_payload, map(compiled.payload, compiled.npu_operators(model)))
+    return [command for stream in streams for command in stream.commands()]
+
+
+def _difference(ours: Graph, model: Graph) -> str:
+    pairs = zip(_commands(model), _commands(ours), strict=False)
+    changed = [
+        f"{name} at {offset:#x}" for (offset, name, value), own in pairs if (offset, name, value) != own
+    ]
+    return f"differs in {count(len(changed), 'command')} ({listing(changed, most=3)})"
 
 
 def _outline(model: Graph) -> list[object]:
