@@ -38,7 +38,8 @@ def fills(result: Comparison, colours: Colouring) -> dict[str, str]:
 def _placement(result: Comparison) -> Colouring:
     plan = result.plan
     legend = {f"on {s.target.name}": style.tint(captions.colour_of(plan, s.target), 0.4) for s in plan.splits}
-    legend["on the host"] = style.tint(style.HOST, 0.4)
+    if plan.targets:
+        legend["on the host"] = style.tint(style.HOST, 0.4)
     if any(split.blockers for split in plan.splits):
         legend["keeps regions apart"] = style.PATH
     if result.culprits:
@@ -47,9 +48,9 @@ def _placement(result: Comparison) -> Colouring:
 
 
 _ERRORS = {
-    "exact": "#FFFFFF",
-    "up to half the limit": style.tint(style.ACCELERATOR, 0.25),
-    "up to the limit": style.tint(style.ACCELERATOR, 0.6),
+    "exact": style.tint(style.GOOD, 0.25),
+    "up to half the limit": style.tint(style.ACCELERATOR, 0.4),
+    "up to the limit": style.tint(style.ACCELERATOR, 0.85),
     "beyond tolerance": style.FAULT,
     "not compared": UNKNOWN,
 }
@@ -71,7 +72,8 @@ def _cycles(result: Comparison) -> Colouring:
     most = max(_known_cycles(result.operators), default=0)
 
     def shade(cycles: int) -> str:
-        return style.tint(style.PATH, 0.04 + 0.96 * cycles / max(most, 1))
+        # On a linear scale, one costly operator would leave all the others white.
+        return style.tint(style.PATH, 0.04 + 0.96 * (cycles / max(most, 1)) ** 0.5)
 
     def fill(group: Group) -> str:
         # A region shows its costliest operator, so that one scale serves open and collapsed regions.
@@ -80,7 +82,7 @@ def _cycles(result: Comparison) -> Colouring:
 
     if not most:
         return Colouring(fill, {"unknown: this target gives no estimate": UNKNOWN})
-    steps = {"0": shade(0), f"{most // 2:,}": shade(most // 2), count(most, "cycle"): shade(most)}
+    steps = {f"{part:,}": shade(part) for part in (0, most // 4)} | {count(most, "cycle"): shade(most)}
     return Colouring(fill, steps | {"unknown": UNKNOWN})
 
 

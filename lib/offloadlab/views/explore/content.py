@@ -16,6 +16,7 @@ from offloadlab.views.diagram import diagram
 from offloadlab.views.draw import Picture
 from offloadlab.views.explore import colours
 from offloadlab.views.explore.detail import detail
+from offloadlab.views.explore.scene import drawable
 from offloadlab.views.explore.study import Study, name_of
 from offloadlab.views.operator_table import operator_table
 from offloadlab.views.show_plan import cost_facts, target_facts
@@ -39,7 +40,7 @@ def choices(study: Study) -> dict[str, Any]:
 
 def _model_name(result: Comparison) -> str:
     origin = result.plan.graph.origin
-    return origin.name or f"a {origin.format} graph"
+    return html.printable(origin.name) or f"a {origin.format} graph"
 
 
 def verdict(result: Comparison) -> Markup:
@@ -50,7 +51,7 @@ def verdict(result: Comparison) -> Markup:
     if result.samples:
         parts.append(f"{count(result.samples, 'sample')}, {result.source}")
     if plan.faults:
-        parts.append("a fault is injected on purpose")
+        parts.append("fault injected")
     notes = [engine.note for engine in result.engines.values() if engine.note]
     grounds = html.tag(
         "details",
@@ -70,7 +71,7 @@ def rows(result: Comparison) -> list[dict[str, Any]]:
             "index": operator.index,
             "op": html.printable(operator.op),
             "name": html.printable(operator.name),
-            "place": operator.placement if operator.region is None else f"region {operator.region}",
+            "place": _place(operator) if result.plan.targets else "unknown",
             "why": html.printable("; ".join(map(str, operator.reasons))),
             "error": _error_text(operator.local),
             "excess": min(operator.local.excess, 1e300) if operator.local else None,
@@ -78,6 +79,10 @@ def rows(result: Comparison) -> list[dict[str, Any]]:
         }
         for operator in result.operators
     ]
+
+
+def _place(operator: OperatorResult) -> str:
+    return operator.placement if operator.region is None else f"region {operator.region}"
 
 
 def _error_text(stats: ErrorStats | None) -> str:
@@ -109,7 +114,7 @@ def static_view(result: Comparison, colour_by: str, selected: OperatorResult | N
     colouring = colours.colouring(result, colour_by)
     fills = {op.index: fill for op in result.operators if (fill := colouring.fill([op]))}
     show = [operator.index for operator in (selected, *result.culprits) if operator]
-    picture = Picture({"": diagram(result, fills=fills, show=show)}, colouring.legend, ())
+    picture = Picture({"": diagram(drawable(result), fills=fills, show=show)}, colouring.legend, ())
     columns = [html.tag("div", picture, style="flex:2 1 280px;min-width:0")]
     if selected:
         title = html.tag("h4", f"{selected.index} {selected.op} ", html.muted(selected.name))
@@ -117,6 +122,6 @@ def static_view(result: Comparison, colour_by: str, selected: OperatorResult | N
     return html.panel(
         verdict(result),
         html.tag("div", *columns, style="display:flex;flex-wrap:wrap;gap:0 20px;margin-bottom:12px"),
-        operator_table(result),
+        operator_table(result) if result.plan.targets else None,
         html.note("A static view of the explorer. In JupyterLab it answers to clicks."),
     )

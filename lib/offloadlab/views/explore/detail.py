@@ -1,6 +1,5 @@
 """All that is known about one operator."""
 
-import textwrap
 from collections.abc import Iterator
 
 from markupsafe import Markup
@@ -9,7 +8,7 @@ from offloadlab import ops
 from offloadlab.analysis.comparison import Comparison, OperatorResult
 from offloadlab.analysis.stats import ErrorStats, amount
 from offloadlab.base.words import count
-from offloadlab.ir import OPAQUE, Node, Quant, Value
+from offloadlab.ir import OPAQUE, Node, Quant
 from offloadlab.ir.text import attribute_text
 from offloadlab.views import captions, chart, error_plots, html, style
 from offloadlab.views.explore.heat_map import heat_map
@@ -24,17 +23,20 @@ def detail(result: Comparison, operator: OperatorResult) -> html.Panel:
                 "Why": _why(operator),
                 "Error": _errors(operator),
                 "Cost": _cost(result, operator),
+                "Result": html.sentences(str(value.type) for value in node.outputs[:2]),
                 "Attributes": _attributes(node),
             }
         ),
         _plots(result, operator) if operator.accumulated else None,
-        html.table(["Tensor", "Name", "Type", "Quantization"], _tensors(node)),
+        html.facts(dict(_tensors(node))),
     )
 
 
 def _placement(result: Comparison, operator: OperatorResult) -> object:
     if operator.placement == "folded":
         return html.swatch(style.RULE, "folded into a constant")
+    if not result.plan.targets:
+        return html.muted("unknown: the outputs were recorded elsewhere")
     runs = html.muted(f" · runs on {operator.runs_on or 'no runtime here'}")
     if operator.placement == "host":
         return html.join(html.swatch(style.HOST, "host"), runs)
@@ -79,34 +81,39 @@ def _cost(result: Comparison, operator: OperatorResult) -> str | None:
 
 def _attributes(node: Node) -> Markup:
     pairs = [
-        html.tag("code", html.muted(f"{key}="), textwrap.shorten(attribute_text(value), 160, placeholder="…"))
+        html.tag("span", html.muted(f"{key} "), attribute_text(value)[:200], style="display:inline-block")
         for key, value in node.attrs.items()
     ]
     opaque = [html.tag("i", "opaque")] if node.op == OPAQUE else []
     return Markup(" &ensp;").join([*opaque, *pairs]) or html.muted("none")
 
 
-def _tensors(node: Node) -> Iterator[list[object]]:
-    def row(role: str, value: Value) -> list[object]:
-        role = html.join(role, html.muted(" const") if value.is_constant else None)
-        return [html.tight(role), html.clipped(value.name), value.type.brief, _quantization(value.quant)]
+def _tensors(node: Node) -> Iterator[tuple[str, Markup]]:
+    for role, values in (("Input", node.inputs), ("Output", node.outputs)):
+        for place, value in enumerate(values):
+            if value is not None:
+                kind = f"{'constant ' * value.is_constant}{value.type.brief}, {_quantization(value.quant)}"
+                yield f"{role} {place}", html.join(kind, html.tag("div", html.muted(value.name)))
 
-    yield from (row(f"in {place}", value) for place, value in enumerate(node.inputs) if value is not None)
-    yield from (row(f"out {place}", value) for place, value in enumerate(node.outputs))
 
-
-def _quantization(quant: Quant | None) -> object:
-    if quant is None:
-        return html.muted("none")
-    if not quant.per_channel:
-        return str(quant)
+def _quantization(quant: Quant | None) -> str:
+    if quant is None or not quant.per_channel:
+        return str(quant or "not quantized")
     points = " to ".join(map(str, sorted({min(quant.zero_points), max(quant.zero_points)})))
-    return f"{quant}, {min(quant.scales):.3g} to {max(quant.scales):.3g}; zero point {points}"
+    return f"{quant}, from {min(quant.scales):.3g} to {max(quant.scales):.3g}, zero point {points}"
 
 
 def _plots(result: Comparison, operator: OperatorResult) -> Markup:
-    figure, (left, right) = chart.subplots(2, size=(7.4, 2.9))
+    figure, (left, right) = chart.subplots(2, size=(7.0, 2.2))
     error_plots.histogram(result, left, operator=operator.index)
+    # The operator and the engine are named right above, and room is short.
+    for remark in list(left.texts):
+        remark.remove()
+    chart.finish(
+        left, "Error histogram", f"Over {count(result.samples, 'sample')}.", left.get_xlabel(), "values"
+    )
+    left.set_ylim(top=left.get_ylim()[1] * 8)
+    left.legend(loc="upper center", ncols=2, frameon=False, fontsize=8.5, borderaxespad=0)
     sample = f"Sample {result.example.sample}." if result.example and result.samples > 1 else ""
     heat_map(result, operator, right, sample)
     return html.figure(figure, f"Error histogram and heat map of operator {operator.index}")

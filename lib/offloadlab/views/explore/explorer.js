@@ -12,7 +12,7 @@ const LAYOUT = `
     <button name="upload">Upload…</button><input name="file" type="file" accept=".tflite,.onnx" hidden>
     <button name="expand" title="Fill the screen, or leave it" aria-label="Full screen">⤢</button>
   </div>
-  <div class="banner fault message" role="alert" hidden></div>
+  <div class="banner warning message" role="alert" hidden></div>
   <div class="verdict dims"></div>
   <div class="panes">
     <section class="left">
@@ -21,7 +21,7 @@ const LAYOUT = `
         <button name="regions"></button>
       </div>
       <div class="stage dims">
-        <div class="graph" tabindex="0" aria-label="Graph. Drag to pan, Ctrl and the wheel to zoom."></div>
+        <div class="canvas" tabindex="0" aria-label="Graph. Drag to pan, Ctrl and the wheel to zoom."></div>
         <div class="zoom"><button name="in" title="Zoom in (Ctrl+wheel)">+</button
           ><button name="out" title="Zoom out (Ctrl+wheel)">−</button><button name="fit">Fit</button></div>
       </div>
@@ -87,7 +87,7 @@ class ExplorerView {
     this.part = (selector) => root.querySelector(selector);
     this.controls = Object.fromEntries([...root.querySelectorAll("[name]")].map((c) => [c.name, c]));
     this.talk = new Conversation(model, () => this.showProgress());
-    this.graph = new GraphPane(this.part(".graph"), (box) => this.onBox(box));
+    this.graph = new GraphPane(this.part(".canvas"), (box) => this.onBox(box));
     this.table = new OperatorTable(this.part(".operators"), (index) => this.select(index));
     this.connectControls();
   }
@@ -113,7 +113,7 @@ class ExplorerView {
     file.onchange = () => file.files[0] && this.upload(file.files[0]).finally(() => (file.value = ""));
     colour.onchange = () => this.change("colour", colour.value);
     regions.onclick = () => {
-      this.anchor = "input-0";
+      this.modelDrawn = null;
       this.change("collapse", !this.anyCollapsed());
     };
     search.oninput = () => {
@@ -166,7 +166,7 @@ class ExplorerView {
   }
 
   anyCollapsed() {
-    return Boolean(this.part('.graph .node[data-box^="region-"]'));
+    return Boolean(this.part('.canvas .node[data-box^="region-"]'));
   }
 
   // All at once, whichever traits a message changed, so that no part is ever ahead of another.
@@ -183,7 +183,7 @@ class ExplorerView {
     if (changed.has("_detail")) this.part(".detail").innerHTML = get("_detail").html;
     if (reselected || changed.has("_rows")) this.showSelection();
     this.part(".message").hidden = !get("_message");
-    this.part(".message").textContent = `${get("_message")} What is shown below has not changed.`;
+    this.part(".message").textContent = `⚠ ${get("_message")} What is shown below has not changed.`;
     this.talk.heard();
     this.showProgress();
   }
@@ -193,7 +193,9 @@ class ExplorerView {
     const markup = this.model.get("_svg");
     const own = `op-${this.selected}`;
     const nearest = markup.includes(`id="${own}"`) ? own : row?.place.replace(" ", "-");
-    this.graph.show(markup, this.anchor ?? nearest);
+    const { model } = this.model.get("_choices");
+    this.graph.show(markup, this.anchor ?? nearest, model === this.modelDrawn);
+    this.modelDrawn = model;
     this.anchor = null;
     this.graph.mark("selected", (box) => box === own);
     this.controls.regions.textContent = this.anyCollapsed() ? "Open regions" : "Collapse regions";

@@ -34,10 +34,9 @@ class _State:
 
     @staticmethod
     def of(study: Study, colour: str = "placement") -> _State:
-        scene, telling = Scene.of(study.result), content.most_telling(study.result)
-        return _State(
-            study, replace(scene, centre=telling and telling.index), telling and telling.index, colour
-        )
+        telling = content.most_telling(study.result)
+        index = telling.index if telling else None
+        return _State(study, replace(Scene.of(study.result), centre=index), index, colour)
 
     @cached_property
     def operator(self) -> OperatorResult | None:

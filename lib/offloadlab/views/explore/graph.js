@@ -17,9 +17,9 @@ class GraphPane {
     this.observer.observe(element);
   }
 
-  // The box named `anchor` stays where it is on screen, if both drawings have it.
-  show(markup, anchor) {
-    const before = this.camera && this.frameOf(anchor);
+  // If `steady`, the box named `anchor` stays where it is on screen. Otherwise the view starts at it.
+  show(markup, anchor, steady) {
+    const before = steady && this.camera && this.frameOf(anchor);
     this.element.innerHTML = markup;
     this.svg = this.element.querySelector("svg");
     const { width, height } = this.svg.viewBox.baseVal;

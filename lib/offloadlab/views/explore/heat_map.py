@@ -18,7 +18,7 @@ def heat_map(result: Comparison, operator: OperatorResult, ax: Axes, sample: str
     """Its local error or, if it adds none in this sample, the error that has built up."""
     probe, tensors = operator.probe, result.tensors
     if probe is None or tensors is None:
-        chart.nothing(ax, "Error over the tensor", "", "No inner values were kept.")
+        chart.nothing(ax, "Error map", "", "No inner values were kept.")
         return
     values = probe.graph.outputs
     references = {"Local": tensors.alone(probe)} if operator.local else {}
@@ -29,7 +29,7 @@ def heat_map(result: Comparison, operator: OperatorResult, ax: Axes, sample: str
     }
     kind = next((kind for kind, error in errors.items() if error.any()), next(iter(errors)))
     if not errors[kind].size:
-        chart.nothing(ax, "Error over the tensor", "", "The tensor is empty.")
+        chart.nothing(ax, "Error map", "", "The tensor is empty.")
         return
     onnx = result.plan.graph.origin.format == "onnx"
     channels_first = operator.row.node.attrs.get("layout", "NCHW" if onnx else "NHWC") == "NCHW"
@@ -37,7 +37,7 @@ def heat_map(result: Comparison, operator: OperatorResult, ax: Axes, sample: str
     stats = operator.local or operator.accumulated
     _paint(ax, cube, stats.tolerance if stats else 0, bool(stats and stats.integer))
     remarks = [sample, pooled, "Black: NaN or Inf." if np.isinf(cube).any() else ""]
-    title = f"{kind} error over the tensor" if cube.any() else "No error in the tensor"
+    title = f"{kind} error map" if cube.any() else "Error map: all zero"
     chart.finish(ax, title, " ".join(filter(None, remarks)), x, y)
 
 
@@ -51,7 +51,9 @@ def folded(error: Array, channels_first: bool) -> tuple[Array, str, str, str]:
         images = error if channels_first else np.moveaxis(error, 3, 1)
         if min(images.shape[2:]) > 1:
             cube = images.reshape(-1, *images.shape[2:])
-            return cube, "column", "row", "Worst channel at each place." if len(cube) > 1 else ""
+            hit = np.count_nonzero(images.any(axis=(0, 2, 3)))
+            channels = f"Worst channel of each cell; {hit:,} of {images.shape[1]:,} differ."
+            return cube, "column", "row", channels if hit and images.shape[1] > 1 else ""
     axes = [axis for axis, size in enumerate(error.shape) if size > 1]
     if len(axes) < 2:
         return error.reshape(1, 1, -1), "element", "", ""

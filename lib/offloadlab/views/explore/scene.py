@@ -8,11 +8,17 @@ from functools import cached_property
 
 from offloadlab.analysis.comparison import Comparison
 from offloadlab.base.errors import InputError
+from offloadlab.ir import Graph
 from offloadlab.views.diagram import diagram
 
 _MOST_UNCOLLAPSED = 100
 _SMALLEST_COLLAPSED = 4
 _OPERATOR_ID = re.compile(r'<g id="op-(\d+)"')
+
+
+def drawable(result: Comparison) -> Comparison | Graph:
+    """Outputs that were recorded for a bare graph come with no placement to draw."""
+    return result if result.plan.targets else result.plan.graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +40,7 @@ class Scene:
     @cached_property
     def svg(self) -> str:
         show = () if self.centre is None else [self.centre]
-        return diagram(self.result, collapsed=self.collapsed, show=show).svg
+        return diagram(drawable(self.result), collapsed=self.collapsed, show=show).svg
 
     def revealing(self, index: int) -> Scene:
         """One in which that operator has a box of its own. Folded operators never have."""

@@ -21,6 +21,7 @@ from offloadlab.engines.ethos_u.compiled import is_compiled
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.partitioning.partitioner import node_at
+from offloadlab.views.html import printable
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def graph_of(model: Any) -> Graph:
 
 def name_of(plan: Plan) -> str:
     """What the list of targets calls that plan's."""
-    return " + ".join(target.name for target in plan.targets) or "recorded outputs"
+    return printable(" + ".join(target.name for target in plan.targets)) or "recorded outputs"
 
 
 def _resolved(target: str | BaseTarget) -> BaseTarget:

@@ -5,9 +5,9 @@ const ROW_HEIGHT = 23;
 const COLUMNS = [
   { title: "#", text: (row) => row.index, key: (row) => row.index },
   { title: "Operator", text: (row) => row.op, key: (row) => row.op },
-  { title: "Name", text: (row) => row.name, key: (row) => row.name },
+  { title: "Name", text: (row) => make("bdi", {}, row.name), key: (row) => row.name },
   { title: "Placement", text: (row) => row.place, key: (row) => row.place },
-  { title: "Local error", text: (row) => (row.excess > 1 ? "✗ " : "") + row.error, key: (row) => -(row.excess ?? -1) },
+  { title: "Error", hint: "Local error", text: (row) => (row.excess > 1 ? "✗ " : "") + row.error, key: (row) => -(row.excess ?? -1) },
   { title: "Cycles", text: (row) => row.cycles?.toLocaleString("en") ?? "–", key: (row) => -(row.cycles ?? -1) },
 ];
 
@@ -35,7 +35,7 @@ class OperatorTable {
     Object.assign(this, { element, onSelect, all: [], rows: [], query: "", order: COLUMNS[0], selected: null });
     this.head = make("div", { className: "head", role: "row" });
     for (const column of COLUMNS) {
-      const properties = { role: "columnheader", title: "Sort by this", onclick: () => this.sortBy(column) };
+      const properties = { role: "columnheader", title: `Sort by ${(column.hint ?? column.title).toLowerCase()}`, onclick: () => this.sortBy(column) };
       this.head.append(make("span", properties, column.title));
     }
     this.body = make("div", { className: "rows", role: "rowgroup" });
@@ -106,7 +106,7 @@ class OperatorTable {
   }
 
   line(row, place) {
-    const cells = COLUMNS.map((column) => make("span", { role: "cell" }, String(column.text(row))));
+    const cells = COLUMNS.map((column) => make("span", { role: "cell" }, column.text(row)));
     const tone = row.excess > 1 ? "fault" : row.place.split(" ")[0];
     const title = [row.op, row.name, row.why].filter(Boolean).join("\n");
     const ariaSelected = String(row.index === this.selected);

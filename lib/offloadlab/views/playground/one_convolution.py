@@ -1,10 +1,11 @@
 """One convolution, offered to every target."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from offloadlab import ir, ops, partitioning
 from offloadlab.analysis.compare import compare
@@ -13,7 +14,7 @@ from offloadlab.analysis.stats import amount
 from offloadlab.base.errors import Error, InputError, TargetError
 from offloadlab.base.words import count
 from offloadlab.ir import Graph
-from offloadlab.partitioning import BaseTarget
+from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.targets import all_factories, target
 from offloadlab.views import captions, html
 from offloadlab.views.playground.board import Control, Playground, Settings, Step
@@ -44,18 +45,21 @@ CONTROLS = (
 # The other sizes of these two NPUs would repeat their rows.
 _ETHOS_U = ("ethos-u55-128", "ethos-u65-256")
 
-Outcome = Comparison | Error
+# A kernel cannot be interrupted, and under emulation a larger one would hold up the next move for long.
+_MOST_MACS = 20_000_000
+
+Outcome = Plan | Comparison | Error
 
 
 def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: Any) -> Playground:
     """Sliders for one convolution, and for each target whether it takes it, why not, and the error.
 
     Keywords say where the controls start, such as `stride=4`. `.set` moves them later, and `.results` has
-    each target's comparison, or the error that it gave.
+    each target's comparison; or only its plan, if nothing ran; or the error that it gave.
     """
     if targets is None:
         targets = [name for name in all_factories() if not name.startswith("ethos-u") or name in _ETHOS_U]
-    listed = targets if isinstance(targets, list | tuple) else [targets]
+    listed = [targets] if isinstance(targets, str) or not isinstance(targets, Iterable) else targets
     resolved = [item if isinstance(item, BaseTarget) else target(item) for item in listed]
     if not resolved:
         raise InputError("Give at least one target, or leave targets= out to have them all.")
@@ -101,15 +105,32 @@ def build(settings: Settings) -> Graph:
 
 
 def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Step]:
+    """Every target's answer comes before any of them runs, since asking is the quicker of the two."""
     graph = build(settings)
     outcomes: dict[str, Outcome] = {}
+
+    def step(last: bool = False) -> Step:
+        return Step(_view(graph, settings, targets, outcomes), dict(outcomes), last)
+
     for name, item in targets.items():
-        yield Step(_view(graph, settings, targets, outcomes), dict(outcomes))
-        try:
-            outcomes[name] = compare(partitioning.partition(graph, [item]))
-        except Error as error:
-            outcomes[name] = error
-    yield Step(_view(graph, settings, targets, outcomes), outcomes, last=True)
+        yield step()
+        outcomes[name] = _attempt(partitioning.partition, graph, [item])
+    for name, plan in outcomes.items():
+        if isinstance(plan, Plan) and plan.regions and _is_quick(graph):
+            yield step()
+            outcomes[name] = _attempt(compare, plan)
+    yield step(last=True)
+
+
+def _attempt(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    try:
+        return function(*arguments)
+    except Error as error:
+        return error
+
+
+def _is_quick(graph: Graph) -> bool:
+    return (ops.macs(graph.nodes[0]) or 0) <= _MOST_MACS
 
 
 def _view(
@@ -125,11 +146,13 @@ def _view(
     else:
         facts.append("floats are not quantized, so the scales only size the weights and the bias")
     warning = next(filter(None, map(_emptiness, results)), None)
+    if not _is_quick(graph):
+        warning = f"Above {_MOST_MACS:,} MACs the targets are asked, but nothing is run."
     rows = [[html.tight(name), *_cells(outcomes.get(name))] for name in targets]
     return html.panel(
         html.banner(title, [" · ".join(facts), *filter(None, [warning])], "warning" if warning else ""),
         html.table(
-            ["Target", "Takes it?", "Why not, or what ran it", "Error", "Cycles"],
+            ["Target", "Takes\u00a0it?", "Why not, or its engine", "Error", "Cycles"],
             rows,
             right={"Cycles"},
             tones=[_tone(outcomes.get(name)) for name in targets],
@@ -157,23 +180,29 @@ def _cells(outcome: Outcome | None) -> list[object]:
     if outcome is None:
         return [html.muted("asking…"), "", "", ""]
     if isinstance(outcome, Error):
-        return [html.tight("✗ no" if isinstance(outcome, TargetError) else "? error"), str(outcome), "", ""]
-    (operator,) = outcome.operators
-    if not outcome.plan.regions:
-        return [html.tight("✗ no"), html.sentences(operator.reasons), "", ""]
-    error: object = html.muted("not compared")
-    if stats := operator.local:
-        error = amount(stats.largest, stats.integer) if stats.largest else "exact"
-        error = error if stats.within_tolerance else html.tag("b", f"✗ {error}")
-        error = html.join(
-            html.tight(error), html.tag("div", html.tight(html.muted(f"vs {outcome.arithmetic}")))
-        )
-    engine = html.muted(captions.engine_of(outcome, outcome.plan.targets[0]))
-    cycles = html.muted("unknown") if operator.cycles is None else f"{operator.cycles:,}"
-    return [html.tight(html.tag("b", "✓ yes")), engine, error, cycles]
+        return ["n/a" if isinstance(outcome, TargetError) else "failed", str(outcome), "", ""]
+    plan = captions.plan_of(outcome)
+    if not plan.regions:
+        return [html.tight("✗ no"), html.sentences(plan.operators[0].reasons), "", ""]
+    engine = html.muted(captions.engine_of(outcome, plan.targets[0]))
+    cycles = html.muted("unknown") if plan.cost.npu_cycles is None else f"{plan.cost.npu_cycles:,}"
+    return [html.tight(html.tag("b", "✓ yes")), engine, _error(outcome), cycles]
+
+
+def _error(outcome: Plan | Comparison) -> Markup:
+    if isinstance(outcome, Plan):
+        return html.muted("running…" if _is_quick(outcome.graph) else "not run")
+    stats = outcome.operators[0].local
+    if stats is None:
+        return html.muted("not compared")
+    size = amount(stats.largest, stats.integer) if stats.largest else "exact"
+    against = html.tag("div", html.tight(html.muted(f"vs {outcome.arithmetic}")))
+    return html.join(html.tight(size if stats.within_tolerance else html.tag("b", f"✗ {size}")), against)
 
 
 def _tone(outcome: Outcome | None) -> html.Tone:
-    if isinstance(outcome, Comparison):
-        return "fault" if outcome.verdict == "mismatch" else "" if outcome.plan.regions else "warning"
-    return "" if outcome is None else "warning" if isinstance(outcome, TargetError) else "fault"
+    if outcome is None or isinstance(outcome, TargetError):
+        return "muted"
+    if isinstance(outcome, Error) or (isinstance(outcome, Comparison) and outcome.verdict == "mismatch"):
+        return "fault"
+    return "" if captions.plan_of(outcome).regions else "warning"

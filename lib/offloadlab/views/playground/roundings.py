@@ -93,7 +93,7 @@ def _as_onnx(problem: Problem) -> Graph:
     from onnx import TensorProto, helper, numpy_helper
 
     shape = (256, 1) if problem.dense else (1, 1, 16, 16)
-    constants = {
+    constants: dict[str, Array] = {
         "one": np.array(1, np.float32),
         "zero": np.array(0, np.int8),
         "w": np.full((1,) * len(shape), problem.weight, np.int8),
