@@ -58,6 +58,7 @@ def classifier():
             scores = Gemm<transB=1>(hidden, w5, b5)
             y = Softmax(scores)
         }""",
+        opset=20,
         w1=floats(8, 3, 3, 3) / 4,
         b1=floats(8),
         w2=floats(8, 1, 3, 3) / 2,

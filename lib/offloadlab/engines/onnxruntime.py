@@ -24,6 +24,7 @@ def reason(error: Exception) -> str:
     """ONNX Runtime's complaint, without its codes, its source lines and our names for the nodes."""
     text = (error.reason if isinstance(error, RefusalError) else str(error)).split(" : ")[-1]
     text = re.sub(r" \(node:'.*?' ep:'\w+'\)|\. Op with name .*", "", text)
+    text = re.sub(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)? ", "", text)
     return textwrap.shorten(text, 400, placeholder="…").rstrip(".")
 
 

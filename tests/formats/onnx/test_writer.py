@@ -7,6 +7,7 @@ from offloadlab import ops
 from offloadlab.analysis.random_inputs import random_inputs
 from offloadlab.formats.onnx import write
 from offloadlab.ops.standardization import instance_norm, layer_norm
+from offloadlab.units import base_units
 from tests.support.needs import corpus
 from tests.support.onnx_models import classifier, floats, model_bytes, on_runtime, quantized
 
@@ -58,7 +59,9 @@ BUILT = {
 
 @pytest.mark.parametrize("name", BUILT)
 def test_built_graphs_are_written(name):
-    check_written(ol.graph(BUILT[name](ol.input("x", (1, 6, 8, 4)))))
+    graph = ol.graph(BUILT[name](ol.input("x", (1, 6, 8, 4))))
+    check_written(graph)
+    assert ol.compare(ol.partition(graph, "onnxruntime")).passed
 
 
 @pytest.mark.parametrize("name", ["resnet8_float32.tflite", "blazeface_float16.tflite"])
@@ -86,12 +89,19 @@ def test_a_model_is_saved_as_it_was_read(tmp_path, name):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_parts_of_quantized_models_keep_their_integer_weights(tmp_path, form):
     graph = ol.load(quantized(classifier(), tmp_path, form))
-    part = graph.part([node for node in graph.nodes if "MatMul" in node.label])
+    part = graph.part(next(unit.nodes for unit in base_units(graph) if "MatMul" in unit.view.label))
     stored = onnx.load_from_string(check_written(part)).graph.initializer
     assert [x.data_type for x in stored if x.dims == [16, 12]] in (
         [onnx.TensorProto.INT8],
         [onnx.TensorProto.UINT8],
     )
+
+
+def test_a_graph_that_we_quantized_is_saved_with_integer_weights():
+    graph = ol.quantize(ol.load(ol.examples.model("onnx")), ol.examples.dataset(8))
+    copy = ol.load(write(graph))
+    assert {unit.weights.dtype for unit in base_units(copy) if unit.op == "conv2d"} == {"int8"}
+    assert ol.compare(ol.partition(copy, "onnxruntime")).passed
 
 
 def test_the_newest_opset_is_written_as_one_that_runs():

@@ -37,7 +37,7 @@ class OpaqueResults:
             if not known and first is None:
                 raise ModelError(f"Nothing says what {name!r} is. Declare it in the model's value_info.")
             if not known and first:
-                # What ONNX Runtime can run may have any shape. What nothing runs is better placed with a guess.
+                # What ONNX Runtime runs may have any shape. What nothing runs is best placed with a guess.
                 is_open = follows_unsized or proto.domain == "com.microsoft"
                 known = [
                     helper.make_tensor_type_proto(element_type(first.dtype), None if is_open else first.shape)
@@ -65,8 +65,9 @@ class OpaqueResults:
             )
         if self._unsized:
             yield (
-                f"The result of {listing(self._unsized, most=4)} has no shape until the model runs. The shapes "
-                "shown from there on are placeholders, and only ONNX Runtime runs the operators that have them."
+                f"The result of {listing(self._unsized, most=4)} has no shape until the model runs. "
+                "The shapes shown from there on are placeholders, and only ONNX Runtime runs the "
+                "operators that have them."
             )
 
 

@@ -1,4 +1,4 @@
-"""Our operators in ONNX's words, for nodes that no ONNX file has spelled. Valid for WRITTEN_OPSET."""
+"""Our operators in ONNX's words, for nodes that no ONNX file has spelled. Valid from opset 22 on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -93,7 +93,6 @@ def _direct(name: str, op: str, **renamed: str) -> None:
 
 for _name, _op in SAME_MEANING.items():
     _direct(_name, _op)
-_direct("floor_mod", "Mod")
 _direct("reinterpret", "Identity")
 _direct("leaky_relu", "LeakyRelu", alpha="alpha")
 _direct("elu", "Elu", alpha="alpha")
@@ -131,12 +130,20 @@ def _floor_divide(draft: Draft, node: Node) -> str:
     return draft.add("Div", draft.add("Sub", a, draft.add("Mod", a, b)), b)
 
 
+def _floor_mod(draft: Draft, node: Node) -> str:
+    a, b = node.operands
+    if a.type.is_float:
+        return draft.add("Sub", a, draft.add("Mul", _floor_divide(draft, node), b))
+    return draft.add("Mod", a, b)
+
+
 def _squared(draft: Draft, x: Operand) -> str:
     return draft.add("Mul", x, x)
 
 
 _TRANSLATORS.update(
     floor_divide=_floor_divide,
+    floor_mod=_floor_mod,
     square=lambda d, n: _squared(d, n.input(0)),
     squared_difference=lambda d, n: _squared(d, d.add("Sub", *n.inputs)),
     rsqrt=lambda d, n: d.add("Reciprocal", d.add("Sqrt", *n.inputs)),

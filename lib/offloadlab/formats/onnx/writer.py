@@ -32,6 +32,8 @@ from offloadlab.formats.onnx.taps import private_int8_pairs, store_unsigned
 from offloadlab.ir import CALL, Graph, Node, Value
 from offloadlab.ops.composite import COMPOSITE
 
+# Builds of ONNX Runtime for other providers, or on boards, lag behind. What we send them needs no more.
+_OLDEST_TRANSLATED_OPSET = 22
 _CONVERSIONS = ("quantize", "dequantize")
 _TAG = re.compile(r"<operator (\d+)>")
 
@@ -96,6 +98,8 @@ class _Writer:
         spellings = [spelling for spelling in map(spelling_of, nodes) if spelling]
         self._headers = list(dict.fromkeys(spelling.header for spelling in spellings))
         self._opset = WRITTEN_OPSET
+        if for_runtime:
+            self._opset = max([_OLDEST_TRANSLATED_OPSET, *map(_standard_opset, self._headers)])
         self._all_from_file = len(self._headers) == 1 and all(
             map(_unchanged_spelling, filter(_is_written, nodes))
         )
