@@ -156,7 +156,7 @@ def _calling(region: Region) -> list[Node]:
 
 
 def _on_host(unit: Unit, exported: set[Value]) -> Sequence[Node]:
-    """Where a region gives the result of a dequantize that the unit shares, the host repeats it for itself."""
+    """Where a region gives the result of a dequantize that the unit shares, the host repeats it."""
     copies = {node.output: Value(node.output.type) for node in unit.borrowed if node.output in exported}
     if not copies:
         return unit.nodes
