@@ -99,6 +99,13 @@ def test_a_type_without_a_view_shows_its_repr():
     assert value._repr_mimebundle_() == {"text/plain": repr(value)}
 
 
+def test_the_scope_that_names_share_is_set_aside_but_kept():
+    names = ["net/block_1/conv;net/block_1/bias", "net/block_2/conv", "Identity"]
+    assert captions.common_scope(names) == "net/"
+    cell = BeautifulSoup(html.clipped(names[1], "net/"), "html.parser").span
+    assert (cell.text, cell["title"], cell.span.text) == (names[1], names[1], "net/")
+
+
 def test_spans():
     assert captions.spans([9, 1, 4, 5, 6, 5]) == "1, 4–6 and 9"
     assert captions.spans(range(0, 10, 2), most=2) == "0, 2 …"

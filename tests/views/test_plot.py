@@ -66,7 +66,7 @@ def test_histogram_counts_every_value_once():
 
 
 def test_scatter_has_the_reference_across_and_the_accelerator_up():
-    points = ol.plot.scatter(faulty(), operator=2).collections[0].get_offsets()
+    points = labelled(ol.plot.scatter(faulty(), operator=2), "beyond tolerance").get_offsets()
     assert np.ma.median(points[:, 1] - points[:, 0]) == 5
 
 

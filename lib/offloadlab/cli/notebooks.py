@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     width = max(len(path.stem) for path in paths)
     runs = []
     for finished in suite.run_all(paths, args.out):
-        outcome = f"FAILED in {finished.failure}" if finished.failure else "passed"
+        outcome = f"FAILED in {finished.failure}".replace("\n", "\n    ") if finished.failure else "passed"
         print(f"{finished.name:<{width}}  {finished.seconds:5.1f} s  {outcome}", flush=True)
         runs.append(finished)
     index = write_atomically(args.out / "index.html", suite.index(runs))

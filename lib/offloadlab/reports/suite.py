@@ -1,5 +1,6 @@
 """Several notebooks as one regression run: a report each, an index, and JUnit XML."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,7 +50,7 @@ def index(runs: Sequence[Run]) -> str:
     rows = (
         [
             html.tag("a", run.name, href=f"{quote(run.name)}.html"),
-            html.sentences([run.title, *([html.tag("code", _cause(run)[:400])] if run.failure else [])]),
+            html.sentences([run.title, *([html.tag("code", _brief_cause(run))] if run.failure else [])]),
             html.swatch(style.FAULT, "failed") if run.failure else html.swatch(style.GOOD, "passed"),
             f"{run.seconds:.1f} s",
         ]
@@ -77,6 +78,10 @@ def junit(runs: Sequence[Run]) -> bytes:
             failure = ElementTree.SubElement(case, "failure", type=run.failure.kind, message=_cause(run))
             failure.text = html.printable(run.failure.cell.source)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+
+
+def _brief_cause(run: Run) -> str:
+    return textwrap.shorten(_cause(run), 260, placeholder=" …")
 
 
 def _cause(run: Run) -> str:

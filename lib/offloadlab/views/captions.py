@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import takewhile
 
 from offloadlab.analysis.comparison import Comparison
 from offloadlab.analysis.recording import RECORDED
@@ -64,6 +65,13 @@ def spans(indices: Iterable[int], most: int = 12) -> str:
             runs.append([index, index])
     words = [f"{first}–{last}" if last > first else str(first) for first, last in runs]
     return listing(words) if len(words) <= most else f"{', '.join(words[:most])} …"
+
+
+def common_scope(names: Iterable[str]) -> str:
+    """The start, up to a slash, of all the names that have one: "model/" in a Keras export."""
+    scopes = [name.partition(";")[0].split("/")[:-1] for name in names if "/" in name]
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
+    return "".join(f"{parts[0]}/" for parts in shared)
 
 
 def size(nbytes: int | None) -> str:

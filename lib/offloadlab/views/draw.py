@@ -120,6 +120,8 @@ def draw(
             f"ol.draw takes a graph, a plan, a result, or a graph and its plan; not {type(subject).__name__}."
         )
     placed = captions.plan_of(subject)
+    if not placed.targets:
+        return draw(placed.graph, collapse=collapse)  # Recorded outputs against a graph: nothing is placed.
     same = graph is placed.graph or (isinstance(graph, Graph) and structural_equal(graph, placed.graph))
     if plan is not None and not same:
         raise InputError("That plan was made for another graph. ol.draw(plan) draws it with its own.")

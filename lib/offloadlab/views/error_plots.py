@@ -131,8 +131,10 @@ def scatter(
     that operator's result against the reference's for the same inputs.
     """
     _expect_result(result, "scatter")
+    limit = math.inf  # Outputs have no tolerance of their own: error builds up on the way to them.
     if operator is not None:
         chosen = _operator(result, operator)
+        limit = chosen.local.tolerance if chosen.local and chosen.beyond_tolerance else limit
         title, pair = f"Operator {chosen.index} ({chosen.op}) alone", _operator_values(result, chosen)
     else:
         place = _output(result, output)
@@ -150,10 +152,16 @@ def scatter(
     points = _thinned(actual[plain], expected[plain])
     dot = float(np.clip(400 / math.sqrt(len(points) + 1), 5, 30))
     x, y = points.T
-    ax.scatter(x, y, s=dot, color=style.ACCELERATOR, alpha=0.75, linewidths=0, rasterized=True, zorder=3)
+    wrong = np.abs(y - x) > limit
+    for kept, colour, marker, label in (
+        (~wrong, style.ACCELERATOR, "o", None),
+        (wrong, style.FAULT, "X", "beyond tolerance"),
+    ):
+        if kept.any():
+            ax.scatter(x[kept], y[kept], dot, colour, marker=marker, lw=0, rasterized=True, label=label)
     ends = [points.min(), points.max()]
     ends = ends if ends[0] < ends[1] else [ends[0] - 1, ends[0] + 1]
-    ax.plot(ends, ends, "--", color=style.MUTED, linewidth=0.8, label="equal")
+    ax.plot(ends, ends, "--", color=style.INK, linewidth=0.7, label="equal")
     ax.grid(color=style.RULE, linewidth=0.6)
     remarks = f"{evidence(result)}\n{count(actual.size, 'value')}"
     remarks += f" of sample {result.example.sample}." if result.example and result.samples > 1 else "."

@@ -102,9 +102,14 @@ def tight(*children: object) -> Markup:
     return tag("span", *children, class_="tight")
 
 
-def clipped(name: str) -> Markup:
-    """A name of any length in a narrow column. All of it is there to search, to copy and to hover over."""
-    return tag("span", name, class_="clipped", title=name)
+def clipped(name: str, common: str = "") -> Markup:
+    """A name of any length in a narrow column, less the start that it has in common with the others.
+
+    All of it is there to hover over.
+    """
+    if not common or not name.startswith(common):
+        return tag("span", name, class_="clipped", title=name)
+    return tag("span", tag("span", common), name[len(common) :], class_="clipped shortened", title=name)
 
 
 def sentences(items: Iterable[object]) -> Markup:

@@ -21,11 +21,12 @@ def operator_table(subject: Subject) -> html.Panel:
     plan = captions.plan_of(subject)
     results = {op.index: op for op in subject.operators} if isinstance(subject, Comparison) else {}
     rows = _most_telling(plan.operators, results)
+    scope = captions.common_scope(row.name for row in rows)
     most_cycles = max(plan.cost.cycles.values(), default=0)
     columns: dict[str, Callable[[Row], object]] = {
         "#": lambda row: row.index,
         "Operator": lambda row: html.tight(row.op),
-        "Name": lambda row: html.clipped(row.name),
+        "Name": lambda row: html.clipped(row.name, scope),
         "Result": lambda row: html.join(*(html.tag("div", v.type.brief) for v in row.node.outputs[:4])),
         "Placement": lambda row: _placement(plan, row),
         "Why": lambda row: _why(row, results.get(row.index)),
@@ -132,7 +133,7 @@ def _local(result: OperatorResult) -> object:
     if result.beyond_tolerance:
         text = html.tag("b", html.tight("✗ ", text))
     if result.local and result.biased:
-        text = html.join(text, html.tag("div", html.tag("i", f"biased {result.local.bias:+.2f}")))
+        text = html.join(text, html.tag("div", html.tag("i", html.tight(f"biased {result.local.bias:+.2f}"))))
     return text
 
 

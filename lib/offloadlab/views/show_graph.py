@@ -42,16 +42,21 @@ def _values(values: tuple[Value, ...]) -> Markup:
 def _operators(graph: Graph) -> Markup:
     nodes = graph.nodes[:MOST_ROWS]
     rest = len(graph.nodes) - len(nodes)
+    scope = captions.common_scope(map(_name, nodes))
     return html.table(
         ["#", "Operator", "Name", "Reads", "Result", "MACs"],
-        (_row(graph, node) for node in nodes),
+        (_row(graph, node, scope) for node in nodes),
         right={"#", "MACs"},
         tones=["muted" if node.is_folded else "" for node in nodes],
         caption=f"And {count(rest, 'more operator')}; print(graph) lists them all." if rest else None,
     )
 
 
-def _row(graph: Graph, node: Node) -> list[object]:
+def _name(node: Node) -> str:
+    return node.name or (node.output.name if node.outputs else "")
+
+
+def _row(graph: Graph, node: Node, scope: str) -> list[object]:
     makers = [graph.producer.get(value) for value in node.operands if not value.is_constant]
     reads = ["input" if m is None else m.label if m.index is None else str(m.index) for m in makers]
     macs = 0 if node.is_folded else ops.macs(node)
@@ -59,7 +64,7 @@ def _row(graph: Graph, node: Node) -> list[object]:
     return [
         node.index,
         html.tight(node.label, html.muted(remark)),
-        html.clipped(node.name or (node.output.name if node.outputs else "")),
+        html.clipped(_name(node), scope),
         ", ".join(reads),
         html.sentences(value.type for value in node.outputs),
         html.muted("unknown") if macs is None else f"{macs:,}" if macs else "",
