@@ -4,16 +4,45 @@ Two correct float implementations differ in the last bits. In front of a quantiz
 values by a whole step, and later layers enlarge it, so no fixed tolerance can judge such outputs.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
 from offloadlab import ops, reference
 from offloadlab.analysis.stats import difference
-from offloadlab.ir import OPAQUE, Array, Graph, Node
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.ops.numerics import centred
+from offloadlab.ops.products import PRODUCTS
 
 RELATIVE_NOISE = 1e-5
+# A sum of independent uniform errors passes this many standard deviations less often than once in 10^13.
+_DEVIATIONS = 8
+
+
+def is_dynamic_range(node: Node) -> bool:
+    """Whether it multiplies float data by quantized weights, for which a runtime quantizes the data too."""
+    if node.op not in PRODUCTS:
+        return False
+    data, weights = node.input(0), node.input(1)
+    return data.type.is_float and weights.quant is not None and weights.data is not None
+
+
+def dynamic_range_error(node: Node, values: Mapping[Value, Array]) -> float:
+    """How far two correct runtimes can differ on such an operator; 0 for any other.
+
+    The file leaves the 8-bit grid to them: LiteRT often centres it on 0, and XNNPACK spans the data's range.
+    Either way a step is at most max|x| / 127, and each side is off by a uniform error within half a step.
+    """
+    if not is_dynamic_range(node) or node.input(0) not in values:
+        return 0
+    data, weights = np.abs(values[node.input(0)]), node.input(1)
+    assert weights.quant is not None and weights.data is not None
+    step = float(data.max(initial=0, where=np.isfinite(data))) / 127
+    real = np.abs(centred(weights, np.float32)(weights.data)) * weights.quant.arrays(weights.type.rank)[0]
+    summed = tuple(set(range(real.ndim)) - set(PRODUCTS[node.op].weight_axes(node)))
+    at_worst, deviation = real.sum(summed), np.sqrt(np.square(real).sum(summed) * 2 / 12)
+    return step * float(np.minimum(at_worst, _DEVIATIONS * deviation).max(initial=0))
 
 
 def sensitivity(

@@ -92,7 +92,7 @@ class OnnxRuntimeEngine(Engine):
                     f"ONNX Runtime cannot compile this for {self.provider}: {reason(error)}."
                 ) from error
 
-        inner = (value for unit in units for value in unit.outputs if onnxruntime.can_carry(value.dtype))
+        inner = (value for unit in units for value in unit.outputs if onnx.is_ordinary(value.dtype))
         returned = set(graph.outputs)
         taps = [value for value in inner if value not in returned]
         plain = session(())

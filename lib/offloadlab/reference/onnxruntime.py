@@ -10,7 +10,7 @@ from offloadlab.workers import onnxruntime
 
 def load(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
     for value in (*graph.inputs, *graph.outputs):
-        if not onnxruntime.can_carry(value.dtype):
+        if not onnx.is_ordinary(value.dtype):
             raise UnsupportedError(f"its {value.dtype} tensors cannot be handed over.")
     session = onnxruntime.load(onnx.for_runtime(graph))
 

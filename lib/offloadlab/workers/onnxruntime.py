@@ -54,8 +54,3 @@ def providers(device: Device | None = None) -> list[str]:
 
 def version(device: Device | None = None) -> str:
     return worker(PROGRAM, device).call("version")
-
-
-def can_carry(dtype: str) -> bool:
-    """Whether a session takes and gives tensors of that dtype as NumPy arrays."""
-    return np.dtype(dtype).kind in "biuf" and np.dtype(dtype).isbuiltin == 1

@@ -2,6 +2,7 @@
 
 from offloadlab.formats.onnx.encoding import is_unsized
 from offloadlab.formats.onnx.reader import read
+from offloadlab.formats.onnx.tensors import is_ordinary
 from offloadlab.formats.onnx.writer import for_runtime, foreign_quantized, operator_index, write
 
-__all__ = ["for_runtime", "foreign_quantized", "is_unsized", "operator_index", "read", "write"]
+__all__ = ["for_runtime", "foreign_quantized", "is_ordinary", "is_unsized", "operator_index", "read", "write"]

@@ -79,7 +79,7 @@ def _unchanged_spelling(node: Node) -> Spelling | None:
 
 
 def _unpacks_weights(node: Node) -> bool:
-    """Weights in blocks, or of fewer than 8 bits, have no node of ours, and are read as plain constants."""
+    """Weights in blocks, or of fewer than 8 bits, have no `dequantize`, and are known by their label."""
     is_ours = node.op == "dequantize" and node.input(0).quant is not None
     return node.is_folded and (is_ours or node.label == "DequantizeLinear")
 
