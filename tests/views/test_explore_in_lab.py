@@ -121,6 +121,14 @@ def test_a_large_graph_and_a_playground(server, tab, folder):
     assert view_box(drawing)[1] > top
     explorer.locator("[name=in]").click()
     assert view_box(drawing)[2] < width
+    explorer.locator("[name=regions]").click()
+    expect(explorer.locator(".node[data-box^=region]")).to_have_count(0)
+    explorer.locator("[name=fit]").click()
+    rest = explorer.locator("[data-box^=run-]").last
+    first_undrawn = rest.get_attribute("data-box").split("-")[1]
+    rest.dispatch_event("pointerdown", {"button": 0})
+    rest.dispatch_event("pointerup")
+    expect(explorer.locator(f".node.selected[data-box=op-{first_undrawn}]")).to_be_in_viewport()
     explorer.locator("[name=search]").fill("987")
     explorer.locator("[name=search]").press("Enter")
     expect(explorer.locator(".node.selected[data-box=op-987]")).to_be_in_viewport()

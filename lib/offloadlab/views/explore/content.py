@@ -114,10 +114,12 @@ def static_view(result: Comparison, colour_by: str, selected: OperatorResult | N
     colouring = colours.colouring(result, colour_by)
     fills = {op.index: fill for op in result.operators if (fill := colouring.fill([op]))}
     show = [operator.index for operator in (selected, *result.culprits) if operator]
-    picture = Picture({"": diagram(drawable(result), fills=fills, show=show)}, colouring.legend, ())
-    columns = [html.tag("div", picture, style="flex:2 1 280px;min-width:0")]
+    # A box of joined operators could take none of their colours.
+    drawing = diagram(drawable(result), fills=fills, show=show, collapsed=() if fills else None)
+    picture = Picture({"": drawing}, colouring.legend, ())
+    columns = [html.tag("div", picture, style=f"flex:2 1 {max(280, 0.75 * drawing.width):.0f}px;min-width:0")]
     if selected:
-        title = html.tag("h4", f"{selected.index} {selected.op} ", html.muted(selected.name))
+        title = html.tag("h4", f"{selected.index} {selected.op} ", html.muted(html.clipped(selected.name)))
         columns.append(html.tag("div", title, detail(result, selected), style="flex:3 1 420px;min-width:0"))
     return html.panel(
         verdict(result),

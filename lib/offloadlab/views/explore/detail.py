@@ -105,6 +105,9 @@ def _quantization(quant: Quant | None) -> str:
 
 def _plots(result: Comparison, operator: OperatorResult) -> Markup:
     figure, (left, right) = chart.subplots(2, size=(7.0, 2.2))
+    # Automatic layout and minor ticks would make every click half again as slow.
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(left=0.08, right=0.93, bottom=0.21, top=0.76, wspace=0.26)
     error_plots.histogram(result, left, operator=operator.index)
     # The operator and the engine are named right above, and room is short.
     for remark in list(left.texts):
@@ -112,8 +115,9 @@ def _plots(result: Comparison, operator: OperatorResult) -> Markup:
     chart.finish(
         left, "Error histogram", f"Over {count(result.samples, 'sample')}.", left.get_xlabel(), "values"
     )
+    left.minorticks_off()
     left.set_ylim(top=left.get_ylim()[1] * 8)
-    left.legend(loc="upper center", ncols=2, frameon=False, fontsize=8.5, borderaxespad=0)
+    left.legend(loc="upper center", ncols=2, edgecolor="none", framealpha=1, fontsize=8.5, borderaxespad=0)
     sample = f"Sample {result.example.sample}." if result.example and result.samples > 1 else ""
     heat_map(result, operator, right, sample)
     return html.figure(figure, f"Error histogram and heat map of operator {operator.index}")

@@ -52,7 +52,7 @@ def folded(error: Array, channels_first: bool) -> tuple[Array, str, str, str]:
         if min(images.shape[2:]) > 1:
             cube = images.reshape(-1, *images.shape[2:])
             hit = np.count_nonzero(images.any(axis=(0, 2, 3)))
-            channels = f"Worst channel of each cell; {hit:,} of {images.shape[1]:,} differ."
+            channels = f"In {hit:,} of {images.shape[1]:,} channels."
             return cube, "column", "row", channels if hit and images.shape[1] > 1 else ""
     axes = [axis for axis, size in enumerate(error.shape) if size > 1]
     if len(axes) < 2:
@@ -90,5 +90,6 @@ def _paint(ax: Axes, cube: Array, tolerance: float, integer: bool) -> None:
         ax.set_yticks([])
     ax.spines[:].set_visible(True)
     bar = ax.figure.colorbar(shown, ax=ax, ticks=ticker.MaxNLocator(4, integer=integer, symmetric=True))
+    bar.ax.yaxis.set_major_formatter("{x:.3g}")
     bar.ax.tick_params(labelsize=8, colors=style.MUTED)
     bar.ax.set_ylabel("steps" if integer else "", fontsize=9)
