@@ -207,7 +207,8 @@ class _Reader:
             raise ModelError(f"Its outputs are not those that opset {self._opset} asks for. {_AGAIN}")
         given, formals = {entry.name: entry.type for entry in proto.attribute}, schema.attributes
         for name, formal in formals.items():
-            if given.get(name, None if formal.required else formal.type.value) != formal.type.value:
+            wanted = formal.type.value  # type: ignore[attr-defined]
+            if given.get(name, None if formal.required else wanted) != wanted:
                 raise ModelError(f"Its attribute {name!r} is absent or of the wrong type. {_AGAIN}")
 
     def _attribute(self, attribute: AttributeProto, result: str) -> Any:
