@@ -85,10 +85,6 @@ def facts(named: Mapping[str, object]) -> Markup:
     return tag("dl", *pairs)
 
 
-def heading(text: str) -> Markup:
-    return tag("h4", text)
-
-
 def note(*children: object) -> Markup:
     return tag("p", *children, class_="note")
 

@@ -19,7 +19,6 @@ _LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Drawing:
-    dot: str
     svg: str
     """One <svg> element with a viewBox, fit for a file and for inlining in HTML."""
     width: float
@@ -28,7 +27,7 @@ class Drawing:
 
 def render(dot: str, tooltips: Mapping[str, str]) -> Drawing:
     """`tooltips` are by element id. They bypass Graphviz, which would interpret escapes in them."""
-    root = ElementTree.fromstring(lay_out(dot, "svg"))
+    root = ElementTree.fromstring(_lay_out(dot))
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
         element.tail = None
@@ -48,14 +47,14 @@ def render(dot: str, tooltips: Mapping[str, str]) -> Drawing:
         "height": f"{height:g}",
         "font-family": FONTS,
     }
-    return Drawing(dot, ElementTree.tostring(root, encoding="unicode"), width, height)
+    return Drawing(ElementTree.tostring(root, encoding="unicode"), width, height)
 
 
-def lay_out(dot: str, file_format: str) -> bytes:
+def _lay_out(dot: str) -> bytes:
     import pygraphviz
 
     with _LOCK, _quiet():
-        picture: bytes = pygraphviz.AGraph(string=dot).draw(format=file_format, prog="dot")
+        picture: bytes = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
     return picture
 
 

@@ -15,7 +15,6 @@ MUTED = "#5F6B78"
 RULE = "#D5DAE0"
 SERIES = (ACCELERATOR, GOOD, PATH, "#56B4E9", HOST, FAULT, INK)
 """For things that only need telling apart, such as several targets."""
-SEQUENTIAL = "cividis"
 DIVERGING = "PuOr_r"
 
 
