@@ -43,7 +43,7 @@ def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | Non
     measured = [stats for group in found.values() for stats in group if stats]
     if not measured:
         return chart.nothing(ax, title, evidence(result), _why_nothing(result))
-    # Steps and float units cannot share an axis. The kind with a fault wins, else the one that errs most often.
+    # Steps and float units cannot share an axis. The kind with a fault wins, else that with most errors.
     faulty = [stats for op in result.culprits if (stats := op.local) and operator is None]
     erring = [stats for stats in measured if stats.largest]
     integer = Counter(stats.integer for stats in faulty or erring or measured).most_common(1)[0][0]
