@@ -263,8 +263,9 @@ def test_a_sixteen_bit_tanh_is_named_and_runs_when_pinned():
     def build(net, x):
         return models.unary(net, models.conv(net, x), "TANH")
 
-    with pytest.raises(ol.Error, match="built-in tanh"):
-        ol.compare(plan_of(build, (1, 4, 4, 3), "int16"))
+    result = ol.compare(plan_of(build, (1, 4, 4, 3), "int16"))
+    assert result.verdict == "unchecked" and "built-in tanh" in result.answer
+    assert result.to_dict()["cost"]["npu_cycles"] > 0
     assert ol.compare(plan_of(build, (1, 4, 4, 3), "int16", host=[1])).passed
 
 

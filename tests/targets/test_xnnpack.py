@@ -92,3 +92,14 @@ def test_duplicated_constant_and_input_outputs():
     outputs = ol.run(plan, np.float32([1, 2]))
     assert [output.tolist() for output in outputs] == [[2, 4], [3, 6], [2, 4], [0.5, 3], [1, 2]]
     assert ol.compare(plan).verdict == "exact"
+
+
+def test_a_forced_region_names_the_operators_that_were_refused():
+    with pytest.raises(ol.Error, match=r"operator 12 \(AVERAGE_POOL_2D\): .* operator 15 \(SOFTMAX\): "):
+        ol.compare(plan_of("resnet8_int8", force=True))
+
+
+@pytest.mark.parametrize("change", [3, lambda y: None, lambda y: y * np.nan])
+def test_an_injection_that_gives_no_numbers_is_refused(change):
+    with pytest.raises(ol.Error, match="function"):
+        ol.compare(ol.inject(plan_of("kws_int8"), 0, change))

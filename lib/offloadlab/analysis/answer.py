@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from offloadlab.analysis.comparison import Comparison, OperatorResult
-from offloadlab.analysis.noise import RELATIVE_NOISE
+from offloadlab.analysis.noise import RELATIVE_NOISE, is_dynamic_range
 from offloadlab.analysis.stats import ErrorStats, amount
 from offloadlab.base.words import count, listing
 
@@ -133,6 +133,11 @@ def _caveats(result: Comparison) -> Iterator[str]:
     running = [operator for operator in result.operators if operator.placement != "folded"]
     if not result.recording and (same := sum(operator.local is None for operator in running)):
         yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
+    if hybrid := [operator for operator in running if operator.local and is_dynamic_range(operator.row.node)]:
+        yield (
+            f"The model has dynamic-range weights, in {count(len(hybrid), 'compared operator')}. There each "
+            "runtime rounds the float data to 8 bits in its own way, and the tolerance allows for that."
+        )
     if allowance := max((output.noise_allowance for output in result.outputs), default=0):
         yield (
             f"The model quantizes floats as it runs, so the traced run may differ from the plain one by "

@@ -20,6 +20,7 @@ from offloadlab.analysis.feed import feed_of
 from offloadlab.analysis.probes import Probe, probes_of
 from offloadlab.analysis.stats import ErrorStats, measure
 from offloadlab.analysis.verify import check_tolerances, misses
+from offloadlab.base.errors import UnsupportedError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Graph, Node, Value
@@ -81,11 +82,15 @@ def compare(
     errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
     accuracy = None
     if plan.regions and not obstacle:
-        run = _Run(plan, arithmetic, device, atol, rtol)
         scorer = Scorer(graph, feed, ("the reference", "the accelerator"))
-        with progress(run.each_sample(feed, scorer), len(feed), "Comparing") as stream:
-            errors = reduce(add, stream, errors)
-        accuracy = scorer.result
+        try:
+            run = _Run(plan, arithmetic, device, atol, rtol)
+            with progress(run.each_sample(feed, scorer), len(feed), "Comparing") as stream:
+                errors = reduce(add, stream, errors)
+            accuracy = scorer.result
+        except UnsupportedError as error:
+            # Placement and cost still stand, and are what most people came for.
+            obstacle = f"The model cannot run here. {error}"
     engines = {target: target.engine.info(device) for target in plan.targets}
     return Comparison(
         plan,
@@ -112,6 +117,11 @@ def _obstacle(graph: Graph) -> str | None:
     if missing := next((value.missing for value in graph.constants if value.missing), None):
         return missing
     stuck = [node for node in graph.nodes if not node.is_folded and reference.runtime_of(node) is None]
+    if stuck and all(map(reference.needs_whole_model, stuck)):
+        return (
+            f"The model uses variables or strings, in {listing(stuck, most=4)}. Those cannot pass between "
+            "runtimes, so it cannot be run in parts and compared."
+        )
     return f"No runtime here can run {listing(stuck, most=4)}." if stuck else None
 
 
@@ -148,7 +158,10 @@ class _Run:
         for probe in self._probes:
             if probe.borrowed and not probe.independent:
                 continue
-            accumulated[probe] = _measure(probe, traced, [expected[v] for v in probe.graph.outputs], sample)
+            slack = sum(noise.dynamic_range_error(node, traced) for node in probe.nodes)
+            tolerance = replace(probe.tolerance, absolute=probe.tolerance.absolute + slack)
+            outputs = probe.graph.outputs
+            accumulated[probe] = _measure(outputs, traced, [expected[v] for v in outputs], tolerance, sample)
             if not probe.independent:
                 continue
             given = [traced[value] for value in probe.graph.inputs]
@@ -156,7 +169,7 @@ class _Run:
                 local[probe] = accumulated[probe]
             else:
                 alone = reference.prepare(probe.graph, self._arithmetic).run(given)
-                local[probe] = _measure(probe, traced, alone, sample)
+                local[probe] = _measure(outputs, traced, alone, tolerance, sample)
         example = Example(sample, tuple(inputs), tuple(actual), tuple(_outputs(graph, expected)))
         return _Errors(local, accumulated, self._output_results(example, _outputs(graph, traced)), example, 1)
 
@@ -192,10 +205,14 @@ def _allowing(result: OutputResult, allowance: float) -> OutputResult:
 
 
 def _measure(
-    probe: Probe, traced: Mapping[Value, Array], expected: Sequence[Array], sample: int
+    values: Sequence[Value],
+    traced: Mapping[Value, Array],
+    expected: Sequence[Array],
+    tolerance: Tolerance,
+    sample: int,
 ) -> ErrorStats:
-    pairs = zip(probe.graph.outputs, expected, strict=True)
-    return reduce(add, (measure(traced[v], wanted, v.type, probe.tolerance, sample) for v, wanted in pairs))
+    pairs = zip(values, expected, strict=True)
+    return reduce(add, (measure(traced[v], wanted, v.type, tolerance, sample) for v, wanted in pairs))
 
 
 def _operator_results(plan: Plan, errors: _Errors, engines: Mapping[Any, str]) -> tuple[OperatorResult, ...]:

@@ -1,6 +1,7 @@
 """XNNPACK, through LiteRT's delegate in a worker."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from offloadlab.base.errors import TargetError
@@ -21,7 +22,16 @@ class XnnpackEngine(Engine):
         )
 
     def compile(self, region: Region, device: Device | None = None) -> Executable:
-        return executable(region.graph, tflite.write(region.graph), set(region.nodes), device)
+        return executable(region.graph, set(region.nodes), device)
+
+
+def observable(graph: Graph) -> Graph:
+    """With unread results among the outputs. XNNPACK computes them, but leaves no sign of that."""
+    read = {*graph.consumers, *graph.outputs}
+    unread = [value for value in graph.producer if value not in read and not value.is_constant]
+    return (
+        replace(graph, outputs=(*graph.outputs, *unread), origin=graph.origin.derived()) if unread else graph
+    )
 
 
 def delegated(written: tflite.Written, model: litert.Model) -> list[set[Node]]:
@@ -35,10 +45,9 @@ def delegated(written: tflite.Written, model: litert.Model) -> list[set[Node]]:
     ]
 
 
-def executable(
-    graph: Graph, written: tflite.Written, offloaded: set[Node], device: Device | None
-) -> Executable:
+def executable(graph: Graph, offloaded: set[Node], device: Device | None) -> Executable:
     """Raises unless XNNPACK takes `offloaded`, since LiteRT would quietly run the rest itself."""
+    written = tflite.write(observable(graph))
 
     def load(keep_tensors: bool) -> litert.Model:
         model = litert.load(written.data, "xnnpack", keep_tensors, device)
@@ -48,10 +57,10 @@ def executable(
         return model
 
     shown = [value for value in graph.producer if value in written.tensors and not value.is_constant]
-    tracer = cache(lambda: load(keep_tensors=True))
+    plain, tracer = load(keep_tensors=False), cache(lambda: load(keep_tensors=True))
 
     def trace(inputs: Sequence[Array]) -> dict[Value, Array]:
         arrays = tracer().tensors(inputs, [written.tensors[value] for value in shown])
         return dict(zip(shown, arrays, strict=True))
 
-    return Executable(load(keep_tensors=False).run, trace)
+    return Executable(lambda inputs: plain.run(inputs)[: len(graph.outputs)], trace)

@@ -19,6 +19,10 @@ Change = Callable[[Array], Array]
 def inject(plan: Plan, index: int, change: Change) -> Plan:
     """A plan that really runs wrong: it is cut after that operator's unit, whose result is changed."""
     node = node_at(plan.graph, index, "inject")
+    if not callable(change):
+        raise InputError(
+            f"ol.inject takes a function of the result, such as lambda y: y + 5, not {change!r}."
+        )
     if node.is_folded or not node.outputs:
         raise InputError(f"{node} is folded into a constant, so it has no running result to change.")
     unit = _unit_of(plan, node)
@@ -56,6 +60,8 @@ def _saturating(change: Change, value: Value, earlier: Change | None) -> Change:
         array = earlier(array) if earlier else array
         # Widened first, so that y + 5 stops at the type's limit and does not wrap around.
         changed = np.asarray(change(array.astype(np.int64) if value.type.is_integer else array.copy()))
+        if changed.dtype.kind not in "biuf" or (value.type.is_integer and np.isnan(changed).any()):
+            raise InputError(f"The injected function must return numbers that {value.dtype} can hold.")
         if changed.shape not in ((), array.shape):
             raise InputError(
                 f"The injected function gave shape {changed.shape} for a {value.type.brief} result."

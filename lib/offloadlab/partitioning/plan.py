@@ -135,7 +135,7 @@ class Plan(Displayable):
         running = sum(not node.is_folded for node in self.graph.nodes)
         targets = listing(target.name for target in self.targets)
         if not self.regions:
-            return f"None of the {count(running, 'operator')} goes to {targets}."
+            return f"0 of {count(running, 'operator')} on {targets}."
         regions = count(len(self.regions), "region")
         return f"{len(self.home):,} of {count(running, 'operator')} on {targets}, in {regions}."
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offloadlab.ir import Graph, Node
@@ -57,7 +57,12 @@ class Toolchain(BaseTarget):
             elif index is not None and taken.isdisjoint(unit.own):
                 refusals.update(dict.fromkeys(unit.nodes, placement.refusals.get(index) or silence))
         if force:
-            return Claim(units, refusals, notes=placement.notes)
+            # These end up in one error for the whole region, where "this operator" would name none.
+            named = {
+                node: [replace(refusal, message=f"{node}: {refusal}") for refusal in found]
+                for node, found in refusals.items()
+            }
+            return Claim(units, named, notes=placement.notes)
         accepted = [unit for group in members for unit in group if taken.isdisjoint(unit.own)]
         if not placement.are_regions or len(accepted) < sum(map(len, members)):
             return Claim(accepted, refusals, notes=placement.notes)

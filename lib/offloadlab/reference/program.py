@@ -133,7 +133,7 @@ def _on_stacks(step: _Step, stacks: dict[Value, Array], samples: int) -> list[Ar
         arrays = [None if x is None else pick(x) if x in stacks else x.data for x in node.inputs]
         return registry.evaluate(node, step.kernel, arrays, leading)
 
-    if registry.batches(node) and all(value.type.size for value in node.outputs):
+    if registry.batches(node) and all(value.type.size for value in (*node.operands, *node.outputs)):
         return evaluate(lambda x: stacks[x].reshape(-1, *x.shape[1:]), samples)
     results = [evaluate(partial(_one_of, stacks, sample)) for sample in range(samples)]
     return [np.stack(column) for column in zip(*results, strict=True)]

@@ -44,7 +44,10 @@ def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
     model = litert.load(data, kernels="reference")
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        results = list(zip(graph.outputs, model.run(arrays), strict=True))
+        try:
+            results = list(zip(graph.outputs, model.run(arrays), strict=True))
+        except WorkerError as error:
+            raise WorkerError(f"The reference runs {subject} on LiteRT, and that failed. {error}") from None
         for value, array in results:
             if array.size != value.type.size:
                 raise UnsupportedError(

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from offloadlab import reference
 from offloadlab.base.errors import TargetError
-from offloadlab.engines.xnnpack import XnnpackEngine, delegated, executable
+from offloadlab.engines.xnnpack import XnnpackEngine, delegated, executable, observable
 from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.workers import litert
 
 _NO_KERNEL = Refusal("LiteRT has no kernel for this operator, so XNNPACK is never offered it", "operator")
+_NOT_ASKED = Refusal("it works on variables or strings, so XNNPACK was not asked about it", "operator")
 
 
 class Xnnpack(Toolchain):
@@ -31,20 +32,26 @@ class Xnnpack(Toolchain):
         if stuck:
             # LiteRT would refuse the whole file, so it is asked about the rest.
             rest = graph.part(node for node in graph.nodes if node not in stuck)
-            regions = _ask(tflite.write(rest)) if rest.outputs else []
-            refusals = {node.index: (_NO_KERNEL,) for node in stuck if node.index is not None}
+            regions = _ask(rest)
+            refusals = {
+                node.index: (_NOT_ASKED if reference.needs_whole_model(node) else _NO_KERNEL,)
+                for node in stuck
+                if node.index is not None
+            }
             return Placement(_groups(regions), refusals, are_regions=False, notes=self._notes)
-        written = tflite.write(graph)
-        regions = _ask(written)
+        regions = _ask(graph)
         offloaded = set().union(*regions)
         whole = WholeModel(
-            lambda device, _arithmetic, _fallback: executable(graph, written, offloaded, device),
+            lambda device, _arithmetic, _fallback: executable(graph, offloaded, device),
             host_kernels="LiteRT's optimized kernels",
         )
         return Placement(_groups(regions), notes=self._notes, whole=whole)
 
 
-def _ask(written: tflite.Written) -> list[set[Node]]:
+def _ask(graph: Graph) -> list[set[Node]]:
+    if all(node.is_folded for node in graph.nodes):
+        return []
+    written = tflite.write(observable(graph))
     return delegated(written, litert.load(written.data, "xnnpack")) if written.operators else []
 
 

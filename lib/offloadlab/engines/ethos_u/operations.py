@@ -277,9 +277,9 @@ def _output_stage(
     function = activation & 0x1F
     if function in _BUILT_IN_FUNCTIONS:
         raise UnsupportedError(
-            f"the hardware's built-in {_BUILT_IN_FUNCTIONS[function]}, which 16-bit TANH and LOGISTIC "
-            "use, has no published definition and is not simulated. Keep that operator on the host with "
-            "ol.partition(graph, target, host=[index])."
+            f"the hardware's built-in {_BUILT_IN_FUNCTIONS[function]}, which LSTMs and 16-bit TANH and "
+            "LOGISTIC use, has no published definition and is not simulated. To check the rest, keep those "
+            "operators on the host, with ol.partition(graph, target, host=[index])."
         )
     tables = {0: None} | {_FIRST_TABLE + slot: slot for slot in range(8)}
     clamped = np.dtype(_mode(_RANGES, activation >> 12 & 7, "activation range") or dtype)

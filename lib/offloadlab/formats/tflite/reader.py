@@ -101,7 +101,9 @@ class _Reader:
         if shared := sum(times for times in uses.values() if times > 1):
             notes.append(f"{shared:,} tensors have the same name as another; they are told apart by index.")
         if any(not self.names[index] for index in (*numbers(self.main.inputs), *numbers(self.main.outputs))):
-            notes.append(f"The name of {count(unnamed, 'tensor')} is empty; tensors are told apart by index.")
+            notes.append(f"The file has {count(unnamed, 'tensor')} with an empty name, told apart by index.")
+        if ("edgetpu-custom-op", True) in self.codes:
+            notes.append("This file is compiled for the Edge TPU. Use the model that it was compiled from.")
         if len(self.file.model.signatureDefs or ()) > 1:
             notes.append("The file has several signatures; only its first subgraph is looked at.")
         return tuple(notes)

@@ -13,10 +13,23 @@ _RESOLVERS = {
     "optimized": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": OpResolverType.BUILTIN,
 }
+_DETECTOR = "TFLite_Detection_PostProcess"
 
 
 def version() -> str:
     return ai_edge_litert.__version__
+
+
+def _detectors(content: bytes, operators: list[dict[str, Any]]) -> list[tuple[int, list[int]]]:
+    """For the last operator of each SSD detector, the rows that one detection fills, and its outputs."""
+    from ai_edge_litert.schema_py_generated import Model as File
+    from flatbuffers import flexbuffers
+
+    def classes_per_box(index: int) -> int:
+        options = File.GetRootAs(content).Subgraphs(0).Operators(index).CustomOptionsAsNumpy()
+        return flexbuffers.GetRoot(options.tobytes()).AsMap["max_classes_per_detection"].AsInt
+
+    return [(classes_per_box(op["index"]), op["outputs"]) for op in operators if op["name"] == _DETECTOR]
 
 
 class Model:
@@ -30,6 +43,7 @@ class Model:
         self.interpreter.allocate_tensors()
         self.inputs = [detail["index"] for detail in self.interpreter.get_input_details()]
         self.outputs = [detail["index"] for detail in self.interpreter.get_output_details()]
+        self.detectors = _detectors(content, self.operators()) if _DETECTOR.encode() in content else []
 
     def run(self, arrays: list[np.ndarray], tensors: list[int] | None) -> list[np.ndarray]:
         if len(arrays) != len(self.inputs):
@@ -39,6 +53,11 @@ class Model:
         for index, array in zip(self.inputs, arrays, strict=True):
             self.interpreter.set_tensor(index, array)
         self.interpreter.invoke()
+        # Past the number of detections, LiteRT leaves in these tensors whatever the memory held before.
+        for classes_per_box, (*tables, number) in self.detectors:
+            rows = classes_per_box * int(self.interpreter.get_tensor(number)[0])
+            for table in tables:
+                self.interpreter.tensor(table)()[:, rows:] = 0
         wanted = self.outputs if tensors is None else tensors
         return [np.asarray(self.interpreter.get_tensor(index)) for index in wanted]
 
