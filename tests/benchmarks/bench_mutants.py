@@ -1,26 +1,32 @@
-"""Takes 5,000 damaged models through load, partition and run. Fails on any exception but ol.Error."""
+"""Takes 5,000 damaged models through load, partition and run. Fails on a hang, or any exception but ol.Error.
+
+Arguments, as for range(), choose other seeds: `17 18` repeats mutant 17.
+"""
 
 import sys
 import time
 import traceback
 from collections import Counter
 
-from tests.support.mutants import mutant, survive
+from tests.support.mutants import Hang, mutant, survive
 
 
-def main(count):
-    outcomes, slowest = Counter(), (0.0, 0)
-    for seed in range(count):
-        start = time.process_time()
+def main(seeds):
+    outcomes, targets, slowest = Counter(), Counter(), (0.0, 0)
+    for seed in seeds:
+        data, target = mutant(seed)
+        targets[target] += 1
+        start = time.perf_counter()
         try:
-            outcomes[survive(mutant(seed))] += 1
-        except Exception:
-            outcomes["crashed"] += 1
-            print(f"mutant {seed}: {traceback.format_exc(limit=-2)}")
-        slowest = max(slowest, (time.process_time() - start, seed))
-    print(f"{count:,} mutants: {dict(outcomes)}; the slowest, {slowest[1]}, took {slowest[0]:.2f} s of CPU")
-    return int(outcomes["crashed"] > 0)
+            outcomes[survive(data, target)] += 1
+        except (Exception, Hang) as error:
+            outcomes["hung" if isinstance(error, Hang) else "crashed"] += 1
+            print(f"mutant {seed} on {target}: {traceback.format_exc(limit=-3)}", flush=True)
+        slowest = max(slowest, (time.perf_counter() - start, seed))
+    print(f"{len(seeds):,} mutants: {dict(outcomes)}; targets: {dict(targets)}")
+    print(f"The slowest, {slowest[1]}, took {slowest[0]:.1f} s.")
+    return int(outcomes["crashed"] + outcomes["hung"] > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 5000))
+    sys.exit(main(range(*map(int, sys.argv[1:] or [5000]))))

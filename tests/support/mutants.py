@@ -2,21 +2,42 @@
 
 import contextlib
 import functools
+import signal
 
 import numpy as np
 
 import offloadlab as ol
+from tests.support.mutations import damaged_onnx, damaged_tflite
 from tests.support.needs import corpus
 
-MODELS = (
-    "kws_int8.tflite",
-    "resnet8_int8.tflite",
-    "ds_cnn_small_int16x8.tflite",
-    "resnet8_float32.tflite",
-    "mnist.onnx",
-)
+# How often each model and target is drawn: the slower, the rarer.
+MODELS = {
+    "kws_int8.tflite": 60,
+    "resnet8_int8.tflite": 50,
+    "ds_cnn_small_int16x8.tflite": 30,
+    "resnet8_float32.tflite": 30,
+    "anomaly_int8.tflite": 30,
+    "vww_int8.tflite": 10,
+    "yolo_face_int8.tflite": 6,
+    "blazeface_float16.tflite": 4,
+    "deeplabv3_dm05_uint8.tflite": 1,
+    "mobilenet_v2_224_int8.tflite": 1,
+    "movenet_lightning_int8.tflite": 1,
+    "mnist.onnx": 70,
+    "ultraface_rfb_320.onnx": 4,
+    "shufflenet_v2_qlinear.onnx": 3,
+}
+TARGETS = {
+    "tflite": {"xnnpack": 10, "ethos-n78": 6, "bnns": 2, "onnxruntime": 1, "ethos-u55-128": 1},
+    "onnx": {"onnxruntime": 4, "bnns": 1, "ethos-n78": 1},
+}
+SECONDS = 60
 _BYTES = (0, 1, 2, 3, 9, 127, 128, 255)
 _WORDS = (0, -1, 7, 1000, 65536, 2**31 - 1, -(2**31))
+
+
+class Hang(BaseException):
+    """Not an Exception, so that no handler on the way mistakes it for its own."""
 
 
 @functools.cache
@@ -30,9 +51,12 @@ def _structure(name):
     return data, np.flatnonzero(wanted)
 
 
-def mutant(seed):
-    rng = np.random.default_rng(seed)
-    original, positions = _structure(MODELS[seed % len(MODELS)])
+def _draw(weights, rng):
+    return str(rng.choice(list(weights), p=np.divide(list(weights.values()), sum(weights.values()))))
+
+
+def _damaged_bytes(name, rng):
+    original, positions = _structure(name)
     data = bytearray(original)
     for position in rng.choice(positions, rng.integers(1, 5)):
         if rng.random() < 0.7:
@@ -43,15 +67,41 @@ def mutant(seed):
     return bytes(data)
 
 
-def survive(data):
-    """How far the model gets before an ol.Error. Any other exception escapes."""
+def mutant(seed):
+    """A damaged file and its target. Even seeds change bytes; odd ones, fields of a well-formed file."""
+    rng = np.random.default_rng(seed)
+    name = _draw(MODELS, rng)
+    format = name.rpartition(".")[2]
+    target = _draw(TARGETS[format], rng)
+    if seed % 2 == 0:
+        return _damaged_bytes(name, rng), target
+    return (damaged_onnx if format == "onnx" else damaged_tflite)(corpus(name).read_bytes(), rng), target
+
+
+@contextlib.contextmanager
+def time_limit(seconds):
+    def give_up(*_):
+        raise Hang(f"no end after {seconds} s")
+
+    handler = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def survive(data, target):
+    """How far the model gets before an ol.Error. Any other exception escapes, and so does Hang."""
     reached = "refused"
-    with contextlib.suppress(ol.Error):
+    with time_limit(SECONDS), contextlib.suppress(ol.Error):
         graph = ol.load(data)
         reached = "loaded"
-        plan = ol.partition(graph, "ethos-n78")
+        plan = ol.partition(graph, target)
         reached = "partitioned"
-        if sum(value.type.size for value in graph.inputs) < 10**6:
+        # A damaged shape can ask for work that is valid, but takes minutes.
+        if all(value.type.size < 10**7 for value in (*graph.inputs, *graph.producer)):
             inputs = [np.ones(value.shape, value.dtype) for value in graph.inputs]
             ol.run(graph, inputs)
             ol.run(plan, inputs)
