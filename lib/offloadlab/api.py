@@ -22,7 +22,9 @@ Model = TypeVar("Model", Graph, Plan)
 
 def graph(*outputs: Value | Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
     """The graph that computes these values. Its inputs are in the order they were made, unless listed."""
-    values = [value for item in outputs for value in (item if isinstance(item, list | tuple) else [item])]
+    values: list[Any] = [
+        value for item in outputs for value in (item if isinstance(item, list | tuple) else [item])
+    ]
     if not values:
         raise InputError("A graph needs at least one output.")
     for value in (*values, *(inputs or ())):
@@ -98,7 +100,7 @@ def partition(
             "Vela has already compiled this model, so there is nothing left to partition. ol.run executes "
             "it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."
         )
-    wanted = target if isinstance(target, list | tuple) else [target]
+    wanted: Sequence[Any] = target if isinstance(target, list | tuple) else [target]
     resolved = [item if isinstance(item, BaseTarget) else targets.chosen(graph, item, {}) for item in wanted]
     if len({item.name for item in resolved}) < len(resolved):
         raise TargetError("Each target can be given once: two of these have the same name.")
@@ -109,7 +111,9 @@ def partition(
 def pack_io(model: Model) -> Model:
     """Give each region of a plan, or each called graph of a graph, one input and one output."""
     _expect(model, "pack_io", Plan, Graph)
-    return partitioning.pack_io(model) if isinstance(model, Plan) else partitioning.pack_calls(model)
+    if isinstance(model, Plan):
+        return partitioning.pack_io(model)
+    return partitioning.pack_calls(model)
 
 
 def inject(plan: Plan, index: int, change: Callable[[Array], Array]) -> Plan:

@@ -22,7 +22,7 @@ Record = Mapping[str, Any]
 DEFAULT_MARGIN = 0.05
 _COSTS = {"npu_cycles": "NPU cycles", "sram_bytes": "SRAM bytes", "flash_bytes": "Flash bytes"}
 # From the most to the least certain sign that two rows are the same operator.
-_UNIQUE_KEYS = (("op", "name", "result"), ("op", "name"))
+_UNIQUE_KEYS: tuple[tuple[str, ...], ...] = (("op", "name", "result"), ("op", "name"))
 _SEQUENCE_KEYS = (("op", "result"), ("op",))
 
 

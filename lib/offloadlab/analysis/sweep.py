@@ -106,7 +106,11 @@ def sweep(
     rows = journal.finished()
     resumed = len(rows)
     rows |= {cell: _failed(cell.graph) for cell in cells if isinstance(cell.graph, Error)}
-    jobs = {c: partial(_run, c.graph, c.target, c.options, inputs) for c in cells if c not in rows}
+    jobs = {
+        cell: partial(_run, cell.graph, cell.target, cell.options, inputs)
+        for cell in cells
+        if isinstance(cell.graph, Graph) and cell not in rows
+    }
     outcomes = _outcomes(jobs, executor, scheduler)
     with closing(outcomes), progress(outcomes, len(jobs), "Sweeping", "cell") as watched:
         for cell, outcome in watched:

@@ -40,7 +40,7 @@ class Quant:
             found = scales[~usable][0] if scales.size else "empty"
             raise ModelError(f"A quantization scale must be positive and finite, not {found}.")
         if not np.isfinite(zero_points).all() or (zero_points != np.round(zero_points)).any():
-            raise ModelError(f"A zero point must be a whole number, not {zero_point}.")
+            raise ModelError(f"A zero point must be a whole number, not {zero_point!r}.")
         if scales.size > 1 and axis is None:
             raise ModelError(f"{scales.size} scales need the axis that they run along: pass axis=.")
         integers = tuple(map(int, zero_points.tolist()))

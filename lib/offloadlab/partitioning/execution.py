@@ -11,7 +11,7 @@ import numpy as np
 
 from offloadlab import reference
 from offloadlab.base.errors import TargetError
-from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
 from offloadlab.partitioning.engine import Executable
 from offloadlab.partitioning.plan import Plan
 from offloadlab.partitioning.region import Region
@@ -62,10 +62,13 @@ class Compiled:
     def _finished(self, stage: _Stage, results: Values) -> Values:
         """A stage's results, checked against their types, and with any injected fault."""
         for value, array in results.items():
-            if (array.shape, array.dtype) != (value.shape, value.dtype):
+            maker = self.graph.producer.get(value)
+            # An opaque operator's result may have a shape that depends on the data.
+            fits = array.shape == value.shape or (maker is not None and maker.op == OPAQUE)
+            if not fits or array.dtype != value.dtype:
                 raise TargetError(
                     f"The engine gave {array.dtype} of shape {array.shape} for "
-                    f"{self.graph.producer.get(value) or 'a region'}, whose result is {value.type.brief}."
+                    f"{maker or 'a region'}, whose result is {value.type.brief}."
                 )
         faulty = (value for value in stage.outputs if value in self.faults)
         return results | {value: self.faults[value](results[value]) for value in faulty}

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, get_args
 
 from offloadlab import ops
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
-from offloadlab.ir import Graph, Node
+from offloadlab.ir import OPAQUE, Graph, Node
 from offloadlab.partitioning.constraints import Constraint, Refusal
 from offloadlab.partitioning.engine import Engine, NoEngine
 from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance
@@ -88,16 +88,17 @@ class Target(BaseTarget):
                 accepted.append(unit)
                 refusals.update(dict.fromkeys(unit.nodes, candidate.refusals(unit)))
         left = [unit for unit in units if unit in search.free]
-        unmatched = {op: (self._unmatched(op),) for op in {unit.op for unit in left}}
+        unmatched = cache(lambda op: (self._unmatched(op),))
         for unit in left:
-            refusals.update(dict.fromkeys(unit.nodes, refused.get(unit.nodes[-1]) or unmatched[unit.op]))
+            # These two have no name of ours that a user could write a rule for.
+            op = unit.view.label if unit.op in (OPAQUE, "composite") else unit.op
+            refusals.update(dict.fromkeys(unit.nodes, refused.get(unit.nodes[-1]) or unmatched(op)))
         return Claim(accepted + left if force else accepted, refusals)
 
     def _unmatched(self, op: str) -> Refusal:
         chains = dict.fromkeys(str(p.tree) for p in self.patterns if op in p.tree.mentioned)
         if not chains:
-            what = "operators that offloadlab does not know" if op == "opaque" else op
-            return Refusal(f"{self.name} has no rule for {what}", "operator", found=op)
+            return Refusal(f"{self.name} has no rule for {op}", "operator", found=op)
         limit = "; or ".join(chains)
         message = f"{self.name} takes {op} only in a chain whose inner results nothing else reads: {limit}"
         return Refusal(message, "pattern", limit, op)

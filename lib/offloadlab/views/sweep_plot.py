@@ -62,6 +62,6 @@ def _cell(ax: Axes, x: int, y: int, row: Any) -> None:
     )
     cycles = "" if pandas.isna(row.npu_cycles) else f", {row.npu_cycles / 1000:,.0f} k cycles"
     if row.regions:
-        ax.text(x, y + 0.15, f"{row.evidence}{cycles}", fontsize=7.5, **_TEXT | {"color": style.MUTED})
+        ax.text(x, y + 0.15, f"{row.evidence}{cycles}", fontsize=7.5, **_TEXT)
     for share, colour in ((1, "white"), (row.offloaded / max(row.operators, 1), style.ACCELERATOR)):
         ax.add_patch(Rectangle((x - 0.4, y + 0.3), 0.8 * share, 0.08, color=colour, lw=0))
