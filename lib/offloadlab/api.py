@@ -1,7 +1,7 @@
 """The public functions that resolve target names, or accept either a Graph or a Plan."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast, overload
 
 from offloadlab import formats, ir, partitioning, reference, targets
 from offloadlab.analysis.compare import compare as compare_plan
@@ -16,8 +16,6 @@ from offloadlab.engines.ethos_u import compiled as vela_output
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
 from offloadlab.workers.device import Device
-
-Model = TypeVar("Model", Graph, Plan)
 
 
 def graph(*outputs: Value | Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
@@ -108,7 +106,11 @@ def partition(
     return partitioning.partition(graph, resolved, host=pins, prune=prune, force=force)
 
 
-def pack_io(model: Model) -> Model:
+@overload
+def pack_io(model: Plan) -> Plan: ...
+@overload
+def pack_io(model: Graph) -> Graph: ...
+def pack_io(model: Plan | Graph) -> Plan | Graph:
     """Give each region of a plan, or each called graph of a graph, one input and one output."""
     _expect(model, "pack_io", Plan, Graph)
     if isinstance(model, Plan):

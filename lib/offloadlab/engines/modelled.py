@@ -51,7 +51,7 @@ class ModelledEngine(Engine):
         kernels: Mapping[str, Kernel] | None = None,
         *,
         requantize: Requantize | None = None,
-        version: str = f"on NumPy {np.__version__}",
+        version: str = "",
         assumptions: str = "",
     ) -> None:
         if not isinstance(name, str) or not isinstance(kernels, Mapping | None):
@@ -62,7 +62,7 @@ class ModelledEngine(Engine):
         functions = self._kernels | ({} if requantize is None else {"requantize=": requantize})
         if wrong := [op for op, function in functions.items() if not callable(function)]:
             raise TargetError(f"{name} needs a function for {listing(wrong)}.")
-        self._info = EngineInfo(name, str(version), "modelled", assumptions)
+        self._info = EngineInfo(name, str(version) or f"on NumPy {np.__version__}", "modelled", assumptions)
 
     def info(self, device: Device | None = None) -> EngineInfo:
         return self._info
