@@ -45,7 +45,8 @@ def flags():
     )
     for name, command in commands.choices.items():
         for action in command._actions[1:]:
-            yield f"offloadlab {name} {action.option_strings[-1] if action.option_strings else action.dest.upper()}"
+            flag = action.option_strings[-1] if action.option_strings else action.dest.upper()
+            yield f"offloadlab {name} {flag}"
         yield f"offloadlab {name}"
 
 
