@@ -29,7 +29,6 @@ def test_nan_or_inf_on_one_side_fails(actual, expected):
 def test_equal_nan_and_inf_match_and_are_counted():
     found = stats([NAN, INF], [NAN, INF])
     assert (found.within_tolerance, found.largest, found.non_finite) == (True, 0, 2)
-    ol.verify([[np.float32([NAN, INF])]] * 2)
 
 
 def test_zeros_pass_with_no_nan_metric():

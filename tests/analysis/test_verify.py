@@ -35,3 +35,8 @@ def test_shapes_and_counts_must_agree(other):
 def test_a_check_that_could_not_fail_is_an_error(results, atol):
     with pytest.raises(ol.Error):
         ol.verify(results, atol=atol)
+
+
+def test_equal_nans_and_infs_match_with_a_warning():
+    with pytest.warns(UserWarning, match="NaN or Inf in 2 values"):
+        ol.verify([[np.float32([np.nan, np.inf, 1])]] * 2)

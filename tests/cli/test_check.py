@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import offloadlab as ol
 from offloadlab import ops, targets
 from offloadlab.cli import main
 from tests.support.needs import corpus
+from tests.support.tflite_files import Sketch
 
 
 @pytest.fixture
@@ -146,3 +148,18 @@ def test_targets_lists_each_with_its_engine(check):
     assert {"(evidence: simulated)", "(evidence: modelled)"} <= {
         line[line.find("(evidence") :] for line in out.splitlines()
     }
+
+
+@pytest.mark.parametrize(("side", "cause"), [(500_000, "above the limit"), (22_000, "Out of memory")])
+def test_a_huge_tensor_gets_one_message_under_a_memory_cap(tmp_path, side, cause):
+    sketch = Sketch()
+    sketch.operator("ADD", [x := sketch.input((side, side)), x], [sketch.output((side, side))], "Add")
+    (path := tmp_path / "huge.tflite").write_bytes(sketch.data)
+    done = subprocess.run(
+        [sys.executable, "-m", "offloadlab", "check", path, "--target", "onnxruntime"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr

@@ -189,3 +189,10 @@ def test_a_deep_chain_needs_no_recursion():
     assert len(plans[0].regions) == 5
     assert ol.structural_equal(*plans)
     np.testing.assert_array_equal(ol.run(plans[0], samples(graph)), ol.run(graph, samples(graph)))
+
+
+def test_packing_leaves_the_inputs_free_for_another_graph():
+    a, b = (ol.input(name, (1, 4), "float32") for name in "ab")
+    ol.pack_io(ol.partition(ol.graph(ops.add(a, b)), "xnnpack"))
+    later = ol.graph(ops.relu(a))
+    assert later.inputs == (a,) and len(later.nodes) == 1

@@ -1,5 +1,6 @@
 """A comparison in words. The terminal, notebooks and reports all show these same sentences."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from offloadlab.analysis.comparison import Comparison, OperatorResult
@@ -71,9 +72,10 @@ def _faults(result: Comparison) -> Iterator[str]:
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
         worst, stats = max(measured, key=lambda pair: pair[1].excess)
         where = f" at operator {worst.index}" if len({operator.probe for operator in culprits}) > 1 else ""
+        size = _largest(stats) if math.isinf(stats.largest) else f"up to {_largest(stats)}"
         yield (
             f"{_named(culprits)} {'add' if len(culprits) > 1 else 'adds'} error beyond tolerance: "
-            f"up to {_largest(stats)}{where}, where the limit is {amount(stats.tolerance, stats.integer)}."
+            f"{size}{where}, where the limit is {amount(stats.tolerance, stats.integer)}."
         )
     for place, output in enumerate(result.outputs):
         name = f"Output {place}" + (f" ({output.name})" if output.name else "")

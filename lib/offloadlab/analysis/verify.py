@@ -1,5 +1,6 @@
 """A plain assertion that several runs agree, for tests and the last cell of a notebook."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from offloadlab.analysis.stats import difference
 from offloadlab.base.errors import InputError
+from offloadlab.base.words import count
 from offloadlab.ir import Array
 
 _MOST_SATURATED = 0.25
@@ -38,6 +40,11 @@ def verify(
         if problem := _disagreement(earlier, later, atol, rtol, saturation):
             settings = f"\nconfig: {dict(config)}" if config else ""
             raise AssertionError(f"Results {first} and {second}: {problem}{settings}")
+    if odd := sum(int(np.count_nonzero(~np.isfinite(output))) for output in runs[0]):
+        warnings.warn(
+            f"The results agree, but each has NaN or Inf in {count(odd, 'value')}, which proves little.",
+            stacklevel=2,
+        )
 
 
 def check_tolerances(atol: float | None, rtol: float | None) -> None:

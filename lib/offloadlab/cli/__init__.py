@@ -24,6 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Error as error:
         print(f"offloadlab: {error}", file=sys.stderr)
         return BAD_INPUT
+    except MemoryError as error:
+        print(f"offloadlab: Out of memory. {error}".rstrip(), file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         print("offloadlab: interrupted", file=sys.stderr)
         return INTERRUPTED

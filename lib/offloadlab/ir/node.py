@@ -95,7 +95,8 @@ class Node:
     def __post_init__(self) -> None:
         object.__setattr__(self, "attrs", MappingProxyType(dict(self.attrs)))
         for value in self.outputs:
-            if value.made_by is None:
+            # A pass may give an older value, such as the user's input, which must remain a free input.
+            if value.made_by is None and all(x.serial < value.serial for x in self.inputs if x):
                 object.__setattr__(value, "made_by", self)
 
     @property
