@@ -81,6 +81,13 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_starts_afresh(models):
     pd.testing.assert_frame_equal(resumed, fresh)
 
 
+def test_an_onnx_file_is_resumed_too():
+    arguments = [ol.examples.model("onnx")], ["onnxruntime", "bnns"]
+    with pytest.raises(KeyboardInterrupt):
+        ol.sweep(*arguments, executor=InThisThread(patience=1))
+    assert ol.sweep(*arguments, executor=InThisThread()).attrs["resumed"] == 1
+
+
 def test_a_changed_model_is_not_resumed(models, tmp_path):
     path = tmp_path / "model.tflite"
     path.write_bytes(models[0].read_bytes())

@@ -10,7 +10,7 @@ from offloadlab.analysis.compare import compare
 from offloadlab.analysis.comparison import Comparison
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import Error, InputError
-from offloadlab.base.files import PathLike
+from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph
 from offloadlab.partitioning import inject, partition
@@ -40,7 +40,7 @@ class Case(Displayable):
         """Write the model, its inputs, both sides' outputs and a script into a new or empty folder."""
         from offloadlab.analysis.bug_report import save
 
-        return save(self, Path(folder))
+        return save(self, user_path(folder))
 
     def __str__(self) -> str:
         kept = [f"{node.index} ({node.label})" for node in self.graph.nodes if not node.is_folded]
@@ -63,9 +63,7 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
     if not isinstance(result, Comparison):
         raise InputError(f"ol.reduce takes the result of ol.compare, not {type(result).__name__}.")
     if result.recording:
-        raise InputError(
-            "Recorded outputs cannot be reduced: each smaller model needs an engine to run it."
-        )
+        raise InputError("Recorded outputs cannot be reduced: each smaller model needs an engine to run it.")
     if result.verdict != "mismatch":
         raise InputError(f"Only a mismatch can be reduced, and this result's verdict is {result.verdict}.")
     search = _Search(result)

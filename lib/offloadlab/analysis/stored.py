@@ -9,7 +9,7 @@ from typing import Any
 
 from offloadlab.analysis.result_file import FORMAT
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike
+from offloadlab.base.files import PathLike, user_path
 
 _NUMBER = (int, float, type(None))
 # The fields that every result of format 1 has. A list holds the shape of each of its items.
@@ -30,7 +30,7 @@ _SHAPE: dict[str, Any] = {
 
 def read_result(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:
     is_file = isinstance(source, str | os.PathLike)
-    record = _parsed(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
+    record = _parsed(user_path(source)) if isinstance(source, str | os.PathLike) else source
     name = str(source) if is_file else "The result given"
     remedy = "Write one with `offloadlab check --json FILE`."
     if not isinstance(record, Mapping) or not isinstance(record.get("format"), int):

@@ -152,7 +152,9 @@ def _loaded(models: Any, inputs: Any) -> Iterator[tuple[str, Graph | Error, str 
     for name, model in models.items() if isinstance(models, Mapping) else _named(_as_list(models)):
         try:
             graph = model if isinstance(model, Graph) else formats.load(model)
-            yield name, graph, _fingerprint(graph, inputs)
+            # A caller's graph may have been bound or changed since it was read, which its hash does not show.
+            is_the_file = graph is not model or graph.origin.data is not None
+            yield name, graph, _fingerprint(graph, inputs) if is_the_file else None
         except Error as error:
             yield name, error, None
 
@@ -170,9 +172,7 @@ def _named(models: Sequence[Any]) -> list[tuple[str, Any]]:
     ]
 
 
-def _fingerprint(graph: Graph, inputs: Any) -> str | None:
-    if graph.origin.data is None:
-        return None
+def _fingerprint(graph: Graph, inputs: Any) -> str:
     digest = hashlib.sha256(f"{graph.origin.sha256}".encode())
     for sample in feed_of(graph, inputs):
         for array in sample:

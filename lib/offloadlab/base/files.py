@@ -9,9 +9,14 @@ from offloadlab.base.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """With a leading ~ expanded. Path.expanduser would raise on a file that is really called ~notes.csv."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """Replace `path` with `content` in one step, creating missing folders."""
-    destination = Path(path)
+    destination = user_path(path)
     data = content.encode() if isinstance(content, str) else content
     try:
         if destination.exists() and not destination.is_file():
@@ -38,7 +43,7 @@ def cache_dir() -> Path:
     """The user's cache folder for offloadlab; OFFLOADLAB_CACHE moves it."""
     from platformdirs import user_cache_path
 
-    return Path(os.environ.get("OFFLOADLAB_CACHE") or user_cache_path("offloadlab")).absolute()
+    return user_path(os.environ.get("OFFLOADLAB_CACHE") or user_cache_path("offloadlab")).absolute()
 
 
 def shipped(folder: str) -> Path:

@@ -3,9 +3,9 @@
 import argparse
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -28,11 +28,11 @@ def numbers(text: str) -> list[float]:
 
 def check_destinations(written: Mapping[str, str | None], read: Iterable[str | None]) -> None:
     """Refuse, before any work, to write over a file that the command reads or writes elsewhere."""
-    used = {Path(path).resolve(): "a file that this command reads" for path in read if path}
+    used = {user_path(path).resolve(): "a file that this command reads" for path in read if path}
     for flag, path in written.items():
         if not path:
             continue
-        destination = Path(path).resolve()
+        destination = user_path(path).resolve()
         if destination.is_dir():
             raise InputError(f"{flag} needs a file name, and {path} is a folder.")
         if destination in used:

@@ -5,12 +5,16 @@ import os
 import sys
 from pathlib import Path
 
+from offloadlab.base.errors import InputError
+from offloadlab.base.files import shipped, user_path
+from offloadlab.base.words import count
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder",
         nargs="?",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help="where to work; notebooks that it lacks are copied there, and none is overwritten "
         "(default: a checkout's own notebooks, else ./offloadlab-notebooks)",
@@ -22,9 +26,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.base.errors import InputError
-    from offloadlab.base.files import shipped
-    from offloadlab.base.words import count
     from offloadlab.reports import course
 
     if args.port is not None and not 0 <= args.port <= 65535:

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from offloadlab.base.files import user_path, write_atomically
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -13,16 +15,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--out",
-        type=Path,
+        type=user_path,
         default=Path("build", "notebooks"),
         metavar="DIR",
         help="where the HTML goes (default: %(default)s)",
     )
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
+    parser.add_argument("--junit", type=user_path, metavar="FILE", help="also write the results as JUnit XML")
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.base.files import write_atomically
     from offloadlab.reports import course, suite
 
     paths = course.find(args.names)

@@ -7,7 +7,7 @@ from typing import Any
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike, write_atomically
+from offloadlab.base.files import PathLike, user_path, write_atomically
 from offloadlab.formats.recognition import folder_advice, recognise
 from offloadlab.ir import Graph
 
@@ -25,7 +25,7 @@ def load(
     if isinstance(model, bytes | bytearray | memoryview):
         data, name, folder = bytes(model), "", None
     elif isinstance(model, str | os.PathLike):
-        path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's raises for an unknown user)
+        path = user_path(model)
         data, name, folder = _read(path), path.name, path.absolute().parent
     else:
         raise InputError(f"A model is given as a path or as bytes, not as {type(model).__name__}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike
+from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
 
 _CONNECTION_TYPES = ("local", "remote", "tracker")
@@ -63,14 +63,14 @@ class Device:
     @classmethod
     def load(cls, path: PathLike) -> "Device":
         """Read a JSON file whose keys are this class's fields. Any may be left out."""
-        file = Path(path).expanduser()
+        file = user_path(path)
         try:
             device = cls(**_settings(_read_json(file)))
         except InputError as error:
             raise InputError(f"Cannot use the device file {file}: {error}") from None
         if not device.ssh_config:
             return device
-        return replace(device, ssh_config=str(file.absolute().parent / Path(device.ssh_config).expanduser()))
+        return replace(device, ssh_config=str(file.absolute().parent / user_path(device.ssh_config)))
 
     @classmethod
     def resolve(cls, device: "Device | None") -> "Device":

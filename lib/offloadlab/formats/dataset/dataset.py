@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
 from offloadlab.formats.dataset import fitting, images
 from offloadlab.formats.dataset import labels as labelling
@@ -244,7 +244,7 @@ def _labelled(source: Source, labels: Any, classes: tuple[str, ...]) -> tuple[So
         return source, labelling.from_folders(source.files, classes)
     if not isinstance(labels, str | os.PathLike):
         return source, labelling.from_array(labels, "an array", classes)
-    path = Path(labels).expanduser()
+    path = user_path(labels)
     if source.records and source.files:
         arrays = tuple(name for name in source.files if (source.folder / name).resolve() == path.resolve())
         if arrays:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
 from offloadlab.base.words import listing
 from offloadlab.formats.dataset import stacks
 from offloadlab.formats.dataset.tables import Row, read_rows, read_text
@@ -39,7 +40,7 @@ class Labels:
 
 def class_names(classes: Any) -> tuple[str, ...]:
     if isinstance(classes, str | os.PathLike):
-        if not (text := read_text(Path(classes).expanduser()).strip()):
+        if not (text := read_text(user_path(classes)).strip()):
             raise InputError(f"{classes} is empty. It should name the model's classes, one on each line.")
         classes = text.split("\n")
     try:

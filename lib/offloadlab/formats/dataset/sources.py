@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
 from offloadlab.formats.dataset import images, stacks
 from offloadlab.formats.dataset.stacks import Key, Stack
@@ -37,7 +38,7 @@ def source_of(data: Any) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
-        return _at(Path(data).expanduser())
+        return _at(user_path(data))
     if isinstance(data, Mapping) or hasattr(data, "__array__"):
         named = data if isinstance(data, Mapping) else {0: data}
         found = {key: stacks.in_memory(array, _called(key)) for key, array in named.items()}
