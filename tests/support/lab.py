@@ -1,18 +1,21 @@
 """JupyterLab on loopback, and a notebook open in it."""
 
 import os
+import re
 import secrets
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import nbformat
+from playwright import sync_api as playwright
 
 PATIENCE = 180
 """Seconds. Every wait is for a condition, so this matters only when something is broken."""
+_RETRY_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,17 @@ class Lab:
         workspace = secrets.token_hex(4)
         page.goto(f"{self.address}/lab/workspaces/{workspace}/tree/{notebook}?token={self.token}")
         page.locator(".jp-Notebook .jp-Cell").first.wait_for()
-        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+        page.locator("#jp-main-statusbar").get_by_text("(ipykernel) | Idle").wait_for()
         page.locator(".jp-Notebook .jp-Cell").first.click(position={"x": 30, "y": 15})
-        page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+        started = page.locator(".jp-InputPrompt", has_text=re.compile(r"[*\d]")).first
+        # JupyterLab silently drops the command while it is still connecting to the kernel.
+        for _ in range(PATIENCE // _RETRY_SECONDS):
+            page.get_by_role("menuitem", name="Run", exact=True).click()
+            page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+            with suppress(playwright.TimeoutError):
+                started.wait_for(state="attached", timeout=_RETRY_SECONDS * 1000)
+                return
+        raise AssertionError(f"JupyterLab never began to run {notebook}.")
 
 
 def write_notebook(path, *sources):
