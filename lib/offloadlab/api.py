@@ -64,7 +64,7 @@ def run(
 
     A model that Vela has compiled runs on the Ethos-U simulator.
 
-    `inputs` is one array, a list by position or a dict by name. `arithmetic` names the reference's
+    `inputs` is a list of arrays, a dict of them by name, or the only one. `arithmetic` names the reference's
     rounding. With `fallback=False` an operator without a NumPy kernel is an error, instead of running
     on its file's own runtime. A plan compiles on first use; `device` says where its engine runs.
     """
@@ -89,7 +89,7 @@ def partition(
     """Decide where each operator runs. Several targets are tried in the order given.
 
     The default target is ethos-u55-128, or onnxruntime for an ONNX model.
-    `host` pins operators to the host by index. `prune` returns regions with no real compute to the host.
+    `host` pins operators to the host by index. `prune` gives up regions that compute next to nothing.
     `force` makes the whole graph one region, unchecked; running it then raises with every reason.
     """
     _expect(graph, "partition", Graph)
@@ -119,7 +119,7 @@ def pack_io(model: Plan | Graph) -> Plan | Graph:
 
 
 def inject(plan: Plan, index: int, change: Callable[[Array], Array]) -> Plan:
-    """A plan that really runs wrong: cut after that operator, whose result is changed, saturating."""
+    """The plan with a planted fault: `change` is applied to that operator's result, which saturates."""
     _expect(plan, "inject", Plan)
     return partitioning.inject(plan, index, change)
 

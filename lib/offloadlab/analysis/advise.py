@@ -82,7 +82,7 @@ def _figures(plan: Plan) -> dict[str, int | None]:
     footprint = Footprint.of(plan.regions)
     return {
         "Regions": footprint.regions,
-        "Operators on the host": sum(row.placement == "host" for row in plan.operators),
+        "Operators on the host": len(plan.host_rows),
         "Multiply-accumulates on the host": macs(plan.units) - footprint.macs,
         "Boundary bytes": footprint.boundary_bytes,
         "Accelerator cycles": plan.cost.npu_cycles,

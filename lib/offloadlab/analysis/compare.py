@@ -20,10 +20,10 @@ from offloadlab.analysis.feed import feed_of
 from offloadlab.analysis.probes import Probe, probes_of
 from offloadlab.analysis.stats import ErrorStats, measure
 from offloadlab.analysis.verify import check_tolerances, misses
-from offloadlab.base.errors import UnsupportedError
+from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
-from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir import Array, Graph, Node, Value, missing_weights
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def compare(
     check_tolerances(atol, rtol)
     started = time.perf_counter()
     graph = plan.graph
-    arithmetic = arithmetic or plan.arithmetic or reference.default_arithmetic(graph)
+    arithmetic = arithmetic or plan.arithmetic
     reference.check_arithmetic(arithmetic)
     feed = feed_of(graph, inputs)
     obstacle = _obstacle(graph)
@@ -91,6 +91,10 @@ def compare(
         except UnsupportedError as error:
             # Placement and cost still stand, and are what most people came for.
             obstacle = f"The model cannot run here. {error}"
+        except ModelError as error:
+            if not plan.defects:
+                raise
+            obstacle = f"The compiled file does not run. {error}"
     engines = {target: target.engine.info(device) for target in plan.targets}
     return Comparison(
         plan,
@@ -114,7 +118,7 @@ def compare(
 
 def _obstacle(graph: Graph) -> str | None:
     """Why the model cannot run at all."""
-    if missing := next((value.missing for value in graph.constants if value.missing), None):
+    if missing := missing_weights(graph.constants):
         return missing
     stuck = [node for node in graph.nodes if not node.is_folded and reference.runtime_of(node) is None]
     if stuck and all(map(reference.needs_whole_model, stuck)):

@@ -16,8 +16,6 @@ from offloadlab.units import Unit
 class Footprint:
     regions: int
     boundary_bytes: int
-    operators: int
-    """Offloaded."""
     macs: int
     """Multiply-accumulates offloaded."""
 
@@ -26,7 +24,6 @@ class Footprint:
         return Footprint(
             len(regions),
             sum(region.boundary_bytes for region in regions),
-            len({node for region in regions for node in region.nodes}),
             sum(macs(region.units) for region in regions),
         )
 

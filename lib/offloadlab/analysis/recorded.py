@@ -43,7 +43,7 @@ def compare_recorded(
     started = time.perf_counter()
     plan = model if isinstance(model, Plan) else Plan(model, (), (), {})
     graph = plan.graph
-    arithmetic = arithmetic or plan.arithmetic or reference.default_arithmetic(graph)
+    arithmetic = arithmetic or plan.arithmetic
     if inputs is None:
         raise InputError("Recorded outputs need the inputs that they were recorded for. Pass those too.")
     dataset = dataset_for(graph.inputs, inputs)

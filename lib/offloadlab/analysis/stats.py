@@ -14,8 +14,8 @@ from offloadlab.base.words import count
 from offloadlab.ir import Array, TensorType
 from offloadlab.partitioning import Tolerance
 
-# Attention masks hold values near the largest float, which would make any error tolerable.
-_MASK_MAGNITUDE = 1e30
+# Attention masks and the padding of a max pool hold values near the largest float. They are not data.
+MASK_MAGNITUDE = 1e30
 _LARGEST_EXACT_BIN = 255
 
 
@@ -129,7 +129,7 @@ def allowed_error(expected: Array, tolerance: Tolerance) -> float:
     if expected.dtype.kind in "iub":
         return 0 if expected.dtype.kind == "b" else tolerance.steps
     magnitude = np.abs(expected.astype(np.float64, copy=False))
-    peak = float(magnitude.max(initial=0, where=magnitude <= _MASK_MAGNITUDE))
+    peak = float(magnitude.max(initial=0, where=magnitude <= MASK_MAGNITUDE))
     # A float16 cannot be nearer than its last bit, which plays the part of an integer's one step.
     last_bit = float(np.finfo(np.float16).eps) if expected.dtype == np.float16 else 0
     return max(tolerance.relative, last_bit) * peak + tolerance.absolute
@@ -184,7 +184,7 @@ def measure(
 def _signal(expected: Array, kind: TensorType) -> Array:
     if expected.dtype.kind not in "iub":
         wide = expected.astype(np.float64)
-        return np.where(np.abs(wide) <= _MASK_MAGNITUDE, wide, 0.0)
+        return np.where(np.abs(wide) <= MASK_MAGNITUDE, wide, 0.0)
     dtype = np.float32 if expected.itemsize <= 2 else np.float64
     zero_point = kind.quant.arrays(kind.rank)[1].astype(dtype) if kind.quant else dtype(0)
     return np.asarray(np.subtract(expected, zero_point, dtype=dtype))

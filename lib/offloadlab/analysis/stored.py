@@ -29,9 +29,10 @@ _SHAPE: dict[str, Any] = {
 
 
 def read_result(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:
-    is_file = isinstance(source, str | os.PathLike)
-    record = _parsed(user_path(source)) if isinstance(source, str | os.PathLike) else source
-    name = str(source) if is_file else "The result given"
+    if isinstance(source, str | os.PathLike):
+        record, name = _parsed(user_path(source)), str(source)
+    else:
+        record, name = source, "The result given"
     remedy = "Write one with `offloadlab check --json FILE`."
     if not isinstance(record, Mapping) or not isinstance(record.get("format"), int):
         raise InputError(f"{name} is not an offloadlab result: it has no format number. {remedy}")

@@ -1,5 +1,6 @@
 """Small helpers for the sentences in messages and reports."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -16,3 +17,10 @@ def listing(items: Iterable[object], conjunction: str = "and", most: int | None 
     if len(words) < 2:
         return "".join(words)
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
+
+
+def guess(mistyped: object, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the closest known word; empty if none is close."""
+    return "".join(
+        f" Did you mean {close}?" for close in difflib.get_close_matches(str(mistyped), list(known), 1)
+    )

@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab.analysis import baseline, result_file, stored
-    from offloadlab.views.terminal import printable, result_text
+    from offloadlab.views.terminal import one_line, result_text
 
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
     check_destinations({"--json": args.json, "--report": args.report}, [*read, args.baseline])
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     passed = result["passed"]
     if earlier:
         changes = baseline.regressions(result, earlier, args.margin)
-        print("", *map(printable, str(changes).split("\n")), sep="\n")
+        print("", *map(one_line, str(changes).split("\n")), sep="\n")
         passed &= changes.passed
     if shortfall := baseline.evidence_shortfall(result, args.require_evidence):
         print(f"\nNot passed: {shortfall}")

@@ -103,16 +103,12 @@ def _tensor(value: Value, shape: tuple[int, ...] | None = None, data: Array | No
     return Tensor(shape, value.dtype, value.quant.scale, value.quant.zero_point, data)
 
 
-def _zero(value: Value) -> int:
-    return value.quant.zero_point if value.quant else 0
-
-
 def _framed(x: Value, padding: Sequence[int]) -> tuple[Tensor, Callable[[Array], Array]]:
     """An image with its padding as data, and the function that adds it."""
     top, left, bottom, right = padding
     widths = ((0, 0), (top, bottom), (left, right), (0, 0))
     shape = tuple(length + sum(width) for length, width in zip(x.shape, widths, strict=True))
-    return _tensor(x, shape), lambda array: np.pad(array, widths, constant_values=_zero(x))
+    return _tensor(x, shape), lambda array: np.pad(array, widths, constant_values=x.type.zero_point)
 
 
 def _window(strides: Sequence[int], padding: Sequence[int]) -> dict[str, Any]:
@@ -156,7 +152,7 @@ def _convolution(unit: Unit, constants: Constants) -> Call:
 
 def _as_padding(pad: Node) -> tuple[int, ...]:
     batch, (top, bottom), (left, right), channels = pad.attrs["widths"]
-    neutral = pad.attrs["mode"] == "constant" and pad.attrs["value"] == _zero(pad.input(0))
+    neutral = pad.attrs["mode"] == "constant" and pad.attrs["value"] == pad.input(0).type.zero_point
     if not neutral or any((*batch, *channels)) or min(top, left, bottom, right) < 0:
         raise TargetError("a convolution can only pad its height and width, and only with zeros")
     return top, left, bottom, right

@@ -9,8 +9,7 @@ from offloadlab import ops
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.engines.acl_layers import recentred
 from offloadlab.formats import tflite
-from offloadlab.ir import Array, Graph, Node, Quant, TensorType, Value
-from offloadlab.ir.graph import collect
+from offloadlab.ir import Array, Graph, Node, Quant, TensorType, Value, collect
 from offloadlab.ops import registry
 from offloadlab.units import Unit
 from offloadlab.workers import litert

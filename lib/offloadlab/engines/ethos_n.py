@@ -65,7 +65,7 @@ def _centred(value: Value, stored: Array) -> Array:
 
 
 def _rounded(steps: Array, result: Value) -> Array:
-    return np.floor(steps + 0.5) + _quant(result).zero_point
+    return np.floor(steps + 0.5) + result.type.zero_point
 
 
 def _rescaled(driver: str, sums: Array, scales: ArrayLike, result: Value) -> Array:
@@ -74,7 +74,7 @@ def _rescaled(driver: str, sums: Array, scales: ArrayLike, result: Value) -> Arr
     multiplier, shift = multiplier_and_shift(ratio, driver)
     # Doubled, because the largest ratios have a shift of 0 or -1.
     scaled = (sums.astype(np.int64) * (2 * multiplier) + ((1 << (shift + 1)) >> 1)) >> (shift + 1)
-    return np.asarray(scaled + _quant(result).zero_point)
+    return np.asarray(scaled + result.type.zero_point)
 
 
 def _finish_product(driver: str, node: Node, sums: Array, bias: Array | None = None) -> Array:

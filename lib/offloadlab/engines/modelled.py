@@ -12,7 +12,7 @@ import numpy as np
 from offloadlab import ops, reference
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
-from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir import Array, Graph, Node, Value, missing_weights
 from offloadlab.ops import numerics
 from offloadlab.partitioning import Engine, EngineInfo, Executable, Region
 from offloadlab.units.fusion import LINEAR_OPS, channel_axis, is_accumulator
@@ -110,7 +110,7 @@ class ModelledEngine(Engine):
                     yield borrowed(Graph(tuple(running), node.outputs, (node,), region.graph.origin))
 
     def _modelled(self, node: Node) -> _Step:
-        if missing := next((value.missing for value in node.operands if value.missing), None):
+        if missing := missing_weights(node.operands):
             raise TargetError(missing)
         if node.op in self._kernels:
             kernel: Kernel = partial(self._kernels[node.op], node)

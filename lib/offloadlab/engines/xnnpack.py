@@ -27,8 +27,7 @@ class XnnpackEngine(Engine):
 
 def observable(graph: Graph) -> Graph:
     """With unread results among the outputs. XNNPACK computes them, but leaves no sign of that."""
-    read = {*graph.consumers, *graph.outputs}
-    unread = [value for value in graph.producer if value not in read and not value.is_constant]
+    unread = graph.unread
     return (
         replace(graph, outputs=(*graph.outputs, *unread), origin=graph.origin.derived()) if unread else graph
     )

@@ -2,7 +2,7 @@
 
 from offloadlab.ir.equality import first_difference, structural_equal
 from offloadlab.ir.graph import Graph, Origin, collect, running_order, topological
-from offloadlab.ir.node import CALL, OPAQUE, Array, Node, Source, Value
+from offloadlab.ir.node import CALL, OPAQUE, Array, Node, Source, Value, missing_weights
 from offloadlab.ir.types import Quant, TensorType
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Value",
     "collect",
     "first_difference",
+    "missing_weights",
     "running_order",
     "structural_equal",
     "topological",

@@ -15,7 +15,7 @@ def structural_equal(a: Graph, b: Graph) -> bool:
 def first_difference(a: Graph, b: Graph) -> str | None:
     """How two graphs differ, or None.
 
-    Inputs pair by position. Sharing counts: one node used twice differs from two copies of it.
+    Inputs pair by position. A result with two readers is not equal to the same result computed twice.
     """
     if (len(a.inputs), len(a.outputs)) != (len(b.inputs), len(b.outputs)):
         return "the numbers of inputs or outputs differ"

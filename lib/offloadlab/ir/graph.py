@@ -85,6 +85,12 @@ class Graph(Displayable):
         used = dict.fromkeys([*self.consumers, *self.outputs])
         return tuple(value for value in used if value.is_constant and value not in self.producer)
 
+    @property
+    def unread(self) -> tuple[Value, ...]:
+        """The running results that nothing reads or returns."""
+        read = {*self.consumers, *self.outputs}
+        return tuple(value for value in self.producer if value not in read and not value.is_constant)
+
     def part(self, nodes: Iterable[Node], outputs: Sequence[Value] | None = None) -> Graph:
         """Those nodes as a graph of their own, with the folded nodes that give their constants.
 

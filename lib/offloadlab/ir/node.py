@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -105,6 +105,11 @@ class Node:
         return self.source.op if self.source else self.op
 
     @property
+    def shown_name(self) -> str:
+        """Its own name, or else that of its result."""
+        return self.name or (self.output.name if self.outputs else "")
+
+    @property
     def operands(self) -> tuple[Value, ...]:
         """The inputs that are present."""
         return tuple(value for value in self.inputs if value is not None)
@@ -133,3 +138,8 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+def missing_weights(values: Iterable[Value]) -> str | None:
+    """Why one of these constants has no contents; None if all have."""
+    return next((value.missing for value in values if value.missing), None)

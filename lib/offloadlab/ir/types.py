@@ -112,6 +112,11 @@ class TensorType:
     def is_float(self) -> bool:
         return "float" in self.dtype
 
+    @property
+    def zero_point(self) -> int:
+        """The stored value that stands for zero, with or without quantization."""
+        return self.quant.zero_point if self.quant else 0
+
     def real(self, stored: NDArray[Any]) -> NDArray[np.float64]:
         """What stored values of this type stand for."""
         if self.quant is None:

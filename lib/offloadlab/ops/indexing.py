@@ -81,7 +81,7 @@ def _infer_gather(node: Node) -> TensorType:
     return reshaped(x.type, (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]))
 
 
-def _check_range(node: Node, indices: Array, sizes: Any) -> None:
+def check_range(node: Node, indices: Array, sizes: Any) -> None:
     """TFLite has no negative indices; elsewhere they count from the end."""
     lowest = 0 if node.source and node.source.format == "tflite" else -np.asarray(sizes)
     outside = (indices < lowest) | (indices >= np.asarray(sizes))
@@ -96,7 +96,7 @@ def _prepare_gather(node: Node, arithmetic: Arithmetic) -> Kernel:
     axis, shared = node.attrs["axis"], node.attrs["batch_dims"]
 
     def kernel(x: Array, indices: Array) -> Array:
-        _check_range(node, indices, x.shape[axis])
+        check_range(node, indices, x.shape[axis])
         if not shared:
             return x.take(indices, axis)
         pieces = [x[place].take(indices[place], axis - shared) for place in np.ndindex(x.shape[:shared])]
@@ -114,7 +114,7 @@ def _infer_gather_nd(node: Node) -> TensorType:
 
 def _prepare_gather_nd(node: Node, arithmetic: Arithmetic) -> Kernel:
     def kernel(x: Array, indices: Array) -> Array:
-        _check_range(node, indices, x.shape[: indices.shape[-1]])
+        check_range(node, indices, x.shape[: indices.shape[-1]])
         return x[tuple(np.moveaxis(indices, -1, 0))]
 
     return kernel

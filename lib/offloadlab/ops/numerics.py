@@ -20,6 +20,8 @@ REAL_BOUNDS = {
     "relu_0_to_1": (0.0, 1.0),
 }
 ACTIVATIONS = ("none", "relu", "relu6", "relu_n1_to_1", "tanh")
+IN_STORED_UNITS = {"pad": ("value",), "clip": ("min", "max")}
+"""By operator, the attributes that change with the scale."""
 
 
 class MixedTypesError(ModelError):

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from offloadlab.base.errors import InputError, ModelError
+from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType
 from offloadlab.ops import unary
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import reshaped
 from offloadlab.ops.convolution import register_convolution
+from offloadlab.ops.indexing import check_range
 from offloadlab.ops.registry import Kernel, Op, lookup, register
 
 for _rank in (1, 3):
@@ -44,10 +45,7 @@ def _prepare_gather_elements(node: Node, arithmetic: Arithmetic) -> Kernel:
     covered = tuple(slice(None if other == axis else size) for other, size in enumerate(shape))
 
     def kernel(x: Array, indices: Array) -> Array:
-        if ((indices < -x.shape[axis]) | (indices >= x.shape[axis])).any():
-            raise InputError(
-                f"An index is outside the data of {node}. Give inputs that the model is meant for."
-            )
+        check_range(node, indices, x.shape[axis])
         return np.take_along_axis(x[covered], indices, axis)
 
     return kernel

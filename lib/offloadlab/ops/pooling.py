@@ -156,7 +156,7 @@ def _prepare_average(node: Node, arithmetic: Arithmetic) -> Kernel:
     if x.quant and arithmetic.through_floats:
         return _as_floats(node, arithmetic, mean)
     # Padding that counts stands for real zeros.
-    padded = (counts - _cell_counts(window, positions, False)) * (x.quant.zero_point if x.quant else 0)
+    padded = (counts - _cell_counts(window, positions, False)) * x.type.zero_point
     wide = np.int32 if np.dtype(x.dtype).itemsize == 1 and math.prod(window.kernel) < 2**23 else np.int64
 
     def rounded_mean(data: Array) -> Array:

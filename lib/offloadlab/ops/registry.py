@@ -12,7 +12,7 @@ import numpy as np
 
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError, UnsupportedError
-from offloadlab.ir import CALL, OPAQUE, Array, Node, Source, TensorType, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Node, Source, TensorType, Value, missing_weights
 from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
 
 Kernel = Callable[..., Any]
@@ -98,7 +98,7 @@ def make_node(
 
 
 def _folded_outputs(node: Node) -> tuple[Value, ...]:
-    missing = next((value.missing for value in node.operands if value.missing), None)
+    missing = missing_weights(node.operands)
     if missing:
         return tuple(Value(value.type, value.name, missing=missing) for value in node.outputs)
     try:

@@ -182,9 +182,7 @@ def pad(
     x = operand(x)
     if not isinstance(widths, Sequence | np.ndarray) or any(np.shape(pair) != (2,) for pair in widths):
         raise ModelError(f"widths must be one (before, after) pair per axis, not {widths!r}.")
-    fill = constant(
-        (x.quant.zero_point if x.quant else 0) if value is None else number(value, "value"), x.dtype
-    ).data
+    fill = constant(x.type.zero_point if value is None else number(value, "value"), x.dtype).data
     attrs = {
         "widths": tuple(integers(pair, "widths") for pair in widths),
         "value": np.asarray(fill).item(),

@@ -74,8 +74,8 @@ def erf(x: Array) -> Array:
         return np.vectorize(math.erf, otypes=[np.float64])(x)
     z = np.abs(x, dtype=np.float64)
     t = 1 / (1 + z / 2)
-    fit = (0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807)
-    fit += (-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223)  # type: ignore[assignment]
+    fit = [0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807]
+    fit += [-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223]
     return (np.sign(x) * (1 - t * np.exp(np.polyval(fit, t) - z * z))).astype(x.dtype)
 
 

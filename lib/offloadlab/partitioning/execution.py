@@ -78,7 +78,7 @@ def compile_plan(
     plan: Plan, device: Device | None = None, arithmetic: str | None = None, fallback: bool = True
 ) -> Compiled:
     """`arithmetic` and `fallback` are the reference's, and apply to host operators."""
-    arithmetic = arithmetic or plan.arithmetic or reference.default_arithmetic(plan.graph)
+    arithmetic = arithmetic or plan.arithmetic
     key = (device, arithmetic, fallback)
     if key not in plan.compiled:
         _check_compilable(plan, device)

@@ -17,7 +17,7 @@ Change = Callable[[Array], Array]
 
 
 def inject(plan: Plan, index: int, change: Change) -> Plan:
-    """A plan that really runs wrong: it is cut after that operator's unit, whose result is changed."""
+    """The operator's region is cut after its unit, so that what follows really reads the changed result."""
     node = node_at(plan.graph, index, "inject")
     if not callable(change):
         raise InputError(

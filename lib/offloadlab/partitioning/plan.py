@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from offloadlab import reference
 from offloadlab.base.display import Displayable
 from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
@@ -63,9 +64,15 @@ class Plan(Displayable):
         return tuple(u for step in self.steps for u in (step.units if isinstance(step, Region) else (step,)))
 
     @property
-    def arithmetic(self) -> str | None:
-        """The reference arithmetic that its targets ask for, if any does."""
-        return next((target.arithmetic for target in self.targets if target.arithmetic), None)
+    def arithmetic(self) -> str:
+        """The reference arithmetic that its targets ask for, or else the model's own."""
+        asked = (target.arithmetic for target in self.targets if target.arithmetic)
+        return next(asked, reference.default_arithmetic(self.graph))
+
+    @property
+    def defects(self) -> tuple[str, ...]:
+        """What is known to be wrong with the compiled model, whatever a run shows."""
+        return self.whole.defects if self.whole else ()
 
     @cached_property
     def home(self) -> Mapping[Node, tuple[Region, Unit]]:
@@ -81,9 +88,12 @@ class Plan(Displayable):
     def operators(self) -> tuple[Row, ...]:
         return tuple(self._row(index, node) for index, node in sorted(self.graph.by_index.items()))
 
+    @property
+    def host_rows(self) -> tuple[Row, ...]:
+        return tuple(row for row in self.operators if row.placement == "host")
+
     def _row(self, index: int, node: Node) -> Row:
-        name = node.name or (node.output.name if node.outputs else "")
-        reasons = self.refusals.get(node, ())
+        name, reasons = node.shown_name, self.refusals.get(node, ())
         if node not in self.home:
             return Row(
                 index, node.label, name, "folded" if node.is_folded else "host", None, reasons, None, node

@@ -9,7 +9,8 @@ from offloadlab import ops
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.ir import OPAQUE, Graph, Node
-from offloadlab.partitioning.constraints import Constraint, Refusal
+from offloadlab.ops.composite import COMPOSITE
+from offloadlab.partitioning.constraints import Constraint, Refusal, violations
 from offloadlab.partitioning.engine import Engine, NoEngine
 from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance
 from offloadlab.units import Op, Search, Unit, chain
@@ -23,7 +24,7 @@ class Pattern:
     tolerance: Tolerance | None = None
 
     def refusals(self, unit: Unit) -> tuple[Refusal, ...]:
-        return tuple(refusal for constraint in self.constraints for refusal in constraint(unit))
+        return tuple(violations(self.constraints, unit))
 
 
 def pattern(
@@ -91,7 +92,7 @@ class Target(BaseTarget):
         unmatched = cache(lambda op: (self._unmatched(op),))
         for unit in left:
             # These two have no name of ours that a user could write a rule for.
-            op = unit.view.label if unit.op in (OPAQUE, "composite") else unit.op
+            op = unit.view.label if unit.op in (OPAQUE, COMPOSITE) else unit.op
             refusals.update(dict.fromkeys(unit.nodes, refused.get(unit.nodes[-1]) or unmatched(op)))
         return Claim(accepted + left if force else accepted, refusals)
 

@@ -11,7 +11,7 @@ from offloadlab.ir import Array, Graph, Value
 
 
 def bind_inputs(graph: Graph, inputs: Any) -> list[Array]:
-    """From one array, a list by position, or a dict by name in which other names are ignored."""
+    """From a list, a lone array, or a dict in which names that the graph lacks are ignored."""
     wanted = graph.inputs
     if isinstance(inputs, Mapping):
         given = _by_name(wanted, inputs)

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from offloadlab.base.errors import UnsupportedError
-from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.ir import CALL, Array, Graph, Node, Value, missing_weights
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named, native_arithmetic
 from offloadlab.reference.runtimes import (
     Absent,
     borrowed_kernel,
-    missing_weights,
     needs_whole_model,
     numpy_kernel,
     remembered,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
-from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, missing_weights
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
 
@@ -88,9 +88,11 @@ def needs_whole_model(node: Node) -> bool:
 def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
     """A TFLite file as one operator, loaded anew for each run so that it starts from its initial state."""
     data = graph.origin.data or b""
-    return Node(OPAQUE, graph.inputs, graph.outputs), lambda *arrays: _on_litert(graph, data, "the model")(
-        arrays
-    )
+
+    def kernel(*arrays: Array) -> list[Array]:
+        return _on_litert(graph, data, "the model")(arrays)
+
+    return Node(OPAQUE, graph.inputs, graph.outputs), kernel
 
 
 def _borrow(node: Node) -> registry.Kernel | Absent:
@@ -106,10 +108,6 @@ def _borrow(node: Node) -> registry.Kernel | Absent:
         return Absent(f"Nor does {runtime} run it: {error}")
     places = [node.inputs.index(value) for value in inputs]
     return lambda *arrays: run([arrays[place] for place in places])
-
-
-def missing_weights(values: Sequence[Value]) -> str | None:
-    return next((value.missing for value in values if value.missing), None)
 
 
 def runtime_of(node: Node) -> str | None:

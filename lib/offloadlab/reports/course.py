@@ -1,13 +1,12 @@
 """The notebooks that ship with offloadlab."""
 
-import difflib
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import shipped
-from offloadlab.base.words import listing
+from offloadlab.base.words import guess, listing
 
 
 def notebooks() -> list[Path]:
@@ -31,8 +30,9 @@ def _find(name: str) -> Path:
         if name in (path.name, path.stem, word) or name.zfill(2) == number:
             return path
     known = [path.stem for path in notebooks()]
-    guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
-    raise InputError(f"There is no notebook {name!r}.{guess} The notebooks are {listing(known)}.")
+    raise InputError(
+        f"There is no notebook {name!r}.{guess(name, known)} The notebooks are {listing(known)}."
+    )
 
 
 def copy_missing(folder: Path) -> list[Path]:

@@ -4,7 +4,6 @@ A module's `TARGETS` maps each target name to a function whose keyword parameter
 options. A target's name starts with its module's: "ethos-u55-128" is in `ethos_u`.
 """
 
-import difflib
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from offloadlab.base.errors import TargetError
-from offloadlab.base.words import listing
+from offloadlab.base.words import guess, listing
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget
 
@@ -50,8 +49,7 @@ def factory(name: str) -> Factory:
     if isinstance(name, str) and (found := _factories(name.replace("-", "_")).get(name)):
         return found
     known = list(all_factories())
-    guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(str(name), known, 1))
-    raise TargetError(f"There is no target {name!r}.{guess} The targets are {listing(known)}.")
+    raise TargetError(f"There is no target {name!r}.{guess(name, known)} The targets are {listing(known)}.")
 
 
 def option_names(make: Factory) -> list[str]:

@@ -244,6 +244,7 @@ def _padded_once(unit: Unit) -> Refusals:
 def _no_partial_window(unit: Unit) -> Refusals:
     window = Window.of(unit.view, unit.attrs["size"])
     axes = zip(window.sizes, window.before, window.after, window.spans, window.strides, strict=True)
+    # Not window.positions(), which raises where only rounding up gives a window at all.
     whole = tuple((size + before + after - span) // stride + 1 for size, before, after, span, stride in axes)
     if unit.attrs["ceil_mode"] and window.positions(ceil_mode=True) != whole:
         yield refusal("ceil_mode", True, "= False where it adds a window")

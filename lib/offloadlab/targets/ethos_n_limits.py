@@ -12,6 +12,7 @@ import numpy as np
 from offloadlab.base.words import listing
 from offloadlab.ir import Value
 from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.windows import same_padding
 from offloadlab.partitioning import Constraint, Refusal, require
 from offloadlab.partitioning.constraints import refusal, spelled
 from offloadlab.targets._common import EIGHT_BITS, kernel_size
@@ -302,9 +303,8 @@ def _zero_points(subject: str, value: Value) -> Refusals:
 
 def _same_paddings(image: Value, kernel: Sequence[int], strides: Sequence[int]) -> list[tuple[int, ...]]:
     """With the odd cell after, with it before, and rounded up on both sides."""
-    axes = zip(image.shape[1:3], kernel, strides, strict=True)
-    rows, columns = (max(0, (n - 1) // stride * stride + side - n) for n, side, stride in axes)
-    less, more = (rows // 2, columns // 2), (rows - rows // 2, columns - columns // 2)
+    padding = same_padding(image.shape[1:3], kernel, strides, (1, 1))
+    less, more = padding[:2], padding[2:]
     return list(dict.fromkeys([less + more, more + less, more + more]))
 
 

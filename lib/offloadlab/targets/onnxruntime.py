@@ -49,11 +49,7 @@ class OnnxRuntime(Toolchain):
         from offloadlab.formats import onnx
 
         # A result that nothing reads would be dropped with its operator, which we still have to place.
-        results = (value for node in graph.nodes if not node.is_folded for value in node.outputs)
-        read = {*graph.consumers, *graph.outputs}
-        model = onnx.for_runtime(
-            graph, [value for value in results if value not in read], zeros_if_missing=True
-        )
+        model = onnx.for_runtime(graph, graph.unread, zeros_if_missing=True)
         return self.engine.attempt(lambda config: onnxruntime.assignment(model, self.engine.provider, config))
 
     def _place_each(self, graph: Graph, units: Sequence[Unit], why: str) -> Placement:

@@ -1,4 +1,4 @@
-"""The acceptance trials of ACL, BNNS, Ethos-N and Ethos-U's boundary pass, for tests and notebooks alike.
+"""The acceptance trials of the rule targets and of `pack_io`, for tests and notebooks alike.
 
 They restate the tests that Apache TVM had for those backends in November 2021.
 """

@@ -51,7 +51,7 @@ class Trial:
             self._expect("regions", len(plan.regions), 0)
             return Outcome(self, plan, error=self._compile_by_force(inputs, device))
         self._expect("regions", len(plan.regions), self.regions, plan)
-        self._expect("host operators", _host_operators(plan), self.host_operators, plan)
+        self._expect("host operators", len(plan.host_rows), self.host_operators, plan)
         results = [
             api.run(self.graph, inputs),
             *(api.run(plan, inputs, device=device) for _ in range(self.runs)),
@@ -121,9 +121,5 @@ def table(outcomes: Sequence[Outcome]) -> html.Panel:
 def _row(outcome: Outcome) -> list[str]:
     errors, plan = np.abs(outcome.errors), outcome.plan
     distinct = len(np.unique(np.concatenate([output.ravel() for output in outcome.results[0]])))
-    counts = len(plan.regions), _host_operators(plan), errors.size, distinct, np.count_nonzero(errors)
+    counts = len(plan.regions), len(plan.host_rows), errors.size, distinct, np.count_nonzero(errors)
     return [outcome.trial.name, *(f"{number:,}" for number in counts), f"{errors.max(initial=0):.2g}"]
-
-
-def _host_operators(plan: Plan) -> int:
-    return sum(row.placement == "host" for row in plan.operators)

@@ -7,7 +7,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value
-from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.numerics import IN_STORED_UNITS, dtype_range
 from offloadlab.ops.products import accumulator_quant
 from offloadlab.ops.registry import make_node
 from offloadlab.units.unit import Unit
@@ -157,7 +157,8 @@ def _view(node: Node, results: Sequence[Value]) -> tuple[Node, ...] | None:
     if node.op not in _KEEP_SCALE:
         return (replace(node, outputs=tuple(results)),)
     assert data.quant is not None, "a group's data is dequantized"
-    units = {key: _in_stored_units(node.attrs[key], data.quant, data.dtype) for key in _real_attributes(node)}
+    keys = IN_STORED_UNITS.get(node.op, ())
+    units = {key: _in_stored_units(node.attrs[key], data.quant, data.dtype) for key in keys}
     node = replace(node, attrs={**node.attrs, **units})
     if all((y.dtype, y.quant) == (data.dtype, data.quant) for y in results):
         return (replace(node, outputs=tuple(results)),)
@@ -179,10 +180,6 @@ def _scales_are_per_output(product: Node) -> bool:
     shared_by_groups = product.op.endswith("_transpose") and product.attrs["groups"] > 1
     output_axis = product.attrs.get("kernel_layout", "OI").index("O")
     return not w.quant.per_channel or (w.quant.axis == output_axis and not shared_by_groups)
-
-
-def _real_attributes(node: Node) -> tuple[str, ...]:
-    return {"pad": ("value",), "clip": ("min", "max")}.get(node.op, ())
 
 
 def _in_stored_units(real: float, quant: Quant, dtype: str) -> int:

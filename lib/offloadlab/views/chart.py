@@ -91,7 +91,7 @@ def nothing(ax: Axes, title: str, evidence: str, why: str) -> Axes:
 def along_operators(ax: Axes, plan: Plan, host_label: str) -> None:
     """An axis of operator indices, with the host's shaded."""
     indices = [row.index for row in plan.operators]
-    hosts = [(row.index - 0.5, 1.0) for row in plan.operators if row.placement == "host"]
+    hosts = [(row.index - 0.5, 1.0) for row in plan.host_rows]
     if hosts:
         fill = style.tint(style.HOST, 0.25)
         ax.broken_barh(

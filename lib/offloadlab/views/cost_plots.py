@@ -69,7 +69,7 @@ def memory(plans: Iterable[Subject] | Mapping[str, Subject], ax: Axes | None = N
     ax.set_ylim(0, 1.15 * max(0.1, *(y for _, y in points.values())))
     ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=" "))
     ax.grid(color=style.RULE, linewidth=0.6)
-    if hosts := max(sum(row.placement == "host" for row in placed[name].operators) for name in points):
+    if hosts := max(len(placed[name].host_rows) for name in points):
         remarks.append(f"Not in the cycles: up to {count(hosts, 'host operator')}, of unknown time.")
     if unknown := [name for name in named if name not in points]:
         remarks.append(f"No estimate for {listing(unknown, most=4)}.")

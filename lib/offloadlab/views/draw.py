@@ -143,7 +143,7 @@ def _legend(subject: Plan | Comparison) -> Iterator[tuple[str, str]]:
     plan = captions.plan_of(subject)
     for split in plan.splits:
         yield f"on {split.target.name}", captions.colour_of(plan, split.target)
-    if any(row.placement == "host" for row in plan.operators):
+    if plan.host_rows:
         yield "on the host, with the reason", style.HOST
     if any(split.blockers for split in plan.splits):
         yield "thick line: the path that keeps the regions apart", style.PATH

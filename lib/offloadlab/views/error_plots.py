@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from offloadlab.analysis.comparison import Comparison, OperatorResult
 from offloadlab.analysis.fidelity.fidelity import Fidelity
-from offloadlab.analysis.stats import ErrorStats, difference
+from offloadlab.analysis.stats import MASK_MAGNITUDE, ErrorStats, difference
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
 from offloadlab.ir import Array
@@ -146,8 +146,8 @@ def scatter(
     if pair is None:
         return chart.nothing(ax, title, evidence(result), _why_nothing(result))
     actual, expected = (np.ravel(side) for side in pair)
-    # Attention masks hold values near the largest float, which would squeeze all others into one dot.
-    plain = (np.abs(actual.astype(np.float64)) < 1e30) & (np.abs(expected.astype(np.float64)) < 1e30)
+    # A mask would squeeze all other values into one dot.
+    plain = (np.abs(np.stack([actual, expected], dtype=np.float64)) < MASK_MAGNITUDE).all(axis=0)
     if not plain.any():
         return chart.nothing(ax, title, evidence(result), "No value is finite on both sides.")
     points = _thinned(actual[plain], expected[plain])

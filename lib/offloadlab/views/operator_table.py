@@ -58,8 +58,8 @@ def operator_table(subject: Subject) -> html.Panel:
 def reason_table(subject: Subject) -> html.Panel:
     """The host operators by reason, the commonest first. Empty if there is none."""
     by_reason: dict[str, list[Row]] = {}
-    for row in captions.plan_of(subject).operators:
-        for reason in dict.fromkeys(map(str, row.reasons)) if row.placement == "host" else ():
+    for row in captions.plan_of(subject).host_rows:
+        for reason in dict.fromkeys(map(str, row.reasons)):
             by_reason.setdefault(reason, []).append(row)
     if not by_reason:
         return html.panel()

@@ -42,7 +42,7 @@ def _values(values: tuple[Value, ...]) -> Markup:
 def _operators(graph: Graph) -> Markup:
     nodes = graph.nodes[:MOST_ROWS]
     rest = len(graph.nodes) - len(nodes)
-    scope = captions.common_scope(map(_name, nodes))
+    scope = captions.common_scope(node.shown_name for node in nodes)
     return html.table(
         ["#", "Operator", "Name", "Reads", "Result", "MACs"],
         (_row(graph, node, scope) for node in nodes),
@@ -50,10 +50,6 @@ def _operators(graph: Graph) -> Markup:
         tones=["muted" if node.is_folded else "" for node in nodes],
         caption=f"And {count(rest, 'more operator')}; print(graph) lists them all." if rest else None,
     )
-
-
-def _name(node: Node) -> str:
-    return node.name or (node.output.name if node.outputs else "")
 
 
 def _row(graph: Graph, node: Node, scope: str) -> list[object]:
@@ -64,7 +60,7 @@ def _row(graph: Graph, node: Node, scope: str) -> list[object]:
     return [
         node.index,
         html.tight(node.label, html.muted(remark)),
-        html.clipped(_name(node), scope),
+        html.clipped(node.shown_name, scope),
         ", ".join(reads),
         html.sentences(value.type for value in node.outputs),
         html.muted("unknown") if macs is None else f"{macs:,}" if macs else "",

@@ -50,7 +50,7 @@ def cost_facts(plan: Plan) -> dict[str, object]:
     memories = {"SRAM": cost.sram_bytes, "flash": cost.flash_bytes}
     known += [f"{captions.size(nbytes)} of {name}" for name, nbytes in memories.items() if nbytes is not None]
     estimate = f"{listing(known)}, as the toolchain estimates" if known else "unknown: no estimate is given"
-    macs = [ops.macs(row.node) for row in plan.operators if row.placement == "host"]
+    macs = [ops.macs(row.node) for row in plan.host_rows]
     work = f"{'at least ' * (None in macs)}{count(sum(filter(None, macs)), 'multiply-accumulate')}"
     return {
         "Accelerator cost": estimate,

@@ -6,14 +6,14 @@ from typing import Any
 Record = Mapping[str, Any]
 
 
-def printable(text: object) -> str:
+def one_line(text: object) -> str:
     """Names come from the user's file, and must not break a line or steer the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()) -> str:
     """Columns named in `right` are aligned to the right. Those that are empty throughout are left out."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
     used = [place for place in range(len(header)) if any(row[place] for row in cells[1:])]
     widths = {place: max(len(row[place]) for row in cells) for place in used}
     pad = {place: str.rjust if header[place] in right else str.ljust for place in used}
@@ -31,7 +31,7 @@ def result_text(result: Record) -> str:
         facts.append(f"Engine: {name} (evidence: {engine['evidence']})")
         facts += [engine["note"]] if engine["note"] else []
     facts += _cost(result)
-    blocks = ["\n".join(map(printable, lines)) for lines in (result["answer"], facts)]
+    blocks = ["\n".join(map(one_line, lines)) for lines in (result["answer"], facts)]
     return "\n\n".join([*blocks, _operators(result)])
 
 

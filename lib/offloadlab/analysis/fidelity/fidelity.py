@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -56,18 +56,14 @@ class Layer:
     """The operator that gives it one scale with other tensors."""
 
     def __add__(self, other: Layer) -> Layer:
-        return Layer(
-            self.value,
-            self.node,
-            self.match,
-            self.accumulated + other.accumulated,
-            self.own + other.own,
-            self.span | other.span,
-            self.clipped + other.clipped,
-            self.clipping_noise + other.clipping_noise,
-            self.rounding_noise + other.rounding_noise,
-            self.inherits_from,
-            self.joined_by,
+        return replace(
+            self,
+            accumulated=self.accumulated + other.accumulated,
+            own=self.own + other.own,
+            span=self.span | other.span,
+            clipped=self.clipped + other.clipped,
+            clipping_noise=self.clipping_noise + other.clipping_noise,
+            rounding_noise=self.rounding_noise + other.rounding_noise,
         )
 
     @property

@@ -25,12 +25,13 @@ from offloadlab.formats.dataset.fitting import quantized, real_range
 from offloadlab.ir import Array, Graph, Node, TensorType, Value
 from offloadlab.ops.numerics import REAL_BOUNDS
 from offloadlab.partitioning import Tolerance
+from offloadlab.units.fusion import LINEAR_OPS
 
 Values = Mapping[Value, Array]
 
 # Small samples are measured together, until their largest tensor has about this many values.
 _TOGETHER = 1 << 17
-_WITH_WEIGHTS = spec.WEIGHTED | {"batch_matmul", "add", "subtract", "multiply", "prelu"}
+_WITH_WEIGHTS = LINEAR_OPS | {"batch_matmul", "add", "subtract", "multiply", "prelu"}
 
 
 def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic: str | None) -> Fidelity:

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from offloadlab.analysis.quantize.spec import WEIGHTED
 from offloadlab.ir import Graph, Node
 from offloadlab.ops import constant
 from offloadlab.ops.numerics import REAL_BOUNDS
+from offloadlab.units.fusion import LINEAR_OPS, channel_axis
 
-_TAKES_ACTIVATION = WEIGHTED | {"add", "subtract", "multiply"}
+_TAKES_ACTIVATION = LINEAR_OPS | {"add", "subtract", "multiply"}
 _ACTIVATIONS = {REAL_BOUNDS[name]: name for name in ("relu", "relu6", "relu_n1_to_1")}
 
 
@@ -45,19 +45,16 @@ def _joined(node: Node, tail: Node) -> Node | None:
         return replace(node, outputs=tail.outputs, attrs={**node.attrs, "activation": _ACTIVATIONS[bounds]})
     if tail.op == "batch_norm" and node.op == "conv2d":
         return _with_batch_norm(node, tail)
-    if tail.op == "bias_add" and node.op in WEIGHTED and node.optional_input(2) is None:
-        channel_axis = (
-            node.attrs["layout"].index("C") if "layout" in node.attrs else node.output.type.rank - 1
-        )
-        if tail.input(1).is_constant and tail.attrs["axis"] == channel_axis:
-            return replace(node, inputs=(*node.inputs[:2], tail.input(1)), outputs=tail.outputs)
+    adds_bias = tail.op == "bias_add" and node.op in LINEAR_OPS and node.optional_input(2) is None
+    if adds_bias and tail.input(1).is_constant and tail.attrs["axis"] == channel_axis(node):
+        return replace(node, inputs=(*node.inputs[:2], tail.input(1)), outputs=tail.outputs)
     return None
 
 
 def _with_batch_norm(conv: Node, norm: Node) -> Node | None:
     weights, bias = conv.input(1), conv.optional_input(2)
     numbers = [value.type.real(value.data) for value in norm.operands[1:] if value.data is not None]
-    along_channels = norm.attrs["axis"] == conv.attrs["layout"].index("C")
+    along_channels = norm.attrs["axis"] == channel_axis(conv)
     if len(numbers) < 4 or not along_channels or weights.data is None or (bias and bias.data is None):
         return None
     gamma, beta, mean, variance = numbers

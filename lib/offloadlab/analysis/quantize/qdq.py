@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from offloadlab.analysis.quantize import spec
 from offloadlab.ir import Graph, Node, TensorType, Value
+from offloadlab.ops.numerics import IN_STORED_UNITS
 from offloadlab.ops.registry import make_node
 
 
@@ -32,7 +32,7 @@ def _nodes(graph: Graph) -> Iterator[Node]:
         outputs = tuple(Value(TensorType(v.shape, "float32")) if v.quant else v for v in node.outputs)
         real = {
             key: node.output.type.real(np.array(node.attrs[key])).item()
-            for key in spec.IN_STORED_UNITS.get(node.op, ())
+            for key in IN_STORED_UNITS.get(node.op, ())
         }
         yield replace(node, inputs=inputs, outputs=outputs, attrs={**node.attrs, **real})
         yield from (

@@ -15,7 +15,9 @@ from offloadlab.formats.dataset import Samples
 from offloadlab.formats.dataset.fitting import quantized
 from offloadlab.ir import Array, Graph, Node, Quant, Source, TensorType, Value
 from offloadlab.ops.arithmetic import round_away
+from offloadlab.ops.numerics import IN_STORED_UNITS
 from offloadlab.ops.products import accumulator_quant
+from offloadlab.units.fusion import LINEAR_OPS, channel_axis
 
 # Half of int32, which leaves the other half for the sum of products.
 _LARGEST_BIAS = 2**30
@@ -110,7 +112,7 @@ class _Rewriter:
             self.in_floats.append(self.nodes[-1])
 
     def _int8_inputs(self, node: Node) -> tuple[Value | None, ...]:
-        if node.op in spec.WEIGHTED:
+        if node.op in LINEAR_OPS:
             x = self.as_int8(node.input(0))
             return x, *_weights_and_bias(node, x, self._scales[node.output])
         if node.op == "batch_matmul" and node.input(1).is_constant:
@@ -121,7 +123,7 @@ class _Rewriter:
 
     def _stored_attributes(self, node: Node) -> dict[str, Any]:
         attrs = dict(node.attrs)
-        for key in spec.IN_STORED_UNITS.get(node.op, ()):
+        for key in IN_STORED_UNITS.get(node.op, ()):
             type = TensorType((), "int8", self._scales[node.output])
             attrs[key] = quantized(np.array(attrs[key]), type)[0].item()
         return attrs
@@ -139,7 +141,7 @@ def _weights_and_bias(node: Node, x: Value, result: Quant) -> Sequence[Value]:
     weights, bias = node.input(1), node.optional_input(2)
     # A dense layer gets one scale: that is the form that every runtime and NPU takes.
     axis = node.attrs["kernel_layout"].index("O") if node.op != "dense" else 0
-    channels = node.output.shape[node.attrs["layout"].index("C") if node.op != "dense" else -1]
+    channels = node.output.shape[channel_axis(node)]
     real, offsets = _real(weights), _real(bias).ravel() if bias else np.zeros(channels)
     if not (np.isfinite(real).all() and np.isfinite(offsets).all()):
         raise ModelError(f"The weights of {node} hold Inf, so they cannot be quantized.")

@@ -9,14 +9,13 @@ import numpy as np
 
 from offloadlab import reference
 from offloadlab.analysis.quantize import spec
+from offloadlab.analysis.stats import MASK_MAGNITUDE
 from offloadlab.base.errors import InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
 from offloadlab.formats.dataset import Samples
 from offloadlab.ir import Array, Graph, Quant, Value
 
-# A pad before a max pool holds -Inf or the lowest float, which says nothing about the data.
-_FILLER_MAGNITUDE = 1e30
 _SMALLEST_SCALE = 1e-12
 
 
@@ -30,9 +29,9 @@ class Range:
     @staticmethod
     def of(data: Array) -> "Range":
         low, high = float(data.min(initial=0)), float(data.max(initial=0))
-        if max(-low, high) < _FILLER_MAGNITUDE:
+        if max(-low, high) < MASK_MAGNITUDE:
             return Range(low, high)
-        return Range.of(data[np.abs(data) < _FILLER_MAGNITUDE])
+        return Range.of(data[np.abs(data) < MASK_MAGNITUDE])
 
     def __or__(self, other: "Range") -> "Range":
         return Range(min(self.low, other.low), max(self.high, other.high))
@@ -77,7 +76,7 @@ def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> di
             low, high = map(float, bounds)
         except (TypeError, ValueError):
             low = high = 0
-        if not -_FILLER_MAGNITUDE < low < high < _FILLER_MAGNITUDE:
+        if not -MASK_MAGNITUDE < low < high < MASK_MAGNITUDE:
             raise InputError(f"The range of {name!r} must be (low, high), with low < high; not {bounds!r}.")
         stated[named[0]] = Range(min(low, 0), max(high, 0))
     return stated

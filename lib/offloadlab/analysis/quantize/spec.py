@@ -1,8 +1,7 @@
 """Which operators have an int8 form, and what TFLite's specification asks of their scales."""
 
 from offloadlab.ir import Node, Quant, Value
-
-WEIGHTED = frozenset({"conv2d", "conv2d_transpose", "dense"})
+from offloadlab.units.fusion import LINEAR_OPS
 
 KEEPING = frozenset(
     {"reshape", "transpose", "slice", "split", "stack", "unstack", "concatenate", "pad", "tile", "gather"}
@@ -18,8 +17,6 @@ FIXED = {
 }
 """Their results have a prescribed scale."""
 
-IN_STORED_UNITS = {"pad": ("value",), "clip": ("min", "max")}
-"""The attributes that change with the scale."""
 
 _FREE = frozenset(
     {"add", "subtract", "multiply", "squared_difference", "prelu", "batch_matmul", "mean", "reduce_sum"}
@@ -35,6 +32,6 @@ def floats_of(values: tuple[Value, ...]) -> list[Value]:
 def has_int8_form(node: Node) -> bool:
     if not floats_of(node.operands) or node.attrs.get("activation") == "tanh":
         return False
-    if node.op in WEIGHTED:
+    if node.op in LINEAR_OPS:
         return all(value.data is not None for value in node.operands[1:])
     return node.op in KEEPING or node.op in FIXED or node.op in _FREE

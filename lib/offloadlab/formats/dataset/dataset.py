@@ -21,6 +21,7 @@ from offloadlab.formats.dataset import labels as labelling
 from offloadlab.formats.dataset.labels import Labels
 from offloadlab.formats.dataset.sources import Record, Source, source_of, stacked_source
 from offloadlab.ir import Array, Graph, Value
+from offloadlab.ops.windows import LAYOUTS
 
 
 class Dataset:
@@ -57,7 +58,7 @@ class Dataset:
         self._limit = limit
         self._resize = _choice("resize", resize, images.RESIZINGS) or "stretch"
         self._channels = _choice("channels", channels, images.CHANNEL_ORDERS) or "RGB"
-        self._layout = _choice("layout", layout, images.LAYOUTS)
+        self._layout = _choice("layout", layout, LAYOUTS)
         self._normalisation = None if mean is None and std is None else _Normalisation.of(mean, std)
         self._source, self._labels = _labelled(source_of(source), labels, labelling.class_names(classes))
         if not self._source.size:

@@ -10,7 +10,6 @@ from offloadlab.ir import Array, Value
 
 RESIZINGS = ("stretch", "crop", "none")
 CHANNEL_ORDERS = ("RGB", "BGR")
-LAYOUTS = ("NHWC", "NCHW")
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")

@@ -150,7 +150,7 @@ def _padded(
 ) -> Step:
     shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths, strict=True))
     outputs = [result or Value(replace(x.type, shape=shape))]
-    if fill is None or fill == (x.quant.zero_point if x.quant else 0):
+    if fill is None or fill == x.type.zero_point:
         return _step("PAD", [x, _ints(widths)], outputs)
     return _step("PADV2", [x, _ints(widths), _scalar(fill, x)], outputs)
 

@@ -159,7 +159,7 @@ def _pad(op: Operator) -> Meaning:
     flat, type = op.integers(1), op.results[0]
     if min(flat, default=0) < 0:
         raise ModelError("Its padding is negative.")
-    value = 0.0 if type.is_float else type.quant.zero_point if type.quant else 0
+    value = 0.0 if type.is_float else type.zero_point
     if len(op.operands) > 2 and op.operands[2] is not None:
         value = op.constant(2)[0]
     mode = ("reflect", "symmetric")[op.options.mode] if op.name == "MIRROR_PAD" else "constant"
@@ -225,10 +225,6 @@ def _every(op: Operator) -> tuple[int, ...]:
     return tuple(range(len(op.operands)))
 
 
-def _last_axis(op: Operator) -> int:
-    return op.axis(-1)
-
-
 _BY_OP: dict[str, Callable[[Operator], Meaning]] = {
     "conv2d": _convolution,
     "conv2d_transpose": _transposed_convolution,
@@ -239,8 +235,8 @@ _BY_OP: dict[str, Callable[[Operator], Meaning]] = {
     "leaky_relu": lambda op: ((0,), {"alpha": op.options.alpha}),
     "elu": lambda op: ((0,), {"alpha": 1.0}),
     "gelu": lambda op: ((0,), {"approximate": op.options.approximate}),
-    "softmax": lambda op: ((0,), {"axis": _last_axis(op), "beta": op.options.beta}),
-    "log_softmax": lambda op: ((0,), {"axis": _last_axis(op)}),
+    "softmax": lambda op: ((0,), {"axis": op.axis(-1), "beta": op.options.beta}),
+    "log_softmax": lambda op: ((0,), {"axis": op.axis(-1)}),
     **dict.fromkeys(
         ("mean", "reduce_sum", "reduce_max", "reduce_min", "reduce_prod"),
         lambda op: ((0,), reduction.reduction_attributes(op.operand(0), op.integers(1), op.options.keepDims)),

@@ -29,7 +29,7 @@ class Session:
         self.inputs = [declared.name for declared in self.session.get_inputs()]
 
     def run(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        return self.session.run(None, dict(zip(self.inputs, arrays)))  # noqa: B905 (a board's Python may be old)
+        return self.session.run(None, dict(zip(self.inputs, arrays, strict=True)))
 
 
 def _open(content: bytes, provider: str, config: dict[str, str]) -> onnxruntime.InferenceSession:
