@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -73,9 +74,30 @@ def scaling():
     works = [lambda data=data: partition(ol.load(data), "ethos-n78") for data in files]
     report("load and partition, 10,000 ÷ 1,000 operators", *best_times(3, *works), 13)
     large, small = map(peak_bytes, works)
-    print(
-        f"{'the same, peak memory':52} {large / 1e6:8.2f} MB ÷ {small / 1e6:8.2f} MB = {large / small:5.2f} (goal 13)"
-    )
+    sizes = f"{large / 1e6:8.2f} MB ÷ {small / 1e6:8.2f} MB"
+    print(f"{'the same, peak memory':52} {sizes} = {large / small:5.2f} (goal 13)")
+
+
+def long_chain(length=100_000):
+    """Nothing may recurse on a graph's depth, in either format."""
+    x = y = ol.input("x", (1, 4), "float32")
+    for _ in range(length):
+        y = ops.add(y, x)
+    built = ol.graph(y)
+    for name, target in (("chain.tflite", "xnnpack"), ("chain.onnx", "acl")):
+        with tempfile.TemporaryDirectory() as folder:
+            ol.save(built, path := Path(folder, name))
+            marks = [cpu_seconds()]
+            graph = ol.load(path)
+        marks.append(cpu_seconds())
+        ol.partition(graph, target)
+        marks.append(cpu_seconds())
+        assert ol.structural_equal(graph, built)
+        marks.append(cpu_seconds())
+        assert ol.run(graph, np.ones((1, 4), "float32"))[0].tolist() == [[length + 1] * 4]
+        seconds = np.diff([*marks, cpu_seconds()])
+        steps = zip(("load", f"partition for {target}", "compare structurally", "run"), seconds, strict=True)
+        print(f"{length:,} operators, {name}:", ", ".join(f"{step} {took:.1f} s" for step, took in steps))
 
 
 def against_litert():
@@ -103,3 +125,4 @@ if __name__ == "__main__":
     starting()
     against_litert()
     scaling()
+    long_chain()

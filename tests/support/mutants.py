@@ -31,7 +31,8 @@ TARGETS = {
     "tflite": {"xnnpack": 10, "ethos-n78": 6, "bnns": 2, "onnxruntime": 1, "ethos-u55-128": 1},
     "onnx": {"onnxruntime": 4, "bnns": 1, "ethos-n78": 1},
 }
-SECONDS = 60
+# Vela needs 10 s of CPU for the largest model, and a busy machine takes several times that.
+SECONDS = 200
 _BYTES = (0, 1, 2, 3, 9, 127, 128, 255)
 _WORDS = (0, -1, 7, 1000, 65536, 2**31 - 1, -(2**31))
 
