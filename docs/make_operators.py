@@ -28,8 +28,9 @@ says, and is an error with `fallback=False`.
 
 ## Builder
 
-In `offloadlab.ops`. Each takes values and gives one; `split` gives several. Where a function has `scale`
-and `zero_point`, they quantize its result.
+In `offloadlab.ops`. Each gives one value; `split` gives several, and `call` as many as its graph has outputs.
+Where a function has `scale` and `zero_point`, they quantize its result. Of the functions of `a` and `b`, only
+`add`, `subtract`, `multiply` and `divide` take an `activation` other than 'none'.
 
 | Function | Arguments |
 |---|---|
