@@ -255,3 +255,11 @@ def test_damage_raises_nothing_but_our_errors(tmp_path, form):
             ol.run(ol.partition(ol.load(bytes(data)), "onnxruntime"), floats(1, 3, 16, 16))
             ran += 1
     assert 0 < ran < 60
+
+
+def test_a_default_size_that_does_not_fit_names_its_input_and_axis():
+    pool = onnx.helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3])
+    x, y = (onnx.helper.make_tensor_value_info(name, 1, [1, 2, "height", 8]) for name in "xy")
+    data = onnx.helper.make_model(onnx.helper.make_graph([pool], "pool", [x], [y])).SerializeToString()
+    with pytest.raises(ol.Error, match=r"Input 'x': dynamic axis 2 \('height'\) is bound to 1; shapes="):
+        ol.load(data)

@@ -182,7 +182,7 @@ class _Reader:
         if guessed := self._opaque_results.guessed:
             return f" The result of {guessed[-1]} had to be guessed; declare it in the model's value_info."
         if self._inputs.notes:
-            return " If the sizes of the dynamic axes are the cause, choose others with shapes= or --shape."
+            return " ".join([" A dynamic size may be the cause.", *self._inputs.notes[:4]])
         return ""
 
     def _check(self, proto: onnx.NodeProto, title: str) -> None:

@@ -15,7 +15,7 @@ from offloadlab.ir import TensorType, Value
 
 OBJECT = "object"
 """The dtype of text, and of sequences, maps and optional values."""
-_PLACEMENT_ONLY = "For placement alone, load the model with weights=False."
+_PLACEMENT_ONLY = "For placement alone, load the model with weights=False, or pass --no-weights."
 
 
 def dtype_of(element_type: int) -> str:
