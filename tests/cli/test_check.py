@@ -50,8 +50,8 @@ def test_the_answer_comes_first_and_the_result_file_has_the_promised_fields(chec
 
 
 def test_the_report_and_the_plain_command_give_the_same_result(check, tmp_path):
-    plain = check("--json", "plain.json")
-    reported = check("--json", "reported.json", "--report", "report.html")
+    plain = check("--json", "plain.json", "--host", 12)
+    reported = check("--json", "reported.json", "--report", "report.html", "--host", 12)
     results = [json.loads((tmp_path / f"{name}.json").read_text()) for name in ("plain", "reported")]
     assert plain[0] == reported[0] == 0
     assert {**results[0], "timing": None} == {**results[1], "timing": None}
@@ -72,6 +72,11 @@ def test_without_a_report_no_kernel_or_plotting_library_is_loaded(model):
 def test_not_passed_is_status_1(check, model):
     assert check(ol.examples.model("float32"))[0] == 1
     assert check(corpus("resnet8_int8.tflite"), "--target", "xnnpack", "--atol", 0)[0] == 1
+
+
+def test_operators_can_be_kept_on_the_host(check, model):
+    status, out, _ = check(model, "--host", "0,12")
+    assert (status, out.count("pinned to the host")) == (0, 2)
 
 
 def test_weaker_evidence_than_required_fails(check, model):

@@ -22,6 +22,10 @@ def named_shape(text: str) -> tuple[str, list[int]]:
     return name, [int(size) for size in re.split("[x×,]", sizes)]
 
 
+def indices(text: str) -> list[int]:
+    return [int(index) for index in text.split(",")]
+
+
 def numbers(text: str) -> list[float]:
     return [float(number) for number in text.split(",")]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import assignment, check_destinations, named_shape, numbers
+from offloadlab.cli._shared import assignment, check_destinations, indices, named_shape, numbers
 
 Record = Mapping[str, Any]
 
@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--compiled", metavar="FILE", help="verify this Vela-compiled file against MODEL")
     add("--device", metavar="FILE.json", help="run the engine on this device")
     add("--no-weights", action="store_true", help="placement only, without an ONNX model's side files")
@@ -92,7 +93,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"--{stray[0]} describes samples, so it needs --inputs.")
     if args.compiled and not args.model:
         raise InputError("--compiled needs the model that it was compiled from: check MODEL --compiled FILE.")
-    same = ("model", "target", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
+    same = ("model", "target", "host", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
     return {
         **{name: getattr(args, name) for name in (*same, "baseline", "margin", "require_evidence")},
         "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
@@ -114,7 +115,7 @@ def _without_report(given: Record) -> Record:
     from offloadlab import targets
 
     graph = ol.load(given["model"] or ol.examples.model(), shapes=given["shapes"], weights=given["weights"])
-    plan = ol.partition(graph, targets.chosen(graph, given["target"], given["options"]))
+    plan = ol.partition(graph, targets.chosen(graph, given["target"], given["options"]), host=given["host"])
     if given["inputs"]:
         samples = ol.Dataset(given["inputs"], given["labels"], **given["dataset_options"])
     else:
