@@ -25,12 +25,17 @@ def headline(result: Comparison) -> str:
             if result.recording.is_explained
             else "the recorded outputs are within tolerance of the reference's",
         }.get(result.verdict, meaning)
+    if result.plan.defects and not result.culprits:
+        meaning = "the compiled file does not match the model"
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
 
 
 def findings(result: Comparison) -> Iterator[str]:
     """What stands behind the verdict, the most pressing first."""
     yield from _faults(result)
+    yield from result.plan.defects
+    if result.plan.defects and result.samples and not result.culprits and not result.recording:
+        yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
     if result.obstacle:
         yield result.obstacle
     yield from _recording(result)

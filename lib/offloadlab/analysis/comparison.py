@@ -177,6 +177,8 @@ class Comparison(Displayable):
     def verdict(self) -> Verdict:
         if self.plan.targets and not self.plan.regions:
             return "not-offloaded"
+        if self.plan.defects:
+            return "mismatch"
         if self.recording:
             return self._recorded_verdict(self.recording)
         if self.culprits or any(output.misses or not output.explained for output in self.outputs):

@@ -68,6 +68,8 @@ class WholeModel:
     cost: Cost = field(default_factory=Cost)
     host_kernels: str | None = None
     """What runs the host operators, if it is not the reference. They are then compared as well."""
+    defects: tuple[str, ...] = ()
+    """What is known to be wrong with it before it runs. Any of them makes a comparison a mismatch."""
 
 
 class Engine(ABC):

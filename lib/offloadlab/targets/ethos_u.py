@@ -87,7 +87,7 @@ class EthosU(Toolchain):
         is_float = is_float_model(source.spelled)
         notes = [f"This is {FLOAT_MODEL}."] if is_float else []
         try:
-            build = self._build(source, notes)
+            build, defects = self._build(source, notes)
         except TargetError as error:
             raise TargetError(" ".join([*notes, str(error)])) from None
         refusals = self._refusals(build, is_float)
@@ -104,21 +104,22 @@ class EthosU(Toolchain):
             build.cost,
             # The file's host operators have constants of their own, so they are checked too.
             "the reference, from the compiled file" if self._supplied else None,
+            defects,
         )
         return Placement(groups, refusals, notes=tuple(notes), whole=whole)
 
-    def _build(self, source: SourceFile, notes: list[str]) -> Build:
-        """Adds to `notes` what the user should know about the build."""
+    def _build(self, source: SourceFile, notes: list[str]) -> tuple[Build, tuple[str, ...]]:
+        """The build and its defects. Adds to `notes` what else the user should know."""
         if self._supplied:
-            build, note = adopt(source, self._supplied, self._options)
+            build, note, defects = adopt(source, self._supplied, self._options)
             notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
         else:
-            build = source.compile(self._options)
+            build, defects = source.compile(self._options), ()
         if len(source.spelled.outputs) < len(source.graph.outputs):
             notes.append(_CONSTANT_OUTPUT)
         if build.is_estimated and build.alignment.on_npu:
             notes.append(_memory_note(build))
-        return build
+        return build, defects
 
     def _refusals(self, build: Build, is_float: bool) -> dict[int, list[Refusal]]:
         refusals: dict[int, list[Refusal]] = {}

@@ -8,11 +8,13 @@ import pytest
 import offloadlab as ol
 from offloadlab.cli import main
 from offloadlab.engines.ethos_u import compiled
+from offloadlab.engines.ethos_u.constants import uses
+from offloadlab.engines.ethos_u.memory import CONSTANTS
 from offloadlab.targets.ethos_u import accelerator_of
 from tests.support import vela_models as models
 from tests.support.needs import corpus
 from tests.support.oracles import micro_outputs, random_inputs
-from tests.support.vela_command import run_vela, with_changed_command, with_flipped_constant
+from tests.support.vela_command import first_stream, run_vela, with_changed_command, with_flipped_constant
 
 
 @pytest.fixture(scope="module")
@@ -118,10 +120,71 @@ def test_a_corrupted_register_is_a_mismatch_at_its_operator(kws, kws_vela, tmp_p
     assert "differs in 1 command (IFM_ZERO_POINT at 0x" in result.plan.notes[0]
 
 
-def test_one_corrupted_constant_is_found_whatever_the_input(kws, kws_vela, tmp_path):
-    file = saved(tmp_path, with_flipped_constant(kws_vela.read_bytes(), 0x1234, mask=1))
-    with pytest.raises(ol.Error, match=r"differ in 1 byte, first at constants\+0x1234"):
-        plan_for(kws, file)
+def first_convolution(path):
+    return next(use for use in uses(first_stream(path.read_bytes())) if use.weights)
+
+
+def test_a_fresh_file_is_said_to_be_byte_identical(kws, kws_vela):
+    assert "It is byte-identical to what `vela" in ol.compare(plan_for(kws, kws_vela)).answer
+
+
+def test_a_corrupted_bias_is_a_mismatch_at_its_operator(kws, kws_vela, tmp_path, capsys):
+    address = first_convolution(kws_vela).scales[0].start + 2
+    file = saved(tmp_path, with_flipped_constant(kws_vela.read_bytes(), address))
+    assert main(["check", str(kws), "--compiled", str(file)]) == 1
+    text = " ".join(capsys.readouterr().out.split())
+    assert "(mismatch)" in text
+    assert "Operator 0 (CONV_2D) adds error beyond tolerance" in text
+    assert f"differ in 1 byte, first at constants+{address:#x}, read by operator 0 (CONV_2D)" in text
+
+
+def test_a_corrupted_constant_fails_even_if_the_numbers_hide_it(kws, kws_vela, tmp_path):
+    lowest_byte_of_a_multiplier = first_convolution(kws_vela).scales[0].start + 5
+    file = saved(tmp_path, with_flipped_constant(kws_vela.read_bytes(), lowest_byte_of_a_multiplier, mask=1))
+    result = ol.compare(plan_for(kws, file), atol=255)
+    assert (result.verdict, result.culprits, result.outputs[0].error) == ("mismatch", (), 0)
+    assert "read by operator 0 (CONV_2D)" in result.answer
+    assert "On these inputs" in result.answer
+
+
+def test_weights_that_no_longer_decode_are_a_mismatch(kws, kws_vela, tmp_path):
+    data = kws_vela.read_bytes()
+    weights = compiled.constants(first_stream(data))[first_convolution(kws_vela).weights[0]].tobytes()
+    result = ol.compare(plan_for(kws, saved(tmp_path, data.replace(weights, bytes(len(weights))))))
+    assert (result.verdict, result.samples) == ("mismatch", 0)
+    assert "read by operator 0 (CONV_2D)" in result.answer
+    assert "does not run. CONV at offset" in result.answer
+
+
+def test_constants_are_traced_through_dma_to_their_operators(kws, kws_vela):
+    found = list(uses(first_stream(kws_vela.read_bytes())))
+    assert any(use.weights and use.operation.weights[0].region != CONSTANTS for use in found)
+    stored = compiled.constants(first_stream(kws_vela.read_bytes()))
+    biases = np.concatenate([use.parameters(stored)[1] for use in found if use.weights])
+    layers = [node for node in ol.load(kws).nodes if node.op in ("conv2d", "dense")]
+    np.testing.assert_array_equal(biases, np.concatenate([node.input(2).data for node in layers]))
+
+
+@pytest.mark.parametrize("command", ["BLOCKDEP", "IFM_IB_END", "AB_START", "OFM_BLK_WIDTH_M1", "DMA_WAIT"])
+def test_commands_that_only_a_board_heeds_are_stated(kws, kws_vela, tmp_path, command):
+    damaged = with_changed_command(kws_vela.read_bytes(), command, lambda word: word ^ 1 << 16)
+    answer = ol.compare(plan_for(kws, saved(tmp_path, damaged), optimise="Performance")).answer
+    assert "not byte-identical" in answer
+    assert f"it differs in 1 command ({command} at 0x" in answer
+
+
+def test_another_memory_plan_is_stated(kws, kws_vela, tmp_path):
+    plan = ol.load(kws_vela).origin.encoding.metadata[compiled.MEMORY_PLAN]
+    file = saved(tmp_path, kws_vela.read_bytes().replace(plan, b"\x01" + plan[1:]))
+    assert "it differs in the memory plan." in ol.compare(plan_for(kws, file)).answer
+
+
+def test_another_input_scale_is_a_mismatch(kws, kws_vela, tmp_path):
+    scale = np.float32(ol.load(kws).inputs[0].quant.scale)
+    file = saved(tmp_path, kws_vela.read_bytes().replace(scale.tobytes(), (2 * scale).tobytes()))
+    result = ol.compare(plan_for(kws, file))
+    assert (result.verdict, result.culprits) == ("mismatch", ())
+    assert "its input 0 is int8" in result.answer
 
 
 def test_a_corrupted_host_operator_is_a_mismatch(tmp_path):
@@ -132,7 +195,9 @@ def test_a_corrupted_host_operator_is_a_mismatch(tmp_path):
     source = saved(tmp_path, net.finish(net.op("ADD", [real, offset], net.like(real), "Add")))
     good = run_vela(source, tmp_path).read_bytes()
     file = saved(tmp_path, good.replace(np.float32(1.2345).tobytes(), np.float32(2).tobytes()), "bad.tflite")
-    assert ol.compare(plan_for(source, file)).verdict == "mismatch"
+    result = ol.compare(plan_for(source, file))
+    assert result.verdict == "mismatch"
+    assert "other constants for operator 2 (ADD), on the host" in result.answer
 
 
 def test_another_model_s_file_is_refused(kws_vela):
@@ -149,11 +214,16 @@ def test_a_file_compiled_from_other_weights_fails(tmp_path, arguments):
         y = models.conv(net, models.conv(net, net.input((1, 6, 6, 8)), (3, 3)), (3, 3))
         sources.append(saved(tmp_path, net.finish(y), f"{weights}.tflite"))
     file = run_vela(sources[1], tmp_path, *arguments)
-    if arguments:
-        assert ol.compare(plan_for(sources[0], file)).verdict == "mismatch"
-    else:
-        with pytest.raises(ol.Error, match="other weights"):
-            plan_for(sources[0], file)
+    result = ol.compare(plan_for(sources[0], file))
+    assert (result.verdict, [row.index for row in result.culprits]) == ("mismatch", [0, 1])
+
+
+def test_a_file_from_an_earlier_training_run_names_the_layer_that_changed(kws, tmp_path):
+    data, weights = kws.read_bytes(), ol.load(kws).by_index[4].input(1).data
+    earlier = saved(tmp_path, data.replace(weights.tobytes(), (weights // 16 * 16).clip(-127).tobytes()))
+    result = ol.compare(plan_for(kws, run_vela(earlier, tmp_path)))
+    assert (result.verdict, [row.index for row in result.culprits]) == ("mismatch", [4])
+    assert "other weights or biases for operator 4 (CONV_2D)." in result.answer
 
 
 def test_files_that_cannot_be_checked_say_why(kws, kws_vela, tmp_path):

@@ -18,5 +18,7 @@ Around it:
     taps         which source tensors the operations write
     build        a source with its compiled model: cost, run and trace
     supplied     the same for a file that the user compiled
+    differences  how such a file differs from a fresh compile
+    constants    which stored bytes each operation uses
     engine       regions that are compiled on their own
 """

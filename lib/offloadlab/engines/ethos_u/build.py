@@ -151,13 +151,22 @@ class Build:
         )
 
     @cached_property
+    def served_at(self) -> Mapping[Node, Mapping[int, Node]]:
+        """For each `ethos-u` operator, the graph's node that the operation at each offset serves."""
+        nodes: dict[int | None, dict[int, Node]] = defaultdict(dict)
+        for task, node in self._served:
+            nodes[task.stream].update(dict.fromkeys(task.offsets, node))
+        return {stream: nodes[number] for number, stream in enumerate(compiled.npu_operators(self.model))}
+
+    @cached_property
     def disassemblies(self) -> Mapping[Node, Disassembly]:
         """By `ethos-u` operator."""
-        captions: dict[int | None, dict[int, str]] = defaultdict(dict)
-        for task, node in self._served:
-            captions[task.stream].update(dict.fromkeys(task.offsets, str(node)))
-        streams = enumerate(compiled.npu_operators(self.model))
-        return {node: Disassembly(compiled.payload(node), captions[number]) for number, node in streams}
+        return {
+            stream: Disassembly(
+                compiled.payload(stream), {offset: str(node) for offset, node in nodes.items()}
+            )
+            for stream, nodes in self.served_at.items()
+        }
 
     @cached_property
     def _taps(self) -> Mapping[Node, Sequence[TensorTap]]:

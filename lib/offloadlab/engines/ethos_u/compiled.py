@@ -21,7 +21,7 @@ ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
 
 _PAYLOAD, _CONSTANTS, _SCRATCH, _SCRATCH_FAST, _FIRST_TENSOR = range(5)
-_MEMORY_PLAN = "OfflineMemoryAllocation"
+MEMORY_PLAN = "OfflineMemoryAllocation"
 _MEMORY_PLAN_HEADER = 3
 
 
@@ -86,7 +86,7 @@ class Program:
             if value not in self._places and value.type.size and not value.is_constant:
                 raise StreamError(f"The file gives {value!r} no place in the arena. Compile the model again.")
         fast = self._arena if node.input(_SCRATCH_FAST) is node.input(_SCRATCH) else self._fast
-        return Simulator(payload(node), {CONSTANTS: stored, ARENA: self._arena, FAST: fast}, _decompress)
+        return Simulator(payload(node), {CONSTANTS: stored, ARENA: self._arena, FAST: fast}, decompress)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values = self.trace(inputs)
@@ -133,17 +133,17 @@ def _arena_offsets(graph: Graph) -> dict[Value, int]:
     file = graph.origin.encoding
     if not isinstance(file, tflite.File) or file.boundary != (graph.inputs, graph.outputs):
         raise UnsupportedError("A model that Vela has compiled runs only whole, as it was loaded.")
-    plan = file.metadata.get(_MEMORY_PLAN, b"")
+    plan = file.metadata.get(MEMORY_PLAN, b"")
     offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[_MEMORY_PLAN_HEADER:].tolist()
     if len(offsets) <= max(file.tensor_index.values()):
         raise StreamError(
-            f"The compiled model's memory plan (metadata {_MEMORY_PLAN}) is missing or cut short, so its "
+            f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "
             "tensors have no addresses. Compile the model again, and keep its metadata."
         )
     return {value: offsets[index] for value, index in file.tensor_index.items() if offsets[index] >= 0}
 
 
-def _decompress(stream: bytes) -> Array:
+def decompress(stream: bytes) -> Array:
     try:
         return vela.decompress(stream)
     except WorkerError as error:

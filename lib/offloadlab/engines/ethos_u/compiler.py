@@ -101,13 +101,7 @@ class Compilation:
 @lru_cache(maxsize=4)
 def compile_model(content: bytes, options: Options) -> Compilation:
     """Tensor names must be plain and unique: Vela reports by name, and escapes none."""
-    try:
-        output = vela.compile_model(content, options.flags, options.config_text, _COLUMNS)
-    except WorkerError as error:
-        raise TargetError(
-            f"The model cannot be compiled for {options.accelerator}. {error} If one kind of operator is "
-            "the cause, the option ignore_ops=NAME leaves it on the host."
-        ) from None
+    output = _run_vela(content, options, _COLUMNS)
     summary = output.summary
     allocations = defaultdict(list)
     for name, start, end, layout in output.tables.get("tensors", ()):
@@ -126,6 +120,21 @@ def compile_model(content: bytes, options: Options) -> Compilation:
             if key.endswith("_memory_used")
         },
     )
+
+
+def compiled_file(content: bytes, options: Options) -> bytes:
+    """What the vela command writes for a file, whatever its tensors are called."""
+    return _run_vela(content, options, {}).model
+
+
+def _run_vela(content: bytes, options: Options, columns: Mapping[str, Sequence[str]]) -> vela.Output:
+    try:
+        return vela.compile_model(content, options.flags, options.config_text, columns)
+    except WorkerError as error:
+        raise TargetError(
+            f"The model cannot be compiled for {options.accelerator}. {error} If one kind of operator is "
+            "the cause, the option ignore_ops=NAME leaves it on the host."
+        ) from None
 
 
 def _complaint(operator: str, tensor: str, text: str) -> Complaint:

@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from offloadlab.base.errors import Error
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.engines.ethos_u import arithmetic
-from offloadlab.engines.ethos_u.commands import read_payload
+from offloadlab.engines.ethos_u.commands import Hardware, read_payload
 from offloadlab.engines.ethos_u.memory import Memory, Tiles
 from offloadlab.engines.ethos_u.operations import (
     SHRAM,
@@ -106,8 +106,12 @@ class Simulator:
     def _table(self, operation: Computation) -> Array | None:
         if operation.output.table is None:
             return None
-        address = self._shram.size - _TABLE_AREA + _TABLE_SLOT * operation.output.table
-        return self.memory.span(Span(SHRAM, address, arithmetic.table_bytes(operation.output, operation.ofm)))
+        size = arithmetic.table_bytes(operation.output, operation.ofm)
+        return self.memory.span(table_span(self.hardware, operation.output.table, size))
+
+
+def table_span(hardware: Hardware, slot: int, size: int) -> Span:
+    return Span(SHRAM, hardware.shram_bytes - _TABLE_AREA + _TABLE_SLOT * slot, size)
 
 
 @cache

@@ -1,6 +1,6 @@
 """Tying a compiled file that the user supplies to its source, so that those very bytes can be checked.
 
-The file has no debug database. So the source is compiled again, and if that gives the same streams, its
+The file has no debug database. So the source is compiled again, and if that gives the same operations, its
 database describes the user's file as well. Otherwise only the tensors between operators can be compared.
 """
 
@@ -8,16 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-
-import numpy as np
+from typing import NamedTuple
 
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
-from offloadlab.engines.ethos_u import compiled
+from offloadlab.engines.ethos_u import compiled, differences
 from offloadlab.engines.ethos_u.build import Build, SourceFile, paired
-from offloadlab.engines.ethos_u.commands import Hardware, read_payload
-from offloadlab.engines.ethos_u.compiler import Options
-from offloadlab.engines.ethos_u.operations import Transfer, decode
+from offloadlab.engines.ethos_u.commands import OPERATIONS, Hardware, read_payload
+from offloadlab.engines.ethos_u.compiler import Options, compiled_file
+from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node, Value
 
 # The commonest choices in Vela's own vela.ini, its default first.
@@ -26,6 +25,11 @@ _SYSTEMS = {
     "ethos-u65": (None, "Ethos_U65_High_End"),
 }
 _MEMORY_MODES = {"ethos-u55": (None, "Sram_Only"), "ethos-u65": (None, "Shared_Sram")}
+_OTHER_STREAMS = (
+    "It is not byte-identical to what Vela gives here, and has other operations. So the operators of a "
+    "region share one error, and damage shows only if it changes a result. Give the options that it was "
+    "compiled with, and use the same version of Vela, to see each operator's error and cost."
+)
 
 
 def hardware_of(model: Graph) -> Hardware:
@@ -38,33 +42,65 @@ def hardware_of(model: Graph) -> Hardware:
     return read_payload(compiled.payload(streams[0])).hardware
 
 
-def adopt(source: SourceFile, model: Graph, options: Options) -> tuple[Build, str]:
-    """`model` as a build of `source`, and a note on how far it can be looked into."""
+class Adoption(NamedTuple):
+    build: Build
+    note: str
+    """How the file compares with a fresh compile, and so how far it can be looked into."""
+    defects: tuple[str, ...]
+    """Why it is not this model's, whatever a run shows."""
+
+
+def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
+    """`model` as a build of `source`."""
     name = model.origin.name
     meaning = _meaning_by_name(source, model)
     _check_ends(source, model, meaning)
-    first, commands = source.compile(options), _commands(model)
-    similar, difference = None, ""
+    if closest := _closest(source, model, options):
+        ours, chosen = closest
+        build, note = _twin(ours, model), _beside_fresh_compile(source, model, chosen)
+        defects = list(differences.other_constants(ours, model))
+    else:
+        build = Build(source, model, meaning, source.compile(options).compilation, None, is_estimated=False)
+        _check_host_operators(build)
+        defects, note = [], _OTHER_STREAMS
+    defects += differences.other_boundaries(build)
+    verdict = (
+        f"{name} is not what Vela makes of this model: {'; '.join(defects)}. It is damaged, or was compiled "
+        "from other weights or by another version of Vela: compile it again."
+    )
+    return Adoption(build, f"{name} itself is executed. {note}", (verdict,) if defects else ())
+
+
+def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build, Options] | None:
+    """The fresh compile that is most like `model`, of those that have its operations."""
+    commands, outline = differences.commands(model), _outline(model)
+    similar = []
     for candidate in _likely_options(options, hardware_of(model)):
-        ours = first if candidate == options else source.compile(candidate)
-        if _commands(ours.model) == commands and (twin := _twin(ours, model)):
-            _check_constants(ours.model, model)
-            flags = " ".join(candidate.flags)
-            return twin, f"{name} itself is executed. Its command streams are those of `vela {flags}`."
-        if similar is None and _outline(ours.model) == _outline(model):
-            similar, difference = _twin(ours, model), _difference(ours.model, model)
-    advice = "Give the options that it was compiled with, and use the same version of Vela, to see"
-    if similar:
-        return replace(similar, is_estimated=False), (
-            f"{name} itself is executed. It has the operations that Vela gives here, but {difference}. "
-            "That is damage, which a simulation shows only if it changes a result, or comes from other "
-            f"options. {advice} which."
-        )
-    build = Build(source, model, meaning, first.compilation, None, is_estimated=False)
-    _check_host_operators(build)
-    return build, (
-        f"{name} itself is executed. Vela gives other command streams here, so the operators of a region "
-        f"share one error. {advice} each operator's error and cost."
+        ours = source.compile(candidate)
+        if _skeleton(ours.model) != _skeleton(model):
+            continue
+        if differences.commands(ours.model) == commands:
+            return ours, candidate
+        # Another compiler may order branches of one shape otherwise, and they would be confused.
+        if _outline(ours.model) == outline and _compiler(ours.model) == _compiler(model):
+            similar.append((ours, candidate))
+    return min(
+        similar, key=lambda pair: len(differences.changed_commands(pair[0].model, model)), default=None
+    )
+
+
+def _beside_fresh_compile(source: SourceFile, model: Graph, options: Options) -> str:
+    """Our own builds have other tensor names, so the user's very source is compiled once more."""
+    fresh = compiled_file(source.graph.origin.data or tflite.write(source.graph).data, options)
+    yardstick = f"what `vela {' '.join(options.flags)}` gives here"
+    if fresh == model.origin.data:
+        return f"It is byte-identical to {yardstick}."
+    if not (found := differences.differences(tflite.read(fresh, "Vela's output"), model)):
+        return f"It is not byte-identical to {yardstick}, but only padding or layout differs, and no field."
+    return (
+        f"It is not byte-identical to {yardstick}: it differs in {listing(found, most=6)}. That comes from "
+        "other options, another source or damage, and can matter on a board even where a simulation shows "
+        "nothing. Give the options that it was compiled with, or compile it again."
     )
 
 
@@ -77,38 +113,52 @@ def _likely_options(given: Options, hardware: Hardware) -> Iterator[Options]:
         yield replace(given, system_config=system, memory_mode=mode, optimise=optimise)
 
 
-def _commands(model: Graph) -> list[tuple[int, str, int]]:
-    streams = map(read_payload, map(compiled.payload, compiled.npu_operators(model)))
-    return [command for stream in streams for command in stream.commands()]
+def _compiler(model: Graph) -> object:
+    file = model.origin.encoding
+    return file.model.description, file.metadata.get("vela_version")
 
 
-def _difference(ours: Graph, model: Graph) -> str:
-    pairs = zip(_commands(model), _commands(ours), strict=False)
-    changed = [
-        f"{name} at {offset:#x}" for (offset, name, value), own in pairs if (offset, name, value) != own
-    ]
-    return f"differs in {count(len(changed), 'command')} ({listing(changed, most=3)})"
+def _skeleton(model: Graph) -> list[object]:
+    return [len(model.inputs), *((node.label, list(map(_essence, node.outputs))) for node in model.nodes)]
+
+
+def _computations(node: Node) -> dict[int, tuple[object, ...]]:
+    """By offset, what each operation but a DMA is and how much it writes; not its addresses or scales."""
+    registers: dict[str, int] = {}
+    found = {}
+    for offset, name, value in read_payload(compiled.payload(node)).commands():
+        registers[name] = value
+        if name in OPERATIONS.values() and name != "DMA_START":
+            sizes = (registers.get(f"OFM_{axis}_M1") for axis in ("HEIGHT", "WIDTH", "DEPTH"))
+            found[offset] = (name, value, *sizes)
+    return found
 
 
 def _outline(model: Graph) -> list[object]:
-    """Where each operation stands, what it is and how much it writes; not its addresses or scales."""
-    return [
-        [(op.offset, op.name, None if isinstance(op, Transfer) else op.ofm.shape) for op in decode(stream)]
-        for stream in map(read_payload, map(compiled.payload, compiled.npu_operators(model)))
-    ]
+    return [list(_computations(node).values()) for node in compiled.npu_operators(model)]
 
 
-def _twin(ours: Build, model: Graph) -> Build | None:
-    """Our build with the user's bytes in it, if the two have the same operators and tensors."""
-
-    def skeleton(graph: Graph) -> list[object]:
-        return [(node.label, [value.type for value in node.outputs]) for node in graph.nodes]
-
-    if skeleton(ours.model) != skeleton(model) or len(ours.model.inputs) != len(model.inputs):
-        return None
+def _twin(ours: Build, model: Graph) -> Build:
+    """Our build with the user's bytes in it."""
     tensors = zip((*model.inputs, *model.producer), (*ours.model.inputs, *ours.model.producer), strict=True)
     meaning = {theirs: ours.meaning[value] for theirs, value in tensors if value in ours.meaning}
-    return replace(ours, model=model, meaning=meaning)
+    twin = replace(ours, model=model, meaning=meaning)
+    if differences.commands(ours.model) == differences.commands(model):
+        return twin
+    # A register is sent only when it changes, so other values move the operations.
+    moved = [
+        dict(zip(_computations(own), _computations(node), strict=True))
+        for own, node in zip(*map(compiled.npu_operators, (ours.model, model)), strict=True)
+    ]
+    tasks = ours.tasks and [
+        task._replace(
+            offsets=tuple(moved[task.stream][at] for at in task.offsets if at in moved[task.stream])
+        )
+        if task.stream is not None
+        else task
+        for task in ours.tasks
+    ]
+    return replace(twin, tasks=tasks, is_estimated=False)
 
 
 def _meaning_by_name(source: SourceFile, model: Graph) -> dict[Value, Value]:
@@ -142,7 +192,7 @@ def _check_ends(source: SourceFile, model: Graph, meaning: dict[Value, Value]) -
 
 
 def _essence(value: Value) -> tuple[object, ...]:
-    return value.type.size, value.dtype, value.quant
+    return value.type.size, value.dtype
 
 
 def _check_host_operators(build: Build) -> None:
@@ -152,17 +202,3 @@ def _check_host_operators(build: Build) -> None:
     ]
     if strangers:
         raise _stranger(build.model, f"the model has nothing like its {listing(strangers, most=3)}")
-
-
-def _check_constants(ours: Graph, model: Graph) -> None:
-    """A damaged weight may hide behind a clamp on every input tried, so it is looked for directly."""
-    wanted, found = (compiled.constants(compiled.npu_operators(graph)[0]) for graph in (ours, model))
-    shared = min(wanted.size, found.size)
-    wrong = np.flatnonzero(wanted[:shared] != found[:shared])
-    if wrong.size:
-        raise TargetError(
-            f"{model.origin.name} has the very command streams that Vela gives for this model, but its "
-            f"weights, scales and tables differ in {count(wrong.size, 'byte')}, first at "
-            f"constants+{wrong[0]:#x}. It is damaged, or was compiled from other weights or by another "
-            "version of Vela: compile it again."
-        )

@@ -48,15 +48,15 @@ def compile_model(
         if config is not None:
             (folder / "user.ini").write_text(config, encoding="utf-8")
             arguments = [*arguments, "--config", str(folder / "user.ini")]
+        if columns:
+            arguments = [*arguments, "--enable-debug-db"]
         with _output_to(folder / "log"):
             try:
-                vela.main(
-                    [str(folder / "model.tflite"), "--output-dir", name, "--enable-debug-db", *arguments]
-                )
+                vela.main([str(folder / "model.tflite"), "--output-dir", name, *arguments])
             except VelaError as error:
                 raise RuntimeError(error.data.removeprefix("Error: ")) from None
         summary = next(folder.glob("model_summary_*.csv")).read_text(encoding="utf-8")
-        database = (folder / "model_debug.xml").read_text(encoding="utf-8")
+        database = (folder / "model_debug.xml").read_text(encoding="utf-8") if columns else ""
         return {
             "model": (folder / "model_vela.tflite").read_bytes(),
             "log": (folder / "log").read_text(encoding="utf-8", errors="replace"),
