@@ -3,9 +3,9 @@
 from functools import partial
 
 import offloadlab as ol
-from tests.benchmarks.bench_partition import best_times, report
 from tests.support.needs import corpus
 from tests.support.oracles import litert, random_inputs
+from tests.support.timing import best_times, report
 
 CASES = [
     ("mobilenet_v2_224_int8", "Performance", "≤ 1"),

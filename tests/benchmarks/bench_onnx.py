@@ -5,9 +5,9 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from offloadlab import formats, reference
-from tests.benchmarks.bench_reference import best_times, report
 from tests.support.needs import corpus
 from tests.support.onnx_models import floats, model_bytes
+from tests.support.timing import best_times, report
 
 
 def running():

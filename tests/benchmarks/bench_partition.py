@@ -1,13 +1,8 @@
 """Partitioning, comparing and starting up, each against a yardstick measured in the same run."""
 
-import gc
-import os
-import resource
 import subprocess
 import sys
 import tempfile
-import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -17,34 +12,9 @@ from offloadlab import ops
 from offloadlab.formats import tflite
 from tests.support.needs import corpus
 from tests.support.oracles import litert, random_inputs
+from tests.support.timing import best_times, cpu_seconds, peak_bytes, report
 
 RULE_TARGETS = {"acl": ("NHWC", "uint8"), "bnns": ("NCHW", "float32"), "ethos-n78": ("NHWC", "uint8")}
-
-
-def cpu_seconds():
-    """Ours, that of finished children and, on Linux, that of the workers that are still running."""
-    finished = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = time.process_time() + finished.ru_utime + finished.ru_stime
-    for children in Path(f"/proc/{os.getpid()}/task").glob("*/children"):
-        for child in children.read_text().split():
-            threads = Path(f"/proc/{child}/task").glob("*/schedstat")
-            seconds += sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-    return seconds
-
-
-def best_times(rounds, *works):
-    best = [float("inf")] * len(works)
-    for _ in range(rounds):
-        for position, work in enumerate(works):
-            gc.collect()
-            start = cpu_seconds()
-            work()
-            best[position] = min(best[position], cpu_seconds() - start)
-    return best
-
-
-def report(what, ours, theirs, goal):
-    print(f"{what:52} {ours * 1e3:8.2f} ms ÷ {theirs * 1e3:8.2f} ms = {ours / theirs:5.2f} (goal {goal})")
 
 
 def chain(length, layout="NHWC", dtype="uint8"):
@@ -61,21 +31,11 @@ def partition(graph, target):
     assert all(row.placement == "accelerator" for row in ol.partition(graph, target).operators)
 
 
-def peak_bytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def scaling():
     files = [tflite.write(chain(length)).data for length in (10_000, 1_000)]
     works = [lambda data=data: partition(ol.load(data), "ethos-n78") for data in files]
     report("load and partition, 10,000 ÷ 1,000 operators", *best_times(3, *works), 13)
-    large, small = map(peak_bytes, works)
-    sizes = f"{large / 1e6:8.2f} MB ÷ {small / 1e6:8.2f} MB"
-    print(f"{'the same, peak memory':52} {sizes} = {large / small:5.2f} (goal 13)")
+    report("the same, peak memory", *map(peak_bytes, works), 13, "MB")
 
 
 def long_chain(length=100_000):

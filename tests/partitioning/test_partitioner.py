@@ -5,6 +5,7 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.partitioning.engine import NoEngine
 from tests.support.graphs import conv_chain, quantized_conv, samples, target_of
+from tests.support.rules import reasons
 
 
 def x(name="x"):
@@ -13,10 +14,6 @@ def x(name="x"):
 
 def regions(plan):
     return [[node.op for node in region.nodes] for region in plan.regions]
-
-
-def reasons(plan, index):
-    return [str(reason) for reason in plan.operators[index].reasons]
 
 
 def small_npu(**options):

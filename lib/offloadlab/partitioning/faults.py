@@ -7,6 +7,7 @@ import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Array, Node, Value
+from offloadlab.ops.numerics import dtype_range
 from offloadlab.partitioning.partitioner import node_at
 from offloadlab.partitioning.plan import Plan, pack_io
 from offloadlab.partitioning.region import Region
@@ -67,10 +68,8 @@ def _saturating(change: Change, value: Value, earlier: Change | None) -> Change:
                 f"The injected function gave shape {changed.shape} for a {value.type.brief} result."
             )
         if value.type.is_integer:
-            limits = np.iinfo(value.dtype)
-            changed = np.clip(
-                np.rint(changed) if changed.dtype.kind == "f" else changed, limits.min, limits.max
-            )
+            whole = np.rint(changed) if changed.dtype.kind == "f" else changed
+            changed = np.clip(whole, *dtype_range(value.dtype))
         return np.broadcast_to(changed, array.shape).astype(value.dtype)
 
     return fault

@@ -10,7 +10,7 @@ from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
 from offloadlab.ir import Node
 from offloadlab.partitioning import BaseTarget, Plan
-from offloadlab.views import style
+from offloadlab.views import html, style
 
 Subject = Plan | Comparison
 
@@ -39,6 +39,15 @@ def evidence(subject: Subject) -> str:
     if isinstance(subject, Comparison) and not subject.plan.targets:
         return str(RECORDED)
     return "; ".join(f"{target.name}: {engine_of(subject, target)}" for target in plan_of(subject).targets)
+
+
+def model_name(plan: Plan) -> str:
+    origin = plan.graph.origin
+    return html.printable(origin.name) or f"a {origin.format} graph"
+
+
+def tone_of(result: Comparison) -> html.Tone:
+    return "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
 
 
 def colour_of(plan: Plan, target: BaseTarget) -> str:

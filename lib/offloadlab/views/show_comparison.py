@@ -36,13 +36,13 @@ def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
 
     `objections` are grounds beyond the comparison for not passing, such as a regression.
     """
-    tone: html.Tone = "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
+    tone = captions.tone_of(result)
     origin = result.plan.graph.origin
     versions = [f"{name} {version(package)}" for name, package in _PACKAGES.items()]
     system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     notes = [engine.note for engine in result.engines.values() if engine.note]
     named = {
-        "Model": origin.name or f"a {origin.format} graph",
+        "Model": captions.model_name(result.plan),
         "SHA-256": origin.sha256 and html.tag("code", origin.sha256),
         **(target_facts(result) if result.plan.targets else {"Engine": captions.evidence(result)}),
         "About the engine": html.sentences(notes) if notes else None,

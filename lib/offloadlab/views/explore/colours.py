@@ -38,7 +38,7 @@ def fills(result: Comparison, colours: Colouring) -> dict[str, str]:
 def _placement(result: Comparison) -> Colouring:
     plan = result.plan
     legend = {f"on {s.target.name}": style.tint(captions.colour_of(plan, s.target), 0.4) for s in plan.splits}
-    if plan.targets and any(row.placement == "host" for row in plan.operators):
+    if plan.targets and plan.host_rows:
         legend["on the host"] = style.tint(style.HOST, 0.4)
     if any(split.blockers for split in plan.splits):
         legend["keeps regions apart"] = style.PATH

@@ -26,7 +26,7 @@ def choices(study: Study) -> dict[str, Any]:
     """What the controls offer, and where they stand."""
     names = [name_of(study.first.plan), name_of(study.plan), *targets.all_factories()]
     return {
-        "model": _model_name(study.result),
+        "model": captions.model_name(study.plan),
         "targets": sorted(set(names)),
         "target": name_of(study.plan),
         "samples": study.available,
@@ -38,16 +38,11 @@ def choices(study: Study) -> dict[str, Any]:
     }
 
 
-def _model_name(result: Comparison) -> str:
-    origin = result.plan.graph.origin
-    return html.printable(origin.name) or f"a {origin.format} graph"
-
-
 def verdict(result: Comparison) -> Markup:
     """Two lines that are always in sight, and the grounds behind a click."""
     plan = result.plan
-    tone: html.Tone = "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
-    parts = [_model_name(result), plan.summary.removesuffix(".") if plan.targets else None]
+    tone = captions.tone_of(result)
+    parts = [captions.model_name(plan), plan.summary.removesuffix(".") if plan.targets else None]
     if result.samples:
         parts.append(f"{count(result.samples, 'sample')}, {result.source}")
     if plan.faults:

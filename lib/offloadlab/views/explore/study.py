@@ -10,7 +10,7 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from offloadlab import examples, formats, partitioning, reference, targets
+from offloadlab import examples, formats, partitioning, targets
 from offloadlab.analysis.compare import compare
 from offloadlab.analysis.comparison import Comparison
 from offloadlab.analysis.feed import feed_of
@@ -108,13 +108,12 @@ class Study:
             return Study(first, selection, first)
         if not plan.targets:
             raise InputError("These outputs were recorded, so nothing here can run again. Choose a target.")
-        usual = first.plan.arithmetic or reference.default_arithmetic(plan.graph)
         result = _compared(
             plan,
             selection,
             atol=first.atol,
             rtol=first.rtol,
-            arithmetic=None if first.arithmetic == usual else first.arithmetic,
+            arithmetic=None if first.arithmetic == first.plan.arithmetic else first.arithmetic,
             device=first.device if plan.targets == first.plan.targets else None,
         )
         return Study(result, selection, first)

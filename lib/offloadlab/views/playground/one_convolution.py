@@ -14,6 +14,7 @@ from offloadlab.analysis.stats import amount
 from offloadlab.base.errors import Error, InputError, TargetError
 from offloadlab.base.words import count
 from offloadlab.ir import Graph
+from offloadlab.ops.numerics import dtype_range
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.targets import all_factories, target
 from offloadlab.views import captions, html
@@ -101,7 +102,7 @@ def build(settings: Settings) -> Graph:
         w = ops.constant(stored, scale=weight_scale, zero_point=middle)
         bias = bias.astype("int64" if dtype == "int16" else "int32")
         options |= {"scale": settings["output_scale"], "zero_point": middle, "dtype": dtype}
-    return ir.collect([ops.conv2d(x, w, bias, **options)], None)
+    return ir.collect([ops.conv2d(x, w, bias, **options)])
 
 
 def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Step]:
@@ -167,8 +168,7 @@ def _emptiness(result: Comparison) -> str | None:
     if result.example is None or result.example.expected[0].dtype.kind == "f":
         return None
     values = result.example.expected[0]
-    limits = np.iinfo(values.dtype)
-    saturated = np.isin(values, (limits.min, limits.max)).mean()
+    saturated = np.isin(values, dtype_range(values.dtype.name)).mean()
     if saturated > 0.5:
         return f"{saturated:.0%} of the results saturate, which hides errors. Raise the output scale."
     if values.size > 1 and values.min() == values.max():

@@ -41,7 +41,7 @@ class Problem:
         w = ops.constant(np.full((1,) * x.type.rank, self.weight, np.int8), scale=1.0)
         product = ops.dense if self.dense else ops.conv2d
         y = product(x, w, np.zeros(1, np.int32), scale=self.output_scale, zero_point=0, dtype="int8")
-        return ir.collect([y], None)
+        return ir.collect([y])
 
     def rules_giving(self, values: Array) -> tuple[str, ...]:
         products, ratio = VALUES.astype(np.int64) * self.weight, 1 / float(np.float32(self.output_scale))
