@@ -98,7 +98,7 @@ def _save_model(graph: Graph, folder: Path) -> str:
 def _check(result: Comparison) -> str:
     plan = result.plan
     if plan.faults or not all(map(_is_built_in, plan.targets)):
-        why = "The fault was injected on purpose" if plan.faults else "The target is not a built-in one"
+        why = "The fault was injected on purpose" if plan.faults else "The target cannot be made by name"
         limit = min(output.stats.tolerance for output in result.outputs if output.stats)
         atol = limit if result.atol is None else result.atol
         return _CHECK_RECORDING.format(why=why, arithmetic=result.arithmetic, atol=atol)

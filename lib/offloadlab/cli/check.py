@@ -60,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
     from offloadlab.views.terminal import one_line, result_text
 
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
-    check_destinations({"--json": args.json, "--report": args.report}, [*read, args.baseline])
+    read += [args.baseline, *(value for _, value in args.option or ())]
+    check_destinations({"--json": args.json, "--report": args.report}, read)
     baseline.check_margin(args.margin)
     earlier = stored.read_result(args.baseline) if args.baseline else None
     parameters = _parameters(args)

@@ -57,6 +57,35 @@ def test_without_it_only_placement_is_offered(path, size, complaint):
         ol.save(graph, "copy.onnx")
 
 
+@pytest.mark.parametrize("home", ["branch", "function"])
+def test_weights_left_out_of_a_body_are_not_run_or_saved_as_zeros(tmp_path, home):
+    ones = onnx.numpy_helper.from_array(np.ones(4, np.float32), "w")
+    text = {
+        "branch": "g (float[4] x, bool c) => (float[4] y) { z = If(c) <then_branch = a () => (float[4] p) "
+        "{ p = Add(x, w) }, else_branch = b () => (float[4] q) { q = Neg(x) }> y = Relu(z) }",
+        "function": "g (float[4] x, bool c) => (float[4] y) { z = own.F(x) y = Relu(z) } "
+        '<domain: "own", opset_import: ["": 17]> F (a) => (b) '
+        "{ w = Constant<value = float {0}>() b = Add(a, w) }",
+    }[home]
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "own": 1]> {text}')
+    if home == "branch":
+        model.graph.node[0].attribute[0].g.initializer.append(ones)
+    else:
+        model.functions[0].node[0].attribute[0].t.CopyFrom(ones)
+    path, inputs = tmp_path / "m.onnx", [np.zeros(4, np.float32), np.array(True)]
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    assert ol.run(ol.load(path), inputs)[0].tolist() == [1] * 4
+
+    graph = ol.load(path, weights=False)
+    plan = ol.partition(graph, "onnxruntime")
+    assert [row.placement for row in plan.operators] == ["accelerator"] * 2
+    assert ol.compare(plan).verdict == "unchecked"
+    with pytest.raises(ol.Error, match="without its weights"):
+        ol.run(graph, inputs)
+    with pytest.raises(ol.Error, match="without its weights"):
+        ol.save(graph, tmp_path / "copy.onnx")
+
+
 def test_the_hash_covers_the_side_file(path):
     before = ol.load(path).origin.sha256
     path.with_name("m.data").write_bytes(floats(4, 3, 3, 3, seed=1).tobytes())

@@ -33,6 +33,8 @@ from offloadlab.ops.registry import NONSENSE
 # What our code and ONNX's raise on fields that contradict one another.
 _DAMAGE = (*NONSENSE, KeyError, AttributeError)
 _AGAIN = "Download or export it again."
+_LEFT_OUT = "\0left out"
+"""A name that no tensor of a file has."""
 
 
 def read(
@@ -114,9 +116,8 @@ class _Reader:
                 if {type(entry.key), type(entry.value)} == {str}
             },
         )
-        for function in self._header.functions:
-            for proto in function.node:
-                tensors.embed(proto)
+        embedded = [tensors.embed(proto) for function in self._header.functions for proto in function.node]
+        self._left_out_of_functions = next(filter(None, embedded), None)
         self._opset = self._header.opsets.get("", OLDEST_OPSET)
         if self._opset > onnx.defs.onnx_opset_version():
             raise UnsupportedError(
@@ -236,13 +237,16 @@ class _Reader:
         )
         return (*_as_one(conversion, list(operands.values()), results), outputs)
 
-    def _opaque(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
-        self._tensors.embed(proto)
+    def _opaque(self, title: str, proto: onnx.NodeProto, operands: dict[str, Value]) -> "_Made":
+        """Weights that were left out of its bodies join `operands`, so that it is neither run nor saved."""
+        left_out = self._tensors.embed(proto) or self._left_out_of_functions
         outputs = self._opaque_results.of(title, proto, operands)
         inputs = (
             *(operands.get(name) for name in proto.input),
             *(operands[n] for n in captured_names(proto)),
         )
+        if left_out:
+            operands[_LEFT_OUT], inputs = left_out, (*inputs, left_out)
         options = b"".join(
             entry.SerializeToString() for entry in sorted(proto.attribute, key=lambda a: a.name)
         )

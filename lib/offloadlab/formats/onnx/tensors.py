@@ -65,13 +65,19 @@ class Tensors:
         dense[tuple(places)] = values.data
         return Value(type, name, dense)
 
-    def embed(self, proto: onnx.NodeProto) -> None:
-        """Brings what its attributes keep in side files into them. Left-out weights become zeros."""
+    def embed(self, proto: onnx.NodeProto) -> Value | None:
+        """Brings what its attributes keep in side files into them.
+
+        Left-out weights become zeros, which serve for placement alone. One of those weights is returned.
+        """
+        left_out = None
         for tensor in _tensors_of(proto):
             if tensor.data_location == TensorProto.EXTERNAL:
                 value = self.value(tensor, tensor.name)
                 data = np.zeros(value.shape, value.dtype) if value.data is None else value.data
                 tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+                left_out = value if value.missing else left_out
+        return left_out
 
     def _stored(self, tensor: TensorProto, name: str, type: TensorType) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
