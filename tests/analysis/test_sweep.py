@@ -1,8 +1,9 @@
+import multiprocessing
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ import offloadlab as ol
 from offloadlab.partitioning.engine import NoEngine
 from tests.support.graphs import conv_chain, float_chain
 from tests.support.needs import corpus
+from tests.support.onnx_models import model_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +81,21 @@ def test_an_interrupted_sweep_resumes_and_a_finished_one_starts_afresh(models):
     resumed, fresh = (ol.sweep(models, "xnnpack", executor=executor) for executor in (second, third))
     assert (second.ran, third.ran, resumed.attrs["resumed"]) == (1, 3, 2)
     pd.testing.assert_frame_equal(resumed, fresh)
+
+
+def test_a_model_gives_in_another_process_what_it_gives_here(tmp_path):
+    ol.save(ol.quantize(ol.load(ol.examples.model("onnx")), ol.examples.dataset(20)), tmp_path / "qdq.onnx")
+    unsized = model_bytes(
+        "g (float[8] x) => (float[] y) { r = LeakyRelu(x) z = NonZero(r) y = Cast<to=1>(z) }"
+    )
+    graphs = {"qdq": ol.load(tmp_path / "qdq.onnx"), "unsized": ol.load(unsized)}
+    graphs["tflite"] = ol.load(ol.examples.model("float32"))
+    # Run here first, so that the graphs are sent with kernels already prepared.
+    here = ol.sweep(graphs, ["ethos-n78", "onnxruntime"], executor=InThisThread())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        there = ol.sweep(graphs, ["ethos-n78", "onnxruntime"], executor=pool)
+    assert here["passed"].tolist() == [True, True, False, True, False, True]
+    pd.testing.assert_frame_equal(there, here)
 
 
 def test_an_onnx_file_is_resumed_too():

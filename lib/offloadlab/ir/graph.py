@@ -10,7 +10,7 @@ from typing import Any
 
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import ModelError
-from offloadlab.ir.node import Node, Value
+from offloadlab.ir.node import Node, Value, own_fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,16 @@ class Graph(Displayable):
         for value in self.outputs:
             if value not in known and not value.is_constant:
                 raise ModelError(f"Nothing gives the graph's output {value!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Nodes go first and in order, so that each finds what it reads already sent.
+        return {"nodes": self.nodes} | own_fields(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for value, node in self.producer.items():
+            if value.made_by is None:
+                object.__setattr__(value, "made_by", node)
 
     @cached_property
     def producer(self) -> Mapping[Value, Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 from typing import Any
 
@@ -45,8 +45,13 @@ class Value:
             object.__setattr__(self, "data", view)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Following `made_by` would recurse as deep as the graph. Its nodes are copied with the graph.
-        return {**vars(self), "made_by": None}
+        """For another process, in which it is older than every value made there.
+
+        Following `made_by` would recurse as deep as the graph, which therefore restores it. A constant
+        keeps it, because the steps that rearranged weights at load are in no graph.
+        """
+        maker = self.made_by if self.is_constant else None
+        return {**vars(self), "made_by": maker, "serial": self.serial - 2**62}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,6 +104,12 @@ class Node:
             if value.made_by is None and all(x.serial < value.serial for x in self.inputs if x):
                 object.__setattr__(value, "made_by", self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return own_fields(self) | {"attrs": dict(self.attrs)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, attrs=MappingProxyType(state["attrs"]))
+
     @property
     def label(self) -> str:
         """The operator as the user knows it: their file's name for it, else the builder's."""
@@ -143,3 +154,8 @@ class Node:
 def missing_weights(values: Iterable[Value]) -> str | None:
     """Why one of these constants has no contents; None if all have."""
     return next((value.missing for value in values if value.missing), None)
+
+
+def own_fields(owner: Any) -> dict[str, Any]:
+    """Without what has been cached on it, such as kernels that are loaded in this process's workers."""
+    return {entry.name: getattr(owner, entry.name) for entry in fields(owner)}

@@ -44,9 +44,7 @@ class Spelling:
 
     def operands_for(self, node: Node) -> dict[str, Value] | None:
         """The operands, following what a pass has rewired. None if a pass has changed the operator itself."""
-        if (node.op, node.attrs.keys(), len(node.inputs)) != (self.op, self.attrs.keys(), len(self.inputs)):
-            return None
-        if any(node.attrs[key] is not value for key, value in self.attrs.items()):
+        if (node.op, node.attrs, len(node.inputs)) != (self.op, self.attrs, len(self.inputs)):
             return None
         if [value.type for value in node.outputs] != [value.type for value in self.outputs]:
             return None

@@ -170,7 +170,7 @@ class _Reader:
                 f"Cannot read {title}: {error}.{self._shape_advice() or ' ' + _AGAIN}"
             ) from error
         op, inputs, attrs, outputs = made
-        spelling = Spelling(proto, self._header, operands, op, inputs, attrs, outputs)
+        spelling = Spelling(proto, self._header, operands, op, inputs, dict(attrs), outputs)
         for value in outputs:
             if value.name in self._values:
                 raise ModelError(
