@@ -111,7 +111,7 @@ def _weights(net, x, shape, axis, per_channel=True):
     return weights, bias, x.scale * net.random.uniform(0.5, 1) * math.sqrt(math.prod(shape) / channels)
 
 
-def conv(net, x, kernel=None, strides=None, padding=None, dilation=None, depthwise=False):
+def conv(net, x, kernel=None, strides=None, padding=None, dilation=None, depthwise=False, multiplier=None):
     kernel = kernel or net.random.choice([(1, 1), (3, 3), net.pair(1, 5), net.pair(1, 11)])
     strides = strides or net.random.choice([(1, 1), net.pair(1, 3)])
     dilation = dilation or net.random.choice([(1, 1), (1, 1), net.pair(1, 2), net.pair(1, 4)])
@@ -119,7 +119,7 @@ def conv(net, x, kernel=None, strides=None, padding=None, dilation=None, depthwi
     fields |= {"dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
     fields["fusedActivationFunction"] = net.activation()
     if depthwise:
-        multiplier = net.random.choice([1, 1, 1, 2, 3])
+        multiplier = multiplier or net.random.choice([1, 1, 1, 2, 3])
         channels = x.shape[3] * multiplier
         weights, bias, scale = _weights(net, x, (1, *kernel, channels), 3)
         y = net.tensor((x.shape[0], *sizes, channels), scale)
@@ -142,8 +142,9 @@ def depthwise(net, x, **window):
     return conv(net, x, depthwise=True, **window)
 
 
-def transpose_conv(net, x):
-    kernel, stride, padding = net.pair(2, 4), net.random.randint(1, 2), net.random.choice([SAME, VALID])
+def transpose_conv(net, x, kernel=None, stride=None, padding=None):
+    kernel, stride = kernel or net.pair(2, 4), stride or net.random.randint(1, 2)
+    padding = net.random.choice([SAME, VALID]) if padding is None else padding
     sizes = [
         size * stride + (k - stride) * (padding == VALID)
         for size, k in zip(x.shape[1:3], kernel, strict=True)
@@ -230,12 +231,10 @@ def arg_max(net, x, axis=3):
     return net.op("ARG_MAX", [x, net.integers(axis)], y, "ArgMax", outputType=net.graph.tensors[y.index].type)
 
 
-def resize(net, x, factor=None):
-    name = net.random.choice(["ResizeBilinear", "ResizeNearestNeighbor"])
-    mode, factor = (
-        net.random.choice(["", "alignCorners", "halfPixelCenters"]),
-        factor or net.random.choice([2, 2, 4]),
-    )
+def resize(net, x, factor=None, name=None, mode=None):
+    name = name or net.random.choice(["ResizeBilinear", "ResizeNearestNeighbor"])
+    mode = mode or net.random.choice(["", "alignCorners", "halfPixelCenters"])
+    factor = factor or net.random.choice([2, 2, 4])
     sizes = [(size - 1) * factor + 1 if mode == "alignCorners" else size * factor for size in x.shape[1:3]]
     y = net.like(x, (x.shape[0], *sizes, x.shape[3]))
     code = "RESIZE_BILINEAR" if name == "ResizeBilinear" else "RESIZE_NEAREST_NEIGHBOR"
@@ -247,8 +246,8 @@ def reshape(net, x, shape=None):
     return net.op("RESHAPE", [x, net.integers(shape)], net.like(x, shape), "Reshape", newShape=list(shape))
 
 
-def transpose(net, x):
-    axes = [0, *net.random.sample([1, 2, 3], 3)]
+def transpose(net, x, axes=None):
+    axes = axes or [0, *net.random.sample([1, 2, 3], 3)]
     return net.op("TRANSPOSE", [x, net.integers(axes)], net.like(x, [x.shape[a] for a in axes]), "Transpose")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.base.errors import TargetError
-from offloadlab.base.files import PathLike
+from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
 from offloadlab.engines.ethos_u import compiled as vela_output
 from offloadlab.engines.ethos_u.build import Build, SourceFile
@@ -170,7 +170,7 @@ def _memory_note(build: Build) -> str:
 def _path(value: object, option: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise TargetError(f"The option {option} takes the path of a file, not {type(value).__name__}.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's raises for an unknown user)
+    return user_path(value)
 
 
 def _supplied_model(path: PathLike, target: str) -> Graph:

@@ -9,7 +9,6 @@ import offloadlab as ol
 from offloadlab.cli import main
 from offloadlab.engines.ethos_u import compiled
 from offloadlab.engines.ethos_u.constants import uses
-from offloadlab.engines.ethos_u.memory import CONSTANTS
 from offloadlab.targets.ethos_u import accelerator_of
 from tests.support import vela_models as models
 from tests.support.needs import corpus
@@ -156,13 +155,19 @@ def test_weights_that_no_longer_decode_are_a_mismatch(kws, kws_vela, tmp_path):
     assert "does not run. CONV at offset" in result.answer
 
 
-def test_constants_are_traced_through_dma_to_their_operators(kws, kws_vela):
-    found = list(uses(first_stream(kws_vela.read_bytes())))
-    assert any(use.weights and use.operation.weights[0].region != CONSTANTS for use in found)
-    stored = compiled.constants(first_stream(kws_vela.read_bytes()))
-    biases = np.concatenate([use.parameters(stored)[1] for use in found if use.weights])
-    layers = [node for node in ol.load(kws).nodes if node.op in ("conv2d", "dense")]
-    np.testing.assert_array_equal(biases, np.concatenate([node.input(2).data for node in layers]))
+def test_weights_are_compared_even_if_the_schedule_is_another(tmp_path):
+    source = corpus("resnet8_int8.tflite")
+    data, weights = source.read_bytes(), ol.load(source).by_index[9].input(1).data
+    nudged = weights.copy()
+    nudged.flat[0] ^= 1
+    earlier = saved(tmp_path, data.replace(weights.tobytes(), nudged.tobytes()))
+    plans = [
+        plan_for(source, run_vela(model, tmp_path, "--optimise=Size"), optimise="Performance")
+        for model in (source, earlier)
+    ]
+    assert all("has other operations" in plan.notes[0] for plan in plans)
+    assert [ol.compare(plan).verdict for plan in plans] == ["exact", "mismatch"]
+    assert "other weights or biases for operator 9 (CONV_2D)." in plans[1].defects[0]
 
 
 @pytest.mark.parametrize("command", ["BLOCKDEP", "IFM_IB_END", "AB_START", "OFM_BLK_WIDTH_M1", "DMA_WAIT"])

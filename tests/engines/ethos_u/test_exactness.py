@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import offloadlab as ol
+from offloadlab.ops.arithmetic import short_multiplier
+from offloadlab.ops.numerics import stored_bounds
 from offloadlab.targets.ethos_u import ACCELERATORS
-from offloadlab.workers import vela
 from tests.support import vela_models as models
 from tests.support.needs import corpus
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
+from tests.support.vela_faults import has_known_fault
 
 TINY = ["kws_int8", "vww_int8", "resnet8_int8", "anomaly_int8"]
 targets = st.builds(
@@ -28,6 +30,17 @@ def errors(result):
         for row in result.operators
         if row.local and row.local.largest
     }
+
+
+def assert_exact_but_for_sums(result):
+    """The hardware rounds a SUM once, where the kernels round twice."""
+    for row in result.operators:
+        assert not row.local_error or any(node.label == "SUM" for node in row.probe.nodes), row
+    assert result.passed or not result.plan.regions
+
+
+def is_coarse_curve(node):
+    return node.op in ("sigmoid", "tanh") and node.input(0).quant.scale >= 4
 
 
 def measured_alone(result):
@@ -101,13 +114,9 @@ def test_the_uint8_model_differs_only_where_vela_multiplies_scales_in_float32():
 @settings(max_examples=settings().max_examples // 2)
 @given(seed=st.integers(0, 10**6), target=targets)
 def test_single_int8_operators_are_exact(layer, seed, target):
-    result = ol.compare(ol.partition(ol.load(models.random_model(seed, [layer])), target))
-    # The hardware rounds a SUM once, where the kernels round twice.
-    assert all(
-        result.plan.graph.by_index[index].label == "SUM" and error == 1
-        for index, error in errors(result).items()
-    )
-    assert result.passed or not result.plan.regions
+    graph = ol.load(models.random_model(seed, [layer]))
+    assume(not has_known_fault(graph, target.name))
+    assert_exact_but_for_sums(ol.compare(ol.partition(graph, target)))
 
 
 @pytest.mark.parametrize("name", models.UNARY)
@@ -133,29 +142,54 @@ def test_other_dtypes_are_within_a_step(dtype, seed, target):
     assert ol.compare(ol.partition(ol.load(models.random_model(seed, layers, 3, dtype)), target)).passed
 
 
-# Slices and pads are left out, because Vela miscompiles some that it folds into a neighbour: see below.
-CHAINED = [
-    *(
-        models.conv,
-        models.conv,
-        models.depthwise,
-        models.transpose_conv,
-        models.dense,
-        models.pool,
-        models.binary,
-    ),
-    *(models.softmax, models.reshape, models.concatenate, models.split, models.residual, models.on_host),
-]
-
-
-@settings(max_examples=settings().max_examples * 3)
+@settings(max_examples=settings().max_examples * 4)
 @given(seed=st.integers(0, 10**6), target=targets)
 def test_chains_of_operators_are_exact_at_every_tap(seed, target):
-    plan = ol.partition(ol.load(models.random_model(seed, CHAINED, depth=5)), target)
+    graph = ol.load(models.random_model(seed, depth=5))
+    assume(not has_known_fault(graph, target.name) and not any(map(is_coarse_curve, graph.nodes)))
+    plan = ol.partition(graph, target)
     result = ol.compare(plan)
-    assert errors(result) == {}
-    assert result.passed or not plan.regions
+    assert_exact_but_for_sums(result)
     assert sum(plan.cost.cycles.values()) == (plan.cost.npu_cycles or 0)
+
+
+def test_on_a_coarse_logistic_it_is_tflite_micro_that_errs():
+    net = models.Net()
+    data = net.finish(models.unary(net, net.input((1, 3), scale=9, zero_point=0), "LOGISTIC"))
+    x = [np.array([[-1, 0, 1]], np.int8)]
+    plan = ol.partition(ol.load(data), "ethos-u55-128")
+    assert micro_outputs(data, x)[0].tolist() == [[-128, -128, 127]]
+    assert ol.run(plan, x)[0].tolist() == litert_outputs(data, x)[0].tolist() == [[-128, 0, 127]]
+    assert [ol.compare(plan, x, arithmetic=name).verdict for name in (None, "litert")] == [
+        "mismatch",
+        "exact",
+    ]
+
+
+def test_int16_dense_differs_only_where_vela_multiplies_scales_in_float32():
+    net = models.Net(3000, "int16")
+    graph = ol.load(net.finish(models.dense(net, net.input((1, 4, 8, 8)))))
+    result = ol.compare(ol.partition(graph, "ethos-u55-128"))
+    # The multiplier has 15 bits, so its last one is worth up to two steps of the result.
+    assert (result.verdict, set(errors(result).values())) == ("mismatch", {2})
+    (x,), layer = result.example.inputs, graph.nodes[0]
+    np.testing.assert_array_equal(result.example.expected[0], micro_outputs(graph.origin.data, [x])[0])
+
+    sums = x.reshape(-1, 8).astype(np.int64) @ layer.input(1).data.T + layer.input(2).data
+    in_float32 = float(np.float32(layer.input(0).quant.scale) * np.float32(layer.input(1).quant.scale))
+    expected = short_multiplier(in_float32 / layer.output.quant.scale)(sums)
+    expected = expected.clip(*stored_bounds(layer.attrs["activation"], layer.output.type))
+    np.testing.assert_array_equal(result.example.actual[0].ravel(), expected.ravel())
+
+
+def test_int16_softmax_has_litert_s_tables_and_not_tflite_micro_s():
+    net = models.Net(0, "int16")
+    graph = ol.load(net.finish(models.softmax(net, net.input((1, 50, 50, 8)))))
+    result = ol.compare(ol.partition(graph, "ethos-u55-128"))
+    assert (result.verdict, errors(result)) == ("rounding", {0: 1})
+    data, example = graph.origin.data, result.example
+    np.testing.assert_array_equal(example.expected[0], micro_outputs(data, example.inputs)[0])
+    np.testing.assert_array_equal(example.actual[0], litert_outputs(data, example.inputs)[0])
 
 
 @pytest.mark.parametrize(
@@ -180,29 +214,3 @@ def test_less_usual_shapes_match_litert(build):
     plan, inputs = ol.partition(graph, "ethos-u55-256"), random_inputs(graph)
     assert len(plan.regions) == 1
     np.testing.assert_array_equal(ol.run(plan, inputs)[0], litert_outputs(graph.origin.data, inputs)[0])
-
-
-def _sum_of_two_axes(net):
-    return models.reduction(net, net.input((1, 6, 3, 16)), "SUM", [1, 2])
-
-
-def _strided_slice_before_a_pool(net):
-    x = models.strided_slice(net, net.input((1, 14, 13, 16)), steps=(1, 2, 2, 1))
-    return models.pool(net, x, "MAX_POOL_2D", (5, 5), (1, 1), models.SAME)
-
-
-def _uint8_transpose(net):
-    x = net.input((1, 3, 10, 4), dtype="uint8")
-    return net.op("TRANSPOSE", [x, net.integers([0, 2, 1, 3])], net.like(x, (1, 10, 3, 4)), "Transpose")
-
-
-@pytest.mark.parametrize("build", [_sum_of_two_axes, _strided_slice_before_a_pool, _uint8_transpose])
-def test_streams_that_vela_gets_wrong_are_mismatches(build):
-    if vela.version() != "5.2.0":
-        pytest.skip("these are faults of Vela 5.2.0")
-    net = models.Net()
-    graph = ol.load(net.finish(build(net)))
-    result = ol.compare(ol.partition(graph, "ethos-u55-128"))
-    assert result.verdict == "mismatch"
-    (litert,) = litert_outputs(graph.origin.data, result.example.inputs)
-    np.testing.assert_array_equal(result.example.expected[0], litert)

@@ -35,16 +35,35 @@ class Use(NamedTuple):
         ranges = (*self.weights, *self.scales, *self.others)
         return any(np.ptp(addresses.searchsorted([part.start, part.stop])) for part in ranges)
 
-    def parameters(self, constants: Array) -> list[Array]:
-        """A convolution's kernel and biases, which unlike their encoding do not depend on the schedule."""
-        assert isinstance(self.operation, Convolution)
-        layout = Layout.of(self.operation, self.hardware)
+
+class Channels:
+    """Fingerprints of convolutions' output channels: each stands for one kernel and its bias."""
+
+    def __init__(self, constants: Array) -> None:
+        self._constants = constants
+        # Each stripe of a layer uses the same weights again.
+        self._known: dict[tuple[object, ...], frozenset[int]] = {}
+
+    def of(self, use: Use) -> frozenset[int]:
+        """Empty if it has no stored weights, or they do not decode."""
+        if not (isinstance(use.operation, Convolution) and use.weights and use.scales):
+            return frozenset()
+        layout = Layout.of(use.operation, use.hardware)
+        key = (layout, *((part.start, part.stop) for part in (*use.weights, *use.scales)))
+        if key not in self._known:
+            self._known[key] = self._decoded(use, layout)
+        return self._known[key]
+
+    def _decoded(self, use: Use, layout: Layout) -> frozenset[int]:
         weights, scales = (
-            [constants[part].tobytes() for part in kind] for kind in (self.weights, self.scales)
+            [self._constants[part].tobytes() for part in kind] for kind in (use.weights, use.scales)
         )
-        if not weights or not scales:
-            raise StreamError("its weights are not among the constants.")
-        return [read_weights(weights, layout, compiled.decompress), read_scales(scales, layout.outputs).bias]
+        try:
+            kernels = read_weights(weights, layout, compiled.decompress)
+            biases = read_scales(scales, layout.outputs).bias.tolist()
+        except StreamError:
+            return frozenset()
+        return frozenset(hash((kernel.tobytes(), bias)) for kernel, bias in zip(kernels, biases, strict=True))
 
 
 def uses(node: Node) -> Iterator[Use]:

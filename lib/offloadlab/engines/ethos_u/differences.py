@@ -14,10 +14,9 @@ from offloadlab.base.errors import UnsupportedError
 from offloadlab.base.words import count, listing
 from offloadlab.engines.ethos_u import compiled
 from offloadlab.engines.ethos_u.build import Build, paired
-from offloadlab.engines.ethos_u.commands import StreamError, read_payload
-from offloadlab.engines.ethos_u.constants import Use, uses
-from offloadlab.engines.ethos_u.operations import Convolution
-from offloadlab.ir import Graph, Node, Value
+from offloadlab.engines.ethos_u.commands import read_payload
+from offloadlab.engines.ethos_u.constants import Channels, Use, uses
+from offloadlab.ir import Array, Graph, Node, Value
 
 _PRODUCTS = ("conv2d", "conv2d_transpose", "dense")
 _FIELDS = {"scale": "scale", "zeroPoint": "zero point", "shape": "shape", "type": "type", "name": "name"}
@@ -98,21 +97,9 @@ def other_boundaries(build: Build) -> Iterator[str]:
 
 
 def other_constants(ours: Build, model: Graph) -> Iterator[str]:
-    """`model` has the same operations as our build, in the same order."""
-    wanted, found = (compiled.constants(compiled.npu_operators(graph)[0]) for graph in (ours.model, model))
-    shared = min(wanted.size, found.size)
-    wrong = np.flatnonzero(wanted[:shared] != found[:shared])
-    if wrong.size and commands(ours.model) == commands(model):
-        readers = _named([node for node, use in _uses(ours, ours.model) if node and use.reads(wrong)])
-        yield (
-            f"it has Vela's own command streams, but its constants differ in {count(wrong.size, 'byte')}, "
-            f"first at constants+{wrong[0]:#x}{readers and f', read by {readers}'}"
-        )
-    elif wrong.size:
-        pairs = zip(_uses(ours, ours.model), _uses(ours, model), strict=False)
-        changed = [node for (node, a), (_, b) in pairs if node and _differ(node, a, wanted, b, found)]
-        if changed:
-            yield f"it has other weights or biases for {_named(changed)}"
+    """`model` has the same operators as our build, and the same streams or the same compiler."""
+    same_streams = commands(ours.model) == commands(model)
+    yield from (_other_bytes if same_streams else _other_weights)(ours, model)
     originals = {copy: node for node, copy in ours.alignment.on_host.items()}
     on_host = [
         ours.source.nodes_of(originals[own])[0]
@@ -123,26 +110,46 @@ def other_constants(ours: Build, model: Graph) -> Iterator[str]:
         yield f"it has other constants for {_named(on_host)}, on the host"
 
 
-def _uses(ours: Build, model: Graph) -> list[tuple[Node | None, Use]]:
-    """Each computation of `model`, with the source operator that it serves in our build."""
+def _other_bytes(ours: Build, model: Graph) -> Iterator[str]:
+    wanted, found = _constants(ours.model), _constants(model)
+    shared = min(wanted.size, found.size)
+    if (wrong := np.flatnonzero(wanted[:shared] != found[:shared])).size:
+        readers = _named([node for node, use in _served_uses(ours) if use.reads(wrong)])
+        yield (
+            f"it has Vela's own command streams, but its constants differ in {count(wrong.size, 'byte')}, "
+            f"first at constants+{wrong[0]:#x}{readers and f', read by {readers}'}"
+        )
+
+
+def _other_weights(ours: Build, model: Graph) -> Iterator[str]:
+    """Another schedule slices and encodes the kernels otherwise, but each channel of them stays the same."""
+    wanted, found = Channels(_constants(ours.model)), Channels(_constants(model))
+    present = {c for node in compiled.npu_operators(model) for use in _uses(node) for c in found.of(use)}
+    missing = [
+        node for node, use in _served_uses(ours) if node.op in _PRODUCTS and not wanted.of(use) <= present
+    ]
+    if missing:
+        yield f"it has other weights or biases for {_named(missing)}"
+
+
+def _constants(model: Graph) -> Array:
+    return compiled.constants(compiled.npu_operators(model)[0])
+
+
+def _served_uses(ours: Build) -> Iterator[tuple[Node, Use]]:
+    """Each computation with the source operator that it serves, where Vela says."""
+    for stream, served in ours.served_at.items():
+        yield from (
+            (served[use.operation.offset], use) for use in _uses(stream) if use.operation.offset in served
+        )
+
+
+def _uses(stream: Node) -> list[Use]:
     try:
-        return [
-            (ours.served_at[own].get(own_use.operation.offset), use)
-            for own, node in zip(*map(compiled.npu_operators, (ours.model, model)), strict=True)
-            for own_use, use in zip(uses(own), uses(node), strict=True)
-        ]
+        return list(uses(stream))
     except UnsupportedError:
         # Such a stream does not run either, and the comparison says why.
         return []
-
-
-def _differ(node: Node, ours: Use, wanted: np.ndarray, theirs: Use, found: np.ndarray) -> bool:
-    if node.op not in _PRODUCTS or not isinstance(ours.operation, Convolution) or not ours.weights:
-        return False
-    try:
-        return not all(map(np.array_equal, ours.parameters(wanted), theirs.parameters(found)))
-    except StreamError:
-        return True
 
 
 def _stored(values: Sequence[Value]) -> list[bytes]:

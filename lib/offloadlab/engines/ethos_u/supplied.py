@@ -27,7 +27,7 @@ _SYSTEMS = {
 _MEMORY_MODES = {"ethos-u55": (None, "Sram_Only"), "ethos-u65": (None, "Shared_Sram")}
 _OTHER_STREAMS = (
     "It is not byte-identical to what Vela gives here, and has other operations. So the operators of a "
-    "region share one error, and damage shows only if it changes a result. Give the options that it was "
+    "region share one error, and damage can go unseen. Give the options that it was "
     "compiled with, and use the same version of Vela, to see each operator's error and cost."
 )
 
@@ -60,9 +60,11 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
         build, note = _twin(ours, model), _beside_fresh_compile(source, model, chosen)
         defects = list(differences.other_constants(ours, model))
     else:
-        build = Build(source, model, meaning, source.compile(options).compilation, None, is_estimated=False)
+        ours, note = source.compile(options), _OTHER_STREAMS
+        build = Build(source, model, meaning, ours.compilation, None, is_estimated=False)
         _check_host_operators(build)
-        defects, note = [], _OTHER_STREAMS
+        comparable = (_skeleton(ours.model), _compiler(ours.model)) == (_skeleton(model), _compiler(model))
+        defects = list(differences.other_constants(ours, model)) if comparable else []
     defects += differences.other_boundaries(build)
     verdict = (
         f"{name} is not what Vela makes of this model: {'; '.join(defects)}. It is damaged, or was compiled "
@@ -125,7 +127,7 @@ def _skeleton(model: Graph) -> list[object]:
 def _computations(node: Node) -> dict[int, tuple[object, ...]]:
     """By offset, what each operation but a DMA is and how much it writes; not its addresses or scales."""
     registers: dict[str, int] = {}
-    found = {}
+    found: dict[int, tuple[object, ...]] = {}
     for offset, name, value in read_payload(compiled.payload(node)).commands():
         registers[name] = value
         if name in OPERATIONS.values() and name != "DMA_START":
