@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast, overload
 
+import numpy as np
+
 from offloadlab import formats, ir, partitioning, reference, targets
 from offloadlab.analysis.compare import compare as compare_plan
 from offloadlab.analysis.comparison import Comparison
@@ -12,7 +14,9 @@ from offloadlab.analysis.recorded import compare_recorded
 from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
+from offloadlab.base.progress import progress
 from offloadlab.engines.ethos_u import compiled as vela_output
+from offloadlab.formats.dataset import Dataset
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
 from offloadlab.workers.device import Device
@@ -64,18 +68,31 @@ def run(
 
     A model that Vela has compiled runs on the Ethos-U simulator.
 
-    `inputs` is a list of arrays, a dict of them by name, or the only one. `arithmetic` names the reference's
-    rounding. With `fallback=False` an operator without a NumPy kernel is an error, instead of running
-    on its file's own runtime. A plan compiles on first use; `device` says where its engine runs.
+    `inputs` is a list of arrays, a dict of them by name, or the only one. For a Dataset, each output gains
+    a first axis that counts the samples. `arithmetic` names the reference's rounding.
+
+    With `fallback=False` an operator without a NumPy kernel is an error, instead of running on its file's
+    own runtime. A plan compiles on first use; `device` says where its engine runs.
     """
     _expect(model, "run", Graph, Plan)
+    source = model.graph if isinstance(model, Plan) else model
+    if not isinstance(inputs, Dataset):
+        arrays = reference.bind_inputs(source, inputs)
+        return list(_program(model, arithmetic, fallback, device).run(arrays))
+    program, samples = _program(model, arithmetic, fallback, device), inputs.samples(source)
+    with progress(samples, len(samples), "Running") as watched:
+        together = isinstance(program, reference.Program)
+        results = list(program.run_many(watched) if together else map(program.run, watched))
+    return [np.stack(column) for column in zip(*results, strict=True)]
+
+
+def _program(model: Graph | Plan, arithmetic: str | None, fallback: bool, device: Device | None) -> Any:
     if isinstance(model, Plan):
-        arrays = reference.bind_inputs(model.graph, inputs)
-        return partitioning.compile_plan(model, device, arithmetic, fallback).run(arrays)
+        return partitioning.compile_plan(model, device, arithmetic, fallback)
     if Device.resolve(device).connection_type != "local":
         raise InputError("A graph runs on the reference, in this process. Only a plan can use a device.")
     prepare = vela_output.prepare if vela_output.is_compiled(model) else reference.prepare
-    return prepare(model, arithmetic, fallback).run(reference.bind_inputs(model, inputs))
+    return prepare(model, arithmetic, fallback)
 
 
 def partition(

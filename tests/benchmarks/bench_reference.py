@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from offloadlab import formats, ir, ops, reference
+import offloadlab as ol
+from offloadlab import formats, ir, ops
 from offloadlab.formats import tflite
 from tests.support.needs import corpus
 from tests.support.oracles import litert, random_inputs
@@ -15,13 +16,13 @@ def running(name, goal, dataset_goal=None):
     data = corpus(f"{name}.tflite").read_bytes()
     graph = formats.load(data)
     samples = [random_inputs(graph, seed) for seed in range(SAMPLES if dataset_goal else 1)]
-    program, theirs = reference.prepare(graph, fallback=False), litert(data, samples[0])
+    dataset, theirs = ol.Dataset(samples), litert(data, samples[0])
     rounds = 30 if dataset_goal else 5
-    times = best_times(rounds, lambda: program.run(samples[0]), theirs.invoke, brief=True)
+    times = best_times(rounds, lambda: ol.run(graph, samples[0], fallback=False), theirs.invoke, brief=True)
     report(f"{name}, one input", *times, goal)
     if dataset_goal:
         times = best_times(
-            3, lambda: list(program.run_many(samples)), lambda: [theirs.invoke() for _ in samples]
+            3, lambda: ol.run(graph, dataset, fallback=False), lambda: [theirs.invoke() for _ in samples]
         )
         report(f"{name}, per input over {SAMPLES}", *(seconds / SAMPLES for seconds in times), dataset_goal)
 
