@@ -52,7 +52,7 @@ def test_ssh_config_is_found_beside_the_file(load, tmp_path):
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b'{"host": "a",\n}', "not JSON .line 2"),
+        (b'{"host": "a",\n"port" 22}', "not JSON .line 2"),
         (b'{"host": "\xe9"}', "Save it as UTF-8"),
         (b"[]", "one JSON object"),
         (b"[" * 100_000, "nested too deeply"),

@@ -52,3 +52,7 @@ def main(options: list[str]) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1:])
+    # The server has stopped its kernels and removed its files. If a request was under way, one of its
+    # threads waits for ever, and an ordinary exit would wait for that thread.
+    sys.stdout.flush()
+    os._exit(0)
