@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Set before NumPy and ONNX Runtime are imported. Tests run in parallel, so BLAS keeps to one thread.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -6,6 +7,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 from hypothesis import HealthCheck, settings
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests of interruption would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
