@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 import offloadlab as ol
-from offloadlab.analysis.answer import headline
+from offloadlab.comparison.answer import headline
 from offloadlab.views import captions, style
 
 TARGET = "ethos-u55-128"

@@ -6,6 +6,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests of interruption would never end.
@@ -21,3 +22,19 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(scope="module")
+def remote(tmp_path_factory):
+    from tests.support import devices
+
+    with devices.sshd(tmp_path_factory.mktemp("sshd")) as device:
+        yield device
+
+
+@pytest.fixture(scope="module")
+def tracker():
+    from tests.support import devices
+
+    with devices.cluster() as device:
+        yield device

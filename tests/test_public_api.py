@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 
 import offloadlab as ol
-from offloadlab import targets
+from offloadlab import backends
 from offloadlab.cli import build_parser
 
 HERE = Path(__file__).parent
 LISTING = HERE / "public_api.txt"
+# Types that functions return, whose constructors are not public.
+NOT_CALLED = {"Comparison", "Fidelity", "Graph", "Plan", "Value", "__version__"}
 
 
 def call(name, function):
@@ -30,13 +32,13 @@ def functions():
         if inspect.ismodule(member):
             yield from (call(f"ol.{name}.{inner}", getattr(member, inner)) for inner in member.__all__)
         else:
-            yield f"ol.{name}" if member is ol.Error else call(f"ol.{name}", member)
+            yield f"ol.{name}" if name in NOT_CALLED or name.endswith("Error") else call(f"ol.{name}", member)
     yield call("ol.Device.load", ol.Device.load)
 
 
 def options():
-    for name, factory in targets.all_factories().items():
-        yield " ".join(["target", name, *targets.option_names(factory)])
+    for name, factory in backends.all_factories().items():
+        yield " ".join(["target", name, *backends.option_names(factory)])
 
 
 def flags():

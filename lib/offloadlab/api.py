@@ -5,18 +5,18 @@ from typing import Any, cast, overload
 
 import numpy as np
 
-from offloadlab import formats, ir, partitioning, reference, targets
-from offloadlab.analysis.compare import compare as compare_plan
-from offloadlab.analysis.comparison import Comparison
-from offloadlab.analysis.fidelity.fidelity import Fidelity
-from offloadlab.analysis.fidelity.measure import compare_with_original
-from offloadlab.analysis.recorded import compare_recorded
+from offloadlab import backends, formats, ir, partitioning, reference
 from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
-from offloadlab.engines.ethos_u import compiled as vela_output
-from offloadlab.formats.dataset import Dataset
+from offloadlab.comparison.fidelity.fidelity import Fidelity
+from offloadlab.comparison.fidelity.measure import compare_with_original
+from offloadlab.comparison.result import Comparison
+from offloadlab.comparison.run import compare as compare_plan
+from offloadlab.comparison.run_recorded import compare_recorded
+from offloadlab.datasets import Dataset
+from offloadlab.datasets.binding import bind_inputs
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
 from offloadlab.workers.device import Device
@@ -66,7 +66,7 @@ def run(
 ) -> list[Array]:
     """Run a graph on the reference, or a plan on its engines, and return fresh arrays.
 
-    A model that Vela has compiled runs on the Ethos-U simulator.
+    A model that a backend's compiler has written runs on that backend's simulator.
 
     `inputs` is a list of arrays, a dict of them by name, or the only one. For a Dataset, each output gains
     a first axis that counts the samples. `arithmetic` names the reference's rounding.
@@ -77,7 +77,7 @@ def run(
     _expect(model, "run", Graph, Plan)
     source = model.graph if isinstance(model, Plan) else model
     if not isinstance(inputs, Dataset):
-        arrays = reference.bind_inputs(source, inputs)
+        arrays = bind_inputs(source, inputs)
         return list(_program(model, arithmetic, fallback, device).run(arrays))
     program, samples = _program(model, arithmetic, fallback, device), inputs.samples(source)
     with progress(samples, len(samples), "Running") as watched:
@@ -91,8 +91,8 @@ def _program(model: Graph | Plan, arithmetic: str | None, fallback: bool, device
         return partitioning.compile_plan(model, device, arithmetic, fallback)
     if Device.resolve(device).connection_type != "local":
         raise InputError("A graph runs on the reference, in this process. Only a plan can use a device.")
-    prepare = vela_output.prepare if vela_output.is_compiled(model) else reference.prepare
-    return prepare(model, arithmetic, fallback)
+    compiler = backends.compiled_by(model)
+    return (compiler.prepare if compiler else reference.prepare)(model, arithmetic, fallback)
 
 
 def partition(
@@ -110,13 +110,9 @@ def partition(
     `force` makes the whole graph one region, unchecked; running it then raises with every reason.
     """
     _expect(graph, "partition", Graph)
-    if vela_output.is_compiled(graph):
-        raise TargetError(
-            "Vela has already compiled this model, so there is nothing left to partition. ol.run executes "
-            "it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."
-        )
+    backends.check_is_source(graph)
     wanted: Sequence[Any] = target if isinstance(target, list | tuple) else [target]
-    resolved = [item if isinstance(item, BaseTarget) else targets.chosen(graph, item, {}) for item in wanted]
+    resolved = [item if isinstance(item, BaseTarget) else backends.chosen(graph, item, {}) for item in wanted]
     if len({item.name for item in resolved}) < len(resolved):
         raise TargetError("Each target can be given once: two of these have the same name.")
     pins = host if isinstance(host, Iterable) else [host]

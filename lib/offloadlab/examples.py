@@ -5,7 +5,7 @@ from pathlib import Path
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import shipped
 from offloadlab.base.words import listing
-from offloadlab.formats.dataset import Dataset
+from offloadlab.datasets import Dataset
 
 __all__ = ["dataset", "model"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
-from offloadlab import ops, targets
+from offloadlab import backends, ops
 from offloadlab.cli import main
 from tests.support.needs import corpus
 from tests.support.tflite_files import Sketch
@@ -140,7 +140,7 @@ def test_odd_names_stay_text_in_the_terminal_json_and_csv(check, tmp_path):
 
 
 def test_without_vela_the_default_target_is_xnnpack_with_a_note(check, model, monkeypatch):
-    monkeypatch.setattr(targets, "find_spec", lambda name: None)
+    monkeypatch.setattr(backends, "find_spec", lambda name: None)
     status, out, _ = check(model)
     assert status == 0
     assert "The target is xnnpack, because" in out
@@ -149,7 +149,7 @@ def test_without_vela_the_default_target_is_xnnpack_with_a_note(check, model, mo
 def test_targets_lists_each_with_its_engine(check):
     status, out, _ = check(command="targets")
     assert status == 0
-    assert all(name in out for name in targets.all_factories())
+    assert all(name in out for name in backends.all_factories())
     assert {"(evidence: simulated)", "(evidence: modelled)"} <= {
         line[line.find("(evidence") :] for line in out.splitlines()
     }

@@ -6,12 +6,13 @@ import pytest
 
 from offloadlab import formats, ir, ops, reference
 from offloadlab.base.errors import InputError, UnsupportedError
+from offloadlab.datasets.binding import bind_inputs
 from offloadlab.formats import tflite
 from tests.support.oracles import litert_outputs
 
 
 def run(graph, inputs, **options):
-    return reference.prepare(graph, **options).run(reference.bind_inputs(graph, inputs))
+    return reference.prepare(graph, **options).run(bind_inputs(graph, inputs))
 
 
 def test_duplicated_outputs_come_in_order_and_apart():
@@ -99,11 +100,11 @@ IMAGE = ir.collect([ops.relu(ops.input("image", (1, 4, 5, 3), "int8", scale=0.5,
 )
 def test_wrong_inputs_say_what_was_expected_and_found(inputs, message):
     with pytest.raises(InputError, match=message):
-        reference.bind_inputs(IMAGE, inputs)
+        bind_inputs(IMAGE, inputs)
 
 
 def test_inputs_come_alone_listed_or_named():
     array = np.ones((1, 4, 5, 3), "int8")
     for inputs in (array, [array], array.tolist(), [array.tolist()], {"image": array, "other": None}):
-        (bound,) = reference.bind_inputs(IMAGE, inputs)
+        (bound,) = bind_inputs(IMAGE, inputs)
         assert bound.dtype == np.int8 and np.array_equal(bound, array)

@@ -1,5 +1,5 @@
+from offloadlab.backends.acl import armnn
 from offloadlab.base.errors import SetupError
-from offloadlab.workers import armnn
 from tests.support.needs import need
 
 

@@ -7,9 +7,10 @@ from offloadlab import ops
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import SetupError
 from offloadlab.partitioning.engine import NoEngine
-from offloadlab.views import captions, html, show_comparison
-from offloadlab.views.command_table import command_table
-from offloadlab.views.operator_table import MOST_ROWS
+from offloadlab.views import captions, html
+from offloadlab.views.tables import comparison
+from offloadlab.views.tables.commands import command_table
+from offloadlab.views.tables.operators import MOST_ROWS
 from tests.support.views import ODD_NAMES, chain, digits_result, relu_target, soup, table_rows
 
 
@@ -50,8 +51,8 @@ def test_vela_s_cycles_and_commands_are_shown():
 
 def test_an_objection_overrules_a_passed_comparison():
     result = ol.compare(chain(2))
-    assert repr(show_comparison.answer(result)).startswith("✓ Passed")
-    assert repr(show_comparison.answer(result, ["it is slower."])).startswith("✗ Not passed: it is slower.")
+    assert repr(comparison.answer(result)).startswith("✓ Passed")
+    assert repr(comparison.answer(result, ["it is slower."])).startswith("✗ Not passed: it is slower.")
 
 
 def test_a_long_table_keeps_what_matters_and_says_what_it_leaves_out():

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.views import chart, style
-from offloadlab.views.explore.heat_map import extremes, folded, heat_map
+from offloadlab.views import style
+from offloadlab.views.plots import chart
+from offloadlab.views.widgets.explorer.heat_map import extremes, folded, heat_map
 from tests.support.explorer_models import long_plan
 
 

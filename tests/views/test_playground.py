@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
-from offloadlab.views.playground import roundings
-from offloadlab.views.playground.one_convolution import CONTROLS, build
+from offloadlab.views.widgets.playground import roundings
+from offloadlab.views.widgets.playground.one_convolution import CONTROLS, build
 
 DEFAULTS = {control.name: control.default for control in CONTROLS}
 

@@ -172,7 +172,9 @@ def test_a_missing_runtime_is_reported_with_its_remedy(tmp_path):
         worker(replace(UNRULY, source=tmp_path / "program.py")).call("anything")
 
 
-@pytest.mark.parametrize("source", sorted(CHILD.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "source", sorted([*CHILD.glob("*.py"), *CHILD.parents[1].rglob("*child.py")]), ids=lambda path: path.name
+)
 def test_what_is_sent_to_a_device_does_not_import_offloadlab(source):
     imports = [
         n for n in ast.walk(ast.parse(source.read_text())) if isinstance(n, ast.Import | ast.ImportFrom)

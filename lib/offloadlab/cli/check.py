@@ -56,18 +56,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.analysis import baseline, result_file, stored
+    from offloadlab.comparison import result_reader, result_writer
+    from offloadlab.tools import baseline
     from offloadlab.views.terminal import one_line, result_text
 
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
     read += [args.baseline, *(value for _, value in args.option or ())]
     check_destinations({"--json": args.json, "--report": args.report}, read)
     baseline.check_margin(args.margin)
-    earlier = stored.read_result(args.baseline) if args.baseline else None
+    earlier = result_reader.read_result(args.baseline) if args.baseline else None
     parameters = _parameters(args)
     result = _with_report(parameters, args.report) if args.report else _without_report(parameters)
     if args.json:
-        result_file.save(result, args.json)
+        result_writer.save(result, args.json)
 
     print(result_text(result))
     passed = result["passed"]
@@ -113,10 +114,11 @@ def _with_report(parameters: Record, path: str) -> Record:
 def _without_report(given: Record) -> Record:
     """What the notebook computes, with no kernel."""
     import offloadlab as ol
-    from offloadlab import targets
+    from offloadlab import backends
 
     graph = ol.load(given["model"] or ol.examples.model(), shapes=given["shapes"], weights=given["weights"])
-    plan = ol.partition(graph, targets.chosen(graph, given["target"], given["options"]), host=given["host"])
+    plan = ol.partition(graph, backends.chosen(graph, given["target"], given["options"]), host=given["host"])
+    samples: ol.Dataset | None
     if given["inputs"]:
         samples = ol.Dataset(given["inputs"], given["labels"], **given["dataset_options"])
     else:

@@ -4,16 +4,11 @@ import argparse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "component",
-        choices=["acl"],
-        help="acl: the Arm Compute Library, from Debian's arm64 packages, into your cache folder",
-    )
+    parser.add_argument("component", help="the backend to set up, as `offloadlab targets` advises: acl, say")
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.workers import acl_setup, armnn
+    from offloadlab import backends
 
-    armnn.set_up(lambda line: print(line, flush=True))
-    print(f"Ready in {acl_setup.home()}. The targets acl and armnn run on it.")
+    backends.setup(args.component)(lambda line: print(line, flush=True))
     return 0

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.analysis.sweep import sweep
+    from offloadlab.tools.sweep import sweep
 
     check_destinations({"--csv": args.csv, "--picture": args.picture}, [*args.models, args.inputs])
     options: dict[str, list[str]] = {}
@@ -57,7 +57,7 @@ def _as_text(cell: Any) -> Any:
 def _picture(frame: pandas.DataFrame) -> bytes:
     import matplotlib
 
-    from offloadlab.views.sweep_plot import sweep
+    from offloadlab.views.plots.sweep import sweep
 
     matplotlib.use("agg")
     content = io.BytesIO()

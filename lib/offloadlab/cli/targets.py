@@ -9,18 +9,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab import targets
+    from offloadlab import backends
     from offloadlab.base.errors import Error
 
     # Configurations of one accelerator say the same, and are listed together.
     names_by_lines: dict[tuple[str, ...], list[str]] = {}
-    for name, factory in targets.all_factories().items():
+    for name, factory in backends.all_factories().items():
         try:
             engine = factory().engine.info()
             lines = [f"engine: {engine}", engine.note]
         except Error as error:
             lines = [f"not available: {error}"]
-        options = ", ".join(targets.option_names(factory))
+        options = ", ".join(backends.option_names(factory))
         names_by_lines.setdefault((*lines, options and f"options: {options}"), []).append(name)
     for description, names in names_by_lines.items():
         print(", ".join(names))

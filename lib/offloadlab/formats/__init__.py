@@ -1,4 +1,4 @@
-"""Model files and datasets. Each format's module is imported when a file first needs it."""
+"""Reading and writing model files. Each format has a folder, and a record in `registry`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,13 @@ from typing import Any
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, user_path, write_atomically
+from offloadlab.base.words import listing
+from offloadlab.formats.format import Format
 from offloadlab.formats.recognition import folder_advice, recognise
+from offloadlab.formats.registry import FORMATS, ONNX, TFLITE, named, of
 from offloadlab.ir import Graph
+
+__all__ = ["FORMATS", "ONNX", "TFLITE", "Format", "load", "named", "of", "save"]
 
 
 def load(
@@ -30,13 +35,8 @@ def load(
     else:
         raise InputError(f"A model is given as a path or as bytes, not as {type(model).__name__}.")
     limits.FILE_BYTES.check(len(data), name or "The model")
-    if recognise(data, name or "The model") == "tflite":
-        from offloadlab.formats import tflite
-
-        return tflite.read(data, name=name, shapes=shapes, constants=constants)
-    from offloadlab.formats import onnx
-
-    return onnx.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
+    format = named(recognise(data, name or "The model"))
+    return format.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
 
 
 def _read(path: Path) -> bytes:
@@ -63,16 +63,10 @@ def save(graph: Graph, path: PathLike) -> None:
     """In the format that the path's ending names."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A model is saved to a path, not to {type(path).__name__}.")
-    ending = Path(path).suffix.lower()
-    if ending == ".tflite":
-        from offloadlab.formats import tflite
-
-        write_atomically(path, tflite.write(graph).data)
-    elif ending == ".onnx":
-        from offloadlab.formats import onnx
-
-        write_atomically(path, onnx.write(graph))
-    else:
+    by_suffix = {format.suffix: format for format in FORMATS.values()}
+    format = by_suffix.get(Path(path).suffix.lower())
+    if format is None:
         raise InputError(
-            f"Cannot tell which format {Path(path).name!r} is to have: end it in .tflite or .onnx."
+            f"Cannot tell which format {Path(path).name!r} is to have: end it in {listing(by_suffix, 'or')}."
         )
+    write_atomically(path, format.write(graph))

@@ -18,15 +18,15 @@ from offloadlab.ops.conversion import cast, dequantize, quantize, reinterpret, r
 from offloadlab.ops.convolution import conv2d, conv2d_transpose
 from offloadlab.ops.indexing import gather, slice
 from offloadlab.ops.matmul import batch_matmul, bias_add, dense
-from offloadlab.ops.normalization import softmax
+from offloadlab.ops.normalization import instance_norm, layer_norm
 from offloadlab.ops.pooling import avg_pool2d, max_pool2d
 from offloadlab.ops.products import accumulator as accumulator
 from offloadlab.ops.reduction import arg_max, mean, reduce_max, reduce_sum
 from offloadlab.ops.registry import is_known as is_known
 from offloadlab.ops.registry import macs as macs
-from offloadlab.ops.resizing import resize
+from offloadlab.ops.resize2d import resize
 from offloadlab.ops.shaping import concatenate, depth_to_space, pad, reshape, space_to_depth, split, transpose
-from offloadlab.ops.standardization import instance_norm, layer_norm
+from offloadlab.ops.softmaxes import softmax
 from offloadlab.ops.unary import (
     abs,
     clip,

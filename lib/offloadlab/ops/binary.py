@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
-from offloadlab.ops import numerics
+from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic, Rescale
 from offloadlab.ops.building import Operand, build, one_of, operand
-from offloadlab.ops.numerics import ACTIVATIONS, Step, centred, finisher, quant_of, tabulated
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Step, centred, finisher, quant_of, tabulated
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 
 Prepare = Callable[[Node, Arithmetic], Kernel]
@@ -53,7 +53,7 @@ def broadcasts_batches(node: Node) -> bool:
 def _infer(node: Node) -> TensorType:
     a, b = node.input(0), node.input(1)
     if node.op != "power":
-        numerics.same_dtype(node, a, b)
+        kernel_steps.same_dtype(node, a, b)
     return TensorType(broadcast_shape(node), a.dtype, a.quant or b.quant)
 
 
@@ -67,7 +67,7 @@ def _define(
             finish = finisher(node)
             return lambda a, b: finish(function(a, b))
         if arithmetic.through_floats:
-            return numerics.through_floats(node, arithmetic, function)
+            return kernel_steps.through_floats(node, arithmetic, function)
         if on_integers is None or node.output.dtype not in ("int8", "uint8", "int16"):
             raise no_kernel(node, f"quantized {node.output.dtype} data")
         return on_integers(node, arithmetic)
@@ -144,7 +144,7 @@ def _extreme(function: np.ufunc) -> Prepare:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         if node.input(0).quant == node.input(1).quant == node.output.quant or node.source:
             return function
-        return numerics.through_floats(node, arithmetic, function)
+        return kernel_steps.through_floats(node, arithmetic, function)
 
     return prepare
 
@@ -189,7 +189,7 @@ prelu = _define(
 
 def _register_predicate(name: str, function: np.ufunc) -> None:
     def infer(node: Node) -> TensorType:
-        numerics.same_dtype(node, node.input(0), node.input(1))
+        kernel_steps.same_dtype(node, node.input(0), node.input(1))
         return TensorType(broadcast_shape(node), "bool")
 
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
@@ -215,7 +215,7 @@ for _name in (
 
 def _infer_where(node: Node) -> TensorType:
     a, b = node.input(1), node.input(2)
-    numerics.same_dtype(node, a, b)
+    kernel_steps.same_dtype(node, a, b)
     return TensorType(broadcast_shape(node), a.dtype, a.quant)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Node, TensorType, Value
-from offloadlab.ops import numerics
+from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, dtype_name, one_of, operand, quantized
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, only_first_varies, register
@@ -93,34 +93,34 @@ def _infer_requantize(node: Node) -> TensorType:
 
 
 def _prepare_quantize(node: Node, arithmetic: Arithmetic) -> Kernel:
-    numerics.quant_of(node, node.output)
-    write = numerics.quantizer(node, arithmetic)
+    kernel_steps.quant_of(node, node.output)
+    write = kernel_steps.quantizer(node, arithmetic)
     return write if node.input(0).type.is_float else lambda x: write(x.astype(np.float32))
 
 
 def _prepare_dequantize(node: Node, arithmetic: Arithmetic) -> Kernel:
-    return numerics.dequantizer(node.input(0))
+    return kernel_steps.dequantizer(node.input(0))
 
 
 def _prepare_requantize(node: Node, arithmetic: Arithmetic) -> Kernel:
     x, rank = node.input(0), node.output.type.rank
-    before, after = (numerics.quant_of(node, value).arrays(rank)[0] for value in (x, node.output))
+    before, after = (kernel_steps.quant_of(node, value).arrays(rank)[0] for value in (x, node.output))
     ratio = before.astype(np.float64) / after
     rounding = arithmetic.rounding_for(node.attrs.get("rounding"), arithmetic.rounding)
     rescale = rounding(ratio.item() if ratio.size == 1 else ratio)
-    centre, finish = numerics.centred(x), numerics.finisher(node)
+    centre, finish = kernel_steps.centred(x), kernel_steps.finisher(node)
 
     def kernel(data: np.ndarray) -> np.ndarray:
         return finish(rescale(centre(data)))
 
-    return kernel if after.size > 1 else numerics.tabulated(x, kernel)
+    return kernel if after.size > 1 else kernel_steps.tabulated(x, kernel)
 
 
 def _prepare_cast(node: Node, arithmetic: Arithmetic) -> Kernel:
     dtype = node.output.dtype
     if not (arithmetic.saturates_casts and node.input(0).type.is_float and node.output.type.is_integer):
         return lambda x: x.astype(dtype)
-    low, high = (np.array(bound, dtype) for bound in numerics.dtype_range(dtype))
+    low, high = (np.array(bound, dtype) for bound in kernel_steps.dtype_range(dtype))
     return lambda x: np.where(x <= low, low, np.where(x < high, x.astype(dtype), high))
 
 

@@ -11,7 +11,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integer, integers, one_of, operand
-from offloadlab.ops.numerics import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 

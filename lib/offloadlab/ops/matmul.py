@@ -8,7 +8,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, constant, one_of, operand
-from offloadlab.ops.numerics import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from offloadlab.ir import Array, Node, TensorType, Value
-from offloadlab.ops import numerics, windows
+from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand, reshaped
-from offloadlab.ops.numerics import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 
@@ -110,13 +110,13 @@ def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill
 
 def _activated(node: Node, pool: Step) -> Kernel:
     """From a pool of channels-last data that keeps its units."""
-    layout, activate = node.attrs["layout"], numerics.activator(node)
+    layout, activate = node.attrs["layout"], kernel_steps.activator(node)
     return lambda x: activate(windows.in_layout(pool(windows.channels_last(x, layout)), layout))
 
 
 def _as_floats(node: Node, arithmetic: Arithmetic, pool: Step) -> Kernel:
     layout = node.attrs["layout"]
-    return numerics.through_floats(
+    return kernel_steps.through_floats(
         node, arithmetic, lambda x: windows.in_layout(pool(windows.channels_last(x, layout)), layout)
     )
 
@@ -124,9 +124,9 @@ def _as_floats(node: Node, arithmetic: Arithmetic, pool: Step) -> Kernel:
 def _prepare_max(node: Node, arithmetic: Arithmetic) -> Kernel:
     window, x = Window.of(node, node.attrs["size"]), node.input(0)
     positions = window.positions(node.attrs["ceil_mode"])
-    if arithmetic.through_floats and not numerics.keeps_quantization(node):
+    if arithmetic.through_floats and not kernel_steps.keeps_quantization(node):
         return _as_floats(node, arithmetic, _reducer(window, positions, np.maximum, -np.inf))
-    lowest = numerics.dtype_range(x.dtype)[0] if x.type.is_integer else -np.inf
+    lowest = kernel_steps.dtype_range(x.dtype)[0] if x.type.is_integer else -np.inf
     return _activated(node, _reducer(window, positions, np.maximum, lowest))
 
 

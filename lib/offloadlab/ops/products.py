@@ -10,7 +10,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic, twice, twice_upward
 from offloadlab.ops.building import Operand, constant
-from offloadlab.ops.numerics import (
+from offloadlab.ops.kernel_steps import (
     MixedTypesError,
     Step,
     centred,

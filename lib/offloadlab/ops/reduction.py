@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
-from offloadlab.ops import numerics
+from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic, fixed_point, twice, twice_by
 from offloadlab.ops.building import Ints, Operand, axis_of, build, dtype_name, integers, one_of, operand
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, no_kernel, only_first_varies, register
@@ -96,8 +96,8 @@ def _prepare_sum(node: Node, arithmetic: Arithmetic) -> Kernel:
     if x.quant is None:
         return lambda data: np.sign(total(data)) * (np.abs(total(data)) // max(count, 1))
     if arithmetic.through_floats:
-        return numerics.through_floats(node, arithmetic, real)
-    ratio = x.quant.scale / numerics.quant_of(node, node.output).scale
+        return kernel_steps.through_floats(node, arithmetic, real)
+    ratio = x.quant.scale / kernel_steps.quant_of(node, node.output).scale
     if arithmetic.rounding is twice:
         # TFLite folds the division into the multiplier, keeping what bits it can.
         multiplier, exponent = fixed_point(ratio)
@@ -105,18 +105,21 @@ def _prepare_sum(node: Node, arithmetic: Arithmetic) -> Kernel:
         rescale = twice_by((multiplier << spare) // count, exponent - spare)
     else:
         rescale = arithmetic.rounding(ratio / count)
-    offset, finish = x.quant.zero_point * math.prod(x.shape[axis] for axis in axes), numerics.finisher(node)
+    offset, finish = (
+        x.quant.zero_point * math.prod(x.shape[axis] for axis in axes),
+        kernel_steps.finisher(node),
+    )
     return lambda data: finish(rescale(total(data) - offset))
 
 
 def _register_plain(name: str, function: np.ufunc) -> None:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         x = node.input(0)
-        if x.quant and (name == "reduce_prod" or not numerics.keeps_quantization(node)):
+        if x.quant and (name == "reduce_prod" or not kernel_steps.keeps_quantization(node)):
             raise no_kernel(node, "a change of scale")
         start: dict[str, Any] = {}
         if function.identity is None and not x.type.size:
-            ends = numerics.dtype_range(x.dtype) if x.type.is_integer else (-np.inf, np.inf)
+            ends = kernel_steps.dtype_range(x.dtype) if x.type.is_integer else (-np.inf, np.inf)
             start["initial"] = ((False, True) if x.dtype == "bool" else ends)[function is np.minimum]
         return lambda data: function.reduce(
             data, node.attrs["axes"], keepdims=node.attrs["keep_dims"], **start

@@ -10,7 +10,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
-from offloadlab.ops import numerics, windows
+from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic, round_away
 from offloadlab.ops.building import (
     Ints,
@@ -98,14 +98,14 @@ def concatenate(
     values = _several(xs)
     attrs = {
         "axis": axis_of(axis, values[0].type.rank),
-        "activation": one_of(activation, numerics.ACTIVATIONS, "activation"),
+        "activation": one_of(activation, kernel_steps.ACTIVATIONS, "activation"),
     }
     return build("concatenate", values, attrs, scale, zero_point)
 
 
 def _infer_concatenate(node: Node) -> TensorType:
     first, axis = node.input(0), node.attrs["axis"]
-    numerics.same_dtype(node, *node.operands)
+    kernel_steps.same_dtype(node, *node.operands)
     for value in node.operands:
         if value.type.rank != first.type.rank or _with(value.shape, axis, 0) != _with(first.shape, axis, 0):
             raise ModelError(f"Shapes {first.shape} and {value.shape} cannot be joined along axis {axis}.")
@@ -116,21 +116,24 @@ def _with(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _to_result_scale(node: Node, value: Value, arithmetic: Arithmetic) -> numerics.Step:
+def _to_result_scale(node: Node, value: Value, arithmetic: Arithmetic) -> kernel_steps.Step:
     before, after = value.quant, node.output.quant
     if before is None or after is None or before == after:
         return np.asarray
     if arithmetic.through_floats:
-        read, write = numerics.dequantizer(value), numerics.quantizer(node, arithmetic)
+        read, write = kernel_steps.dequantizer(value), kernel_steps.quantizer(node, arithmetic)
         return lambda x: write(read(x))
-    ratio, finish = np.float32(before.scale) * (1 / np.float32(after.scale)), numerics.finisher(node, "none")
+    ratio, finish = (
+        np.float32(before.scale) * (1 / np.float32(after.scale)),
+        kernel_steps.finisher(node, "none"),
+    )
     offset = np.float32(-before.zero_point) * ratio
-    return numerics.tabulated(value, lambda x: finish(round_away(x.astype(np.float32) * ratio + offset)))
+    return kernel_steps.tabulated(value, lambda x: finish(round_away(x.astype(np.float32) * ratio + offset)))
 
 
 def _prepare_concatenate(node: Node, arithmetic: Arithmetic) -> Kernel:
     steps = [_to_result_scale(node, value, arithmetic) for value in node.operands]
-    axis, activate = node.attrs["axis"], numerics.activator(node)
+    axis, activate = node.attrs["axis"], kernel_steps.activator(node)
     return lambda *xs: activate(np.concatenate([step(x) for step, x in zip(steps, xs, strict=True)], axis))
 
 
@@ -164,7 +167,7 @@ def _prepare_split(node: Node, arithmetic: Arithmetic) -> Kernel:
 
 def _infer_stack(node: Node) -> TensorType:
     first, axis = node.input(0), node.attrs["axis"]
-    numerics.same_dtype(node, *node.operands)
+    kernel_steps.same_dtype(node, *node.operands)
     if any(value.shape != first.shape for value in node.operands):
         raise ModelError("Only tensors of one shape can be stacked.")
     return reshaped(first.type, (*first.shape[:axis], len(node.inputs), *first.shape[axis:]))

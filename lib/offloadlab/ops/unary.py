@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from offloadlab.ir import Array, Node, TensorType, Value
-from offloadlab.ops import curves, numerics
+from offloadlab.ops import activation_tables, kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, build, number, operand
-from offloadlab.ops.numerics import REAL_BOUNDS, Step, dtype_range
+from offloadlab.ops.kernel_steps import REAL_BOUNDS, Step, dtype_range
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 
 OnFloats = Callable[..., Array]
@@ -36,10 +36,10 @@ def register_unary(name: str, function: OnFloats, on_integers: OnIntegers | None
             return real
         # An operator that no runtime has for quantized data means what it does for floats.
         if arithmetic.through_floats or (on_integers is None and node.source is None):
-            return numerics.tabulated(x, numerics.through_floats(node, arithmetic, real))
+            return kernel_steps.tabulated(x, kernel_steps.through_floats(node, arithmetic, real))
         if on_integers is None:
             raise no_kernel(node, "quantized data")
-        return numerics.tabulated(x, on_integers(node, arithmetic, real))
+        return kernel_steps.tabulated(x, on_integers(node, arithmetic, real))
 
     register(name, Op(_infer, prepare, batches=only_first_varies))
 
@@ -50,7 +50,7 @@ _ON_PLAIN_INTEGERS = {"abs", "negative", "square", "sign", *REAL_BOUNDS}
 def _infer(node: Node) -> TensorType:
     """Sigmoid and tanh fill the whole range of their dtype; the others keep their input's scale."""
     type = node.input(0).type
-    return curves.full_range(node) if type.quant and node.op in ("sigmoid", "tanh") else type
+    return activation_tables.full_range(node) if type.quant and node.op in ("sigmoid", "tanh") else type
 
 
 def _define(name: str, summary: str, function: OnFloats, on_integers: OnIntegers | None = None) -> Builder:
@@ -86,28 +86,28 @@ def _gelu(x: Array, approximate: bool) -> Array:
     return 0.5 * x * (1 + gate)
 
 
-relu = _define("relu", "max(x, 0).", _bounded("relu"), curves.clamped)
-relu6 = _define("relu6", "x held within 0 and 6.", _bounded("relu6"), curves.clamped)
-sigmoid = _define("sigmoid", "1 ÷ (1 + exp(-x)).", lambda x: 1 / (1 + np.exp(-x)), curves.s_curve)
-tanh = _define("tanh", "The hyperbolic tangent.", np.tanh, curves.s_curve)
+relu = _define("relu", "max(x, 0).", _bounded("relu"), activation_tables.clamped)
+relu6 = _define("relu6", "x held within 0 and 6.", _bounded("relu6"), activation_tables.clamped)
+sigmoid = _define("sigmoid", "1 ÷ (1 + exp(-x)).", lambda x: 1 / (1 + np.exp(-x)), activation_tables.s_curve)
+tanh = _define("tanh", "The hyperbolic tangent.", np.tanh, activation_tables.s_curve)
 hard_swish = _define(
-    "hard_swish", "x × relu6(x + 3) ÷ 6.", lambda x: x * (x + 3).clip(0, 6) / 6, curves.hard_swish
+    "hard_swish", "x × relu6(x + 3) ÷ 6.", lambda x: x * (x + 3).clip(0, 6) / 6, activation_tables.hard_swish
 )
-abs = _define("abs", "The magnitude.", np.abs, curves.magnitude)
+abs = _define("abs", "The magnitude.", np.abs, activation_tables.magnitude)
 negative = _define("negative", "-x.", np.negative)
-exp = _define("exp", "e to the power of x.", np.exp, curves.from_floats)
+exp = _define("exp", "e to the power of x.", np.exp, activation_tables.from_floats)
 log = _define("log", "The natural logarithm.", np.log)
-sqrt = _define("sqrt", "The square root.", np.sqrt, curves.truncated)
+sqrt = _define("sqrt", "The square root.", np.sqrt, activation_tables.truncated)
 rsqrt = _define("rsqrt", "1 ÷ √x.", lambda x: 1 / np.sqrt(x))
 sin = _define("sin", "The sine.", np.sin)
 cos = _define("cos", "The cosine.", np.cos)
 for _name in ("relu_n1_to_1", "relu_0_to_1"):
-    register_unary(_name, _bounded(_name), curves.clamped)
+    register_unary(_name, _bounded(_name), activation_tables.clamped)
 for _name in ("square", "floor", "ceil", "round", "sign", "logical_not"):
     register_unary(_name, getattr(np, _name))
-register_unary("elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), curves.from_floats)
-register_unary("gelu", _gelu, curves.from_floats)
-register_unary("leaky_relu", lambda x, alpha: np.where(x < 0, x * alpha, x), curves.leaky)
+register_unary("elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), activation_tables.from_floats)
+register_unary("gelu", _gelu, activation_tables.from_floats)
+register_unary("leaky_relu", lambda x, alpha: np.where(x < 0, x * alpha, x), activation_tables.leaky)
 
 
 def leaky_relu(

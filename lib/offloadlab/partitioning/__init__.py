@@ -10,10 +10,11 @@ from offloadlab.partitioning.plan import Plan, Row, pack_io
 from offloadlab.partitioning.region import Region
 from offloadlab.partitioning.rules import Pattern, Target, pattern
 from offloadlab.partitioning.target import BaseTarget, Tolerance
-from offloadlab.partitioning.toolchain import Group, Placement, Toolchain
+from offloadlab.partitioning.toolchain import CompiledFiles, Group, Placement, Toolchain
 
 __all__ = [
     "BaseTarget",
+    "CompiledFiles",
     "Constraint",
     "Cost",
     "Engine",

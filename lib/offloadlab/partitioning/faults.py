@@ -7,7 +7,7 @@ import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Array, Node, Value
-from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.partitioning.partitioner import node_at
 from offloadlab.partitioning.plan import Plan, pack_io
 from offloadlab.partitioning.region import Region

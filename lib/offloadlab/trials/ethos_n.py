@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from offloadlab import api, ops, targets
+from offloadlab import api, backends, ops
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.ops.windows import same_padding
 from offloadlab.partitioning import BaseTarget
@@ -82,7 +82,7 @@ _CHECKSUMS = [*(row[5] for row in _TABLE), *(row[6] for row in _TABLE)]
 
 def ethos_n(driver: str = "21.08") -> list[Trial]:
     """The refusals are those of the 2021 drivers, "21.02" and "21.08"."""
-    target = targets.target("ethos-n78", driver=driver)
+    target = backends.target("ethos-n78", driver=driver)
     return [*_relus(target), *_convolutions(target), *_refused_relus(target), *_refused_convolutions(target)]
 
 
@@ -167,7 +167,7 @@ def ethos_n_full_range() -> list[Trial]:
     random = np.random.RandomState(0)
     trials = []
     for driver, dtype in (("21.08", "uint8"), ("25.03", "int8")):
-        target = targets.target("ethos-n78", driver=driver)
+        target = backends.target("ethos-n78", driver=driver)
         trials += [_full_range(replace(row, dtype=dtype), target, random) for row in _CONVOLUTIONS]
     return trials
 

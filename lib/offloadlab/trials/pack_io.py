@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from offloadlab import api, ops
-from offloadlab.engines.modelled import Kernel, ModelledEngine
 from offloadlab.ir import Graph, Value
 from offloadlab.partitioning import Target, pattern
+from offloadlab.partitioning.modelled import Kernel, ModelledEngine
 from offloadlab.trials.trial import Trial
 
 Body = Callable[..., Sequence[Value]]

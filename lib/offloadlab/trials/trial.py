@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offloadlab import api
-from offloadlab.analysis.stats import difference
-from offloadlab.analysis.verify import verify
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.stats import difference
+from offloadlab.comparison.verify import verify
 from offloadlab.ir import Array, Graph, first_difference
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.views import html

@@ -7,7 +7,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value
-from offloadlab.ops.numerics import IN_STORED_UNITS, dtype_range
+from offloadlab.ops.kernel_steps import IN_STORED_UNITS, dtype_range
 from offloadlab.ops.products import accumulator_quant
 from offloadlab.ops.registry import make_node
 from offloadlab.units.unit import Unit

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
 
-from offloadlab.analysis.comparison import Comparison
-from offloadlab.analysis.recording import RECORDED
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
+from offloadlab.comparison.recording import RECORDED
+from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Node
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.views import html, style

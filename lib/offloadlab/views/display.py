@@ -1,25 +1,44 @@
-"""Finds the view of a value.
+"""How each kind of value shows itself in a notebook."""
 
-A Displayable defined in a module NAME is shown by `views/show_NAME.py`, which registers a function for
-that type with `@view.register`. It is imported on first display.
-"""
+from collections.abc import Callable
+from typing import Any
 
-from functools import singledispatch
-from importlib import import_module
-from importlib.util import find_spec
-
+from offloadlab.comparison.accuracy import Accuracy
+from offloadlab.comparison.fidelity.fidelity import Fidelity
+from offloadlab.comparison.recording import Recording
+from offloadlab.comparison.result import Comparison
+from offloadlab.ir import Graph
+from offloadlab.partitioning import Plan
+from offloadlab.tools.advise import Advice, WhatIf
+from offloadlab.tools.baseline import Changes
+from offloadlab.tools.reduce import Case
 from offloadlab.views.html import Panel
+from offloadlab.views.tables import (
+    accuracy,
+    advice,
+    baseline,
+    comparison,
+    fidelity,
+    graph,
+    plan,
+    recording,
+    reduction,
+)
 
-
-@singledispatch
-def view(value: object) -> Panel | None:
-    return None
+VIEWS: dict[type, Callable[[Any], Panel]] = {
+    Accuracy: accuracy.accuracy_tables,
+    Advice: advice.panel,
+    Case: reduction.panel,
+    Changes: baseline.panel,
+    Comparison: comparison.panel,
+    Fidelity: fidelity.panel,
+    Graph: graph.panel,
+    Plan: plan.panel,
+    Recording: recording.candidate_table,
+    WhatIf: advice.what_if_panel,
+}
 
 
 def mimebundle(value: object) -> dict[str, str]:
-    for kind in type(value).__mro__:
-        module = f"{__package__}.show_{kind.__module__.rpartition('.')[2]}"
-        if find_spec(module):
-            import_module(module)
-    shown = view(value)
+    shown = next((view(value) for kind, view in VIEWS.items() if isinstance(value, kind)), None)
     return {"text/plain": repr(value)} | ({"text/html": shown.html} if shown else {})

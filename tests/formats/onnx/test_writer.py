@@ -4,9 +4,9 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.analysis.random_inputs import random_inputs
+from offloadlab.datasets.random_inputs import random_inputs
 from offloadlab.formats.onnx import write
-from offloadlab.ops.standardization import instance_norm, layer_norm
+from offloadlab.ops.normalization import instance_norm, layer_norm
 from offloadlab.units import base_units
 from tests.support.needs import corpus
 from tests.support.onnx_models import classifier, floats, model_bytes, on_runtime, quantized

@@ -9,7 +9,7 @@ import numpy as np
 from offloadlab.base.errors import ModelError
 from offloadlab.formats.onnx.draft import Draft, Operand, element_type, int64s
 from offloadlab.ir import Node, Value
-from offloadlab.ops.numerics import REAL_BOUNDS
+from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.unary import clip_bounds
 
 Translator = Callable[[Draft, Node], Operand | Sequence[str]]

@@ -11,7 +11,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.formats.tflite.meanings import transposed_offset
 from offloadlab.formats.tflite.vocabulary import ACTIVATIONS, OPERATORS, TYPE_CODES, options_class
 from offloadlab.ir import Node, TensorType, Value
-from offloadlab.ops import numerics, products, registry, unary, windows
+from offloadlab.ops import kernel_steps, products, registry, unary, windows
 
 
 @dataclass(frozen=True)
@@ -275,7 +275,7 @@ def _pool(node: Node) -> Steps:
     axes = zip(node.output.shape[1:3], attrs["strides"], size, x.shape[1:3], before, strict=True)
     after = tuple(max(0, (m - 1) * s + k - n - b) for m, s, k, n, b in axes)
     counts_padding = attrs.get("count_include_pad", False) and any(attrs["padding"])
-    lowest = numerics.dtype_range(x.dtype)[0] if x.type.is_integer else float(np.finfo(x.dtype).min)
+    lowest = kernel_steps.dtype_range(x.dtype)[0] if x.type.is_integer else float(np.finfo(x.dtype).min)
     fill = lowest if node.op == "max_pool2d" else None
     steps, x, fields["padding"] = _framed(node, size, before + after, fill, allow_same=not counts_padding)
     overhangs = any(a > b for a, b in zip(after, attrs["padding"][2:], strict=True))
@@ -299,7 +299,9 @@ def _bias_add(node: Node) -> Steps:
 def _clip(node: Node) -> Steps:
     x, y, bounds = node.input(0), node.output, unary.clip_bounds(node)
     for name in ACTIVATIONS[1:] if y.quant or y.type.is_float else ():
-        if bounds == (numerics.stored_bounds(name, y.type) if y.quant else numerics.REAL_BOUNDS[name]):
+        if bounds == (
+            kernel_steps.stored_bounds(name, y.type) if y.quant else kernel_steps.REAL_BOUNDS[name]
+        ):
             yield _step(_NAMES[name], [x], [y])
             return
     raised = Value(x.type)

@@ -27,7 +27,7 @@ from offloadlab.formats.tflite.vocabulary import (
 )
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
 from offloadlab.ops import registry
-from offloadlab.ops.numerics import MixedTypesError
+from offloadlab.ops.kernel_steps import MixedTypesError
 
 # What following the offsets of a damaged flatbuffer raises.
 _DAMAGE = (struct.error, AttributeError, KeyError, *registry.NONSENSE)

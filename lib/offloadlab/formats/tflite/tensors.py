@@ -9,7 +9,7 @@ from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
 from offloadlab.formats.tflite.vocabulary import DTYPES, TYPE_NAMES, numbers
 from offloadlab.ir import Array, Quant, TensorType
-from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.kernel_steps import dtype_range
 
 _HIGHEST_RANK = 32
 _NARROW = {"INT4": ("int8", 4), "UINT4": ("uint8", 4), "INT2": ("int8", 2)}

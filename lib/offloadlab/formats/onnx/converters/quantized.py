@@ -19,7 +19,7 @@ from offloadlab.formats.onnx.converters.shaping import KEEP_SCALE
 from offloadlab.formats.onnx.tensors import dtype_of, is_ordinary
 from offloadlab.ir import Quant, TensorType, Value
 from offloadlab.ops.building import axis_of
-from offloadlab.ops.numerics import dtype_range
+from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.ops.products import accumulator_quant
 
 Optional = Value | None

@@ -11,8 +11,8 @@ from offloadlab.base.errors import ModelError
 from offloadlab.formats.onnx.conversion import Conversion, converts, known, numbers
 from offloadlab.ir import Array, Value
 from offloadlab.ops.building import axis_of, one_of
-from offloadlab.ops.resampling import Stretch, nearest_cells
-from offloadlab.ops.resizing import COORDINATES
+from offloadlab.ops.resize2d import COORDINATES
+from offloadlab.ops.resize_nd import Stretch, nearest_cells
 
 
 @converts("Resize", "Upsample", sees_scales=True)

@@ -1,0 +1,101 @@
+"""One folder or file per accelerator, found by its name and imported on first use.
+
+A backend's module declares what it has, and no other file lists it:
+
+    TARGETS          for each target name, a function whose keyword parameters are the target's options
+    COMPILED_FILES   optional: how to recognise and run the models that its compiler writes
+    SETUP            optional: a function that installs what it needs, for `offloadlab setup NAME`
+"""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from offloadlab import formats
+from offloadlab.base.errors import InputError, TargetError
+from offloadlab.base.words import guess, listing
+from offloadlab.ir import OPAQUE, Graph
+from offloadlab.partitioning import BaseTarget, CompiledFiles
+
+Factory = Callable[..., BaseTarget]
+Setup = Callable[[Callable[[str], None]], None]
+"""Takes a function with which it reports its progress, a line at a time."""
+
+
+def target(name: str, /, **options: Any) -> BaseTarget:
+    """The built-in target of that name. `offloadlab targets` lists them, with their options."""
+    make = factory(name)
+    accepted = option_names(make)
+    if unknown := [option for option in options if option not in accepted]:
+        offer = f"Its options are {listing(accepted)}." if accepted else "It takes no options."
+        raise TargetError(f"{name} has no option {listing(map(repr, unknown), 'or')}. {offer}")
+    return make(**options)
+
+
+def chosen(graph: Graph, name: str | None, options: Mapping[str, Any]) -> BaseTarget:
+    """The named target or, without a name, the one that suits the model and the options."""
+    if name is not None:
+        return target(name, **options)
+    if options.get("compiled"):
+        model = formats.load(options["compiled"])
+        if compiler := compiled_by(model):
+            return target(compiler.target_of(model), **options)
+    default = formats.of(graph).default_target
+    if default.startswith("ethos-u") and not options and not find_spec("ethosu"):
+        from offloadlab.backends.xnnpack import Xnnpack
+
+        return Xnnpack(notes=(f"The target is xnnpack, because {default} needs the package ethos-u-vela.",))
+    return target(default, **options)
+
+
+def factory(name: str) -> Factory:
+    # Most targets are named after their backend, so the others need not be imported.
+    for backend in _backends(str(name).replace("-", "_")):
+        if isinstance(name, str) and name in getattr(backend, "TARGETS", {}):
+            return backend.TARGETS[name]
+    known = list(all_factories())
+    raise TargetError(f"There is no target {name!r}.{guess(name, known)} The targets are {listing(known)}.")
+
+
+def option_names(make: Factory) -> list[str]:
+    return list(inspect.signature(make).parameters)
+
+
+def all_factories() -> dict[str, Factory]:
+    return {name: make for backend in _backends() for name, make in getattr(backend, "TARGETS", {}).items()}
+
+
+def compiled_by(graph: Graph) -> CompiledFiles | None:
+    """The compiler whose output this model is, if it is any backend's."""
+    # Compiled code always stands in a custom operator, and most models have none.
+    if not any(node.op == OPAQUE for node in graph.nodes):
+        return None
+    known = (backend.COMPILED_FILES for backend in _backends() if hasattr(backend, "COMPILED_FILES"))
+    return next((compiler for compiler in known if compiler.recognises(graph)), None)
+
+
+def check_is_source(graph: Graph) -> None:
+    if compiler := compiled_by(graph):
+        raise TargetError(
+            f"{compiler.name} has already compiled this model, so there is nothing left to partition. ol.run "
+            "executes it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."
+        )
+
+
+def setup(name: str) -> Setup:
+    """What installs the programs that a backend needs."""
+    known = {b.__name__.rpartition(".")[2]: b.SETUP for b in _backends() if hasattr(b, "SETUP")}
+    if name not in known:
+        raise InputError(f"There is nothing called {name!r} to set up. Choose {listing(known, 'or')}.")
+    return known[name]
+
+
+def _backends(likely: str = "") -> Iterator[ModuleType]:
+    """Each backend's module. One whose name `likely` starts with comes first."""
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    for name in sorted(names, key=lambda name: not likely.startswith(name)):
+        yield import_module(f"{__name__}.{name}")

@@ -1,0 +1,150 @@
+"""Runs a model that Vela has compiled, as TFLite Micro would: every tensor at its place in one arena,
+`ethos-u` operators on the simulator, and the operators between them on the reference."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.backends.ethos_u import vela
+from offloadlab.backends.ethos_u.commands import StreamError
+from offloadlab.backends.ethos_u.memory import ARENA, CONSTANTS, FAST, Memory
+from offloadlab.backends.ethos_u.simulator import UNWRITTEN, Simulator, Tap
+from offloadlab.base.errors import UnsupportedError, WorkerError
+from offloadlab.base.limits import TENSOR_BYTES
+from offloadlab.formats import tflite
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.reference.runtimes import remembered
+
+ARITHMETIC = "tflite-micro"
+"""What an Ethos-U is built to match, and what runs beside it."""
+
+_PAYLOAD, _CONSTANTS, _SCRATCH, _SCRATCH_FAST, _FIRST_TENSOR = range(5)
+MEMORY_PLAN = "OfflineMemoryAllocation"
+_MEMORY_PLAN_HEADER = 3
+
+
+def is_npu_operator(node: Node) -> bool:
+    return node.op == OPAQUE and node.attrs.get("custom_code") == "ethos-u"
+
+
+def npu_operators(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if is_npu_operator(node)]
+
+
+def is_compiled(graph: Graph) -> bool:
+    return any(map(is_npu_operator, graph.nodes))
+
+
+def payload(node: Node) -> bytes:
+    return _stored(node, _PAYLOAD).tobytes()
+
+
+def constants(node: Node) -> Array:
+    """The weights, scales and tables, which all of a model's `ethos-u` operators share."""
+    return np.frombuffer(_stored(node, _CONSTANTS).tobytes(), np.uint8)
+
+
+def _stored(node: Node, position: int) -> Array:
+    data = node.input(position).data
+    if data is None:
+        raise StreamError(f"Input {position} of {node} is not stored in the file. Compile the model again.")
+    return data
+
+
+def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) -> "Program":
+    """`arithmetic` and `fallback` are the reference's, and apply to the operators left on the host."""
+    name = arithmetic or ARITHMETIC
+    reference.check_arithmetic(name)
+    return remembered(graph, ("ethos-u", name, bool(fallback)), lambda: Program(graph, name, fallback))
+
+
+class Program:
+    def __init__(self, graph: Graph, arithmetic: str, fallback: bool) -> None:
+        self._graph = graph
+        self._lock = threading.Lock()
+        offsets, on_npu = _arena_offsets(graph), npu_operators(graph)
+        # The scratch tensor should span the arena, but Vela can leave a result sticking out of it.
+        self._arena = _region([offset + value.type.nbytes for value, offset in offsets.items()])
+        self._fast = _region([node.input(_SCRATCH_FAST).type.nbytes for node in on_npu])
+        self._places = {
+            value: np.ndarray(value.shape, value.dtype, self._arena, offset)
+            for value, offset in offsets.items()
+        }
+        shared = {node.input(_CONSTANTS): node for node in on_npu}
+        stored = {value: constants(node) for value, node in shared.items()}
+        self._simulators = {node: self._simulator(node, stored[node.input(_CONSTANTS)]) for node in on_npu}
+        self._host = {
+            node: reference.prepare(graph.part([node], node.outputs), arithmetic, fallback)
+            for node in graph.nodes
+            if node not in self._simulators
+        }
+
+    def _simulator(self, node: Node, stored: Array) -> Simulator:
+        for value in (node.input(_SCRATCH), *node.operands[_FIRST_TENSOR:], *node.outputs):
+            if value not in self._places and value.type.size and not value.is_constant:
+                raise StreamError(f"The file gives {value!r} no place in the arena. Compile the model again.")
+        fast = self._arena if node.input(_SCRATCH_FAST) is node.input(_SCRATCH) else self._fast
+        return Simulator(payload(node), {CONSTANTS: stored, ARENA: self._arena, FAST: fast}, decompress)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        values = self.trace(inputs)
+        return [np.array(values.get(value, value.data)) for value in self._graph.outputs]
+
+    def trace(
+        self, inputs: Sequence[Array], tap_for: Callable[[Node, Memory], Tap] | None = None
+    ) -> dict[Value, Array]:
+        """The tensors of the compiled model. One in the arena is given as it was when last needed."""
+        values: dict[Value, Array] = {}
+        with self._lock:
+            self._arena.fill(UNWRITTEN)
+            self._fast.fill(UNWRITTEN)
+            self._store(self._graph.inputs, inputs, values)
+            for node in self._graph.nodes:
+                if simulator := self._simulators.get(node):
+                    simulator.run(tap_for(node, simulator.memory) if tap_for else None)
+                    self._fetch(node.outputs, values)
+                else:
+                    program = self._host[node]
+                    self._fetch(program.graph.inputs, values)
+                    self._store(node.outputs, program.run([values[x] for x in program.graph.inputs]), values)
+            self._fetch(self._graph.outputs, values)
+        return values
+
+    def _store(self, tensors: Sequence[Value], arrays: Sequence[Array], values: dict[Value, Array]) -> None:
+        for tensor, array in zip(tensors, arrays, strict=True):
+            values[tensor] = array
+            if tensor in self._places:
+                self._places[tensor][...] = array
+
+    def _fetch(self, tensors: Sequence[Value], values: dict[Value, Array]) -> None:
+        for tensor in tensors:
+            if tensor in self._places and not tensor.is_constant:
+                values[tensor] = self._places[tensor].copy()
+
+
+def _region(ends: Sequence[int]) -> Array:
+    TENSOR_BYTES.check(max(ends, default=0), "The compiled model's arena")
+    return np.empty(max(ends, default=0), np.uint8)
+
+
+def _arena_offsets(graph: Graph) -> dict[Value, int]:
+    file = graph.origin.encoding
+    if not isinstance(file, tflite.File) or file.boundary != (graph.inputs, graph.outputs):
+        raise UnsupportedError("A model that Vela has compiled runs only whole, as it was loaded.")
+    plan = file.metadata.get(MEMORY_PLAN, b"")
+    offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[_MEMORY_PLAN_HEADER:].tolist()
+    if len(offsets) <= max(file.tensor_index.values()):
+        raise StreamError(
+            f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "
+            "tensors have no addresses. Compile the model again, and keep its metadata."
+        )
+    return {value: offsets[index] for value, index in file.tensor_index.items() if offsets[index] >= 0}
+
+
+def decompress(stream: bytes) -> Array:
+    try:
+        return vela.decompress(stream)
+    except WorkerError as error:
+        raise StreamError(f"its weight stream cannot be decoded ({' '.join(str(error).split())}).") from None

@@ -1,0 +1,173 @@
+"""Asking Vela to compile a model, and reading what it says about the result."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from offloadlab.backends.ethos_u import vela
+from offloadlab.base.errors import TargetError, WorkerError
+
+_SHAPE = [f"ofm_shape_{axis}" for axis in "nhwc"]
+_COLUMNS = {
+    "source": ["id", "ext_key"],
+    "perf": ["id", "source_id", "name", "op_cycles"],
+    "perf_debug": ["id", "ofm_slice_c", "transpose_type", "reverse_type", "ofm_dtype", *_SHAPE],
+    "group": ["id", "group_id"],
+    "queue": ["scheduled_id", "cmdstream_id", "offset"],
+    "tensors": ["name", "start_address", "end_address", "format"],
+}
+_REFUSAL = re.compile(
+    r"^Warning \([^)]*\) operator: (\S+), ofm: '([^']*)'\nReason: (.*(?:\n.+)*)", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Vela's own options. None leaves one to Vela."""
+
+    accelerator: str
+    optimise: str | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
+    arena_cache_size: int | None = None
+    ignore_ops: str | None = None
+    config_text: str | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        values = {
+            "accelerator-config": self.accelerator,
+            "optimise": self.optimise,
+            "system-config": self.system_config,
+            "memory-mode": self.memory_mode,
+            "arena-cache-size": self.arena_cache_size,
+            "ignore-ops": self.ignore_ops,
+        }
+        return [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+
+
+class Complaint(NamedTuple):
+    """Why Vela left an operator on the CPU: the first constraint that it found broken."""
+
+    operator: str
+    tensor: str
+    """The name of the operator's result, perhaps with a suffix."""
+    finding: str
+    constraint: str
+
+
+class Task(NamedTuple):
+    """One operator as Vela schedules it, after decomposing the model's own."""
+
+    source: int | None
+    """The index in the file of the operator that it came from, where Vela kept track."""
+    tensor: str
+    """The name of the tensor that it writes."""
+    cycles: int
+    stream: int | None
+    """Which custom operator runs it, counting from 0. None for the CPU, and for a task that is only DMA."""
+    offsets: tuple[int, ...]
+    """Of its operations in that stream. A task that is fused with the next one leaves them to that."""
+    shape: tuple[int, ...]
+    """N, H, W and C of the whole tensor that it writes."""
+    dtype: str
+    in_order: bool
+    """Whether it writes all of that tensor, from the top down and untransposed."""
+
+
+class Allocation(NamedTuple):
+    start: int
+    end: int
+    bricks: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compilation:
+    model: bytes
+    complaints: Sequence[Complaint]
+    tasks: Sequence[Task]
+    allocations: Mapping[str, Sequence[Allocation]]
+    """By tensor name. Vela's own inner tensors can borrow a name."""
+    system_config: str
+    memory_mode: str
+    cycles: int
+    memory_bytes: Mapping[str, int]
+    """Used in "sram", "dram", "on_chip_flash" and "off_chip_flash"."""
+
+
+@lru_cache(maxsize=4)
+def compile_model(content: bytes, options: Options) -> Compilation:
+    """Tensor names must be plain and unique: Vela reports by name, and escapes none."""
+    output = _run_vela(content, options, _COLUMNS)
+    summary = output.summary
+    allocations = defaultdict(list)
+    for name, start, end, layout in output.tables.get("tensors", ()):
+        allocations[name].append(Allocation(int(start, 16), int(end, 16), layout == "NHCWB16"))
+    return Compilation(
+        output.model,
+        [_complaint(*found) for found in _REFUSAL.findall(output.log)],
+        _tasks(output.tables),
+        dict(allocations),
+        summary["system_config"],
+        summary["memory_mode"],
+        int(float(summary["cycles_total"])),
+        {
+            key.removesuffix("_memory_used"): round(float(kibibytes) * 1024)
+            for key, kibibytes in summary.items()
+            if key.endswith("_memory_used")
+        },
+    )
+
+
+def compiled_file(content: bytes, options: Options) -> bytes:
+    """What the vela command writes for a file, whatever its tensors are called."""
+    return _run_vela(content, options, {}).model
+
+
+def _run_vela(content: bytes, options: Options, columns: Mapping[str, Sequence[str]]) -> vela.Output:
+    try:
+        return vela.compile_model(content, options.flags, options.config_text, columns)
+    except WorkerError as error:
+        raise TargetError(
+            f"The model cannot be compiled for {options.accelerator}. {error} If one kind of operator is "
+            "the cause, the option ignore_ops=NAME leaves it on the host."
+        ) from None
+
+
+def _complaint(operator: str, tensor: str, text: str) -> Complaint:
+    finding, _, constraint = text.partition("\n")
+    return Complaint(operator, tensor, " ".join(finding.split()), " ".join(constraint.split()))
+
+
+def _tasks(tables: Mapping[str, Sequence[Sequence[str]]]) -> list[Task]:
+    """Joins the tables of the debug database. Rows stay in running order."""
+    sources = {key: int(index) for key, index in tables.get("source", ()) if index.isdigit()}
+    details = {key: rest for key, *rest in tables.get("perf_debug", ())}
+    leader = {row[0]: row[1] for row in tables.get("group", ())}
+    last_member = {group: key for key, group in leader.items()}
+    streams: dict[str, int] = {}
+    offsets = defaultdict(list)
+    for key, stream, offset in tables.get("queue", ()):
+        streams[key] = int(stream) - 1
+        offsets[last_member.get(key, key)].append(int(offset))
+    tasks = []
+    for key, source, tensor, cycles in tables.get("perf", ()):
+        first = leader.get(key, key)
+        in_order = all(details[member][:3] == ["0", "None", "None"] for member in (key, first))
+        dtype, *shape = details[key][3:]
+        tasks.append(
+            Task(
+                sources.get(source),
+                tensor,
+                int(cycles),
+                streams.get(first),
+                tuple(offsets.get(key, ())),
+                tuple(map(int, shape)),
+                dtype.lower(),
+                in_order,
+            )
+        )
+    return tasks

@@ -1,0 +1,5 @@
+"""XNNPACK, LiteRT's CPU delegate."""
+
+from offloadlab.backends.xnnpack.target import Xnnpack
+
+TARGETS = {"xnnpack": lambda: Xnnpack()}

@@ -1,0 +1,59 @@
+"""XNNPACK, LiteRT's CPU delegate. Placement is LiteRT's own; it gives no reasons."""
+
+from collections.abc import Sequence
+
+from offloadlab import reference
+from offloadlab.backends.xnnpack.engine import XnnpackEngine, delegated, executable, observable
+from offloadlab.base.errors import TargetError
+from offloadlab.formats import tflite
+from offloadlab.ir import Graph, Node
+from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
+from offloadlab.workers import litert
+
+_NO_KERNEL = Refusal("LiteRT has no kernel for this operator, so XNNPACK is never offered it", "operator")
+_NOT_ASKED = Refusal("it works on variables or strings, so XNNPACK was not asked about it", "operator")
+
+
+class Xnnpack(Toolchain):
+    name = "xnnpack"
+    toolchain = "XNNPACK"
+    engine = XnnpackEngine()
+
+    def __init__(self, notes: tuple[str, ...] = ()) -> None:
+        self._notes = notes
+
+    def place(self, graph: Graph) -> Placement:
+        if graph.origin.format == "onnx":
+            raise TargetError(
+                "xnnpack takes TFLite models, and this one is ONNX. Use the target onnxruntime, or export "
+                "the model as .tflite."
+            )
+        stuck = {node for node in graph.nodes if node.source and not reference.runtime_of(node)}
+        if stuck:
+            # LiteRT would refuse the whole file, so it is asked about the rest.
+            rest = graph.part(node for node in graph.nodes if node not in stuck)
+            regions = _ask(rest)
+            refusals = {
+                node.index: (_NOT_ASKED if reference.needs_whole_model(node) else _NO_KERNEL,)
+                for node in stuck
+                if node.index is not None
+            }
+            return Placement(_groups(regions), refusals, are_regions=False, notes=self._notes)
+        regions = _ask(graph)
+        offloaded = set().union(*regions)
+        whole = WholeModel(
+            lambda device, _arithmetic, _fallback: executable(graph, offloaded, device),
+            host_kernels="LiteRT's optimized kernels",
+        )
+        return Placement(_groups(regions), notes=self._notes, whole=whole)
+
+
+def _ask(graph: Graph) -> list[set[Node]]:
+    if all(node.is_folded for node in graph.nodes):
+        return []
+    written = tflite.write(observable(graph))
+    return delegated(written, litert.load(written.data, "xnnpack")) if written.operators else []
+
+
+def _groups(regions: Sequence[set[Node]]) -> list[Group]:
+    return [Group([node.index for node in nodes if node.index is not None]) for nodes in regions]

@@ -1,0 +1,1 @@
+"""Running a plan beside the reference: errors, verdicts, accuracy and the result file."""

@@ -1,0 +1,263 @@
+"""What quantization costs, tensor by tensor, and which scales are to blame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from offloadlab.base.display import Displayable
+from offloadlab.base.files import PathLike
+from offloadlab.base.words import count, listing
+from offloadlab.comparison.accuracy import Accuracy
+from offloadlab.comparison.fidelity.matching import Match
+from offloadlab.comparison.result_writer import FORMAT, json_number, save
+from offloadlab.comparison.stats import ErrorStats
+from offloadlab.datasets.fitting import real_range
+from offloadlab.ir import Graph, Node, Value
+from offloadlab.passes.quantization import spec
+from offloadlab.passes.quantization.scales import Range
+
+if TYPE_CHECKING:
+    import pandas
+
+Fault = Literal["too narrow", "too wide", "weights", "outliers"]
+
+# A well-scaled 8-bit tensor has about 35 dB, and each lost bit costs 6.
+POOR_DB = 20
+_CLIPPED_DB = 25
+_WIDE_DB = 30
+_FEW_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One tensor of the quantized model, against the float one. Errors are in real units."""
+
+    value: Value
+    node: Node | None
+    """What computes it; None for an input."""
+    match: Match = field(repr=False)
+    accumulated: ErrorStats = field(repr=False)
+    """In the quantized model's real run."""
+    own: ErrorStats = field(repr=False)
+    """From this layer's weights and scale alone, on the float model's exact inputs."""
+    span: Range = field(repr=False)
+    """What the float tensor reached."""
+    clipped: int = field(repr=False)
+    clipping_noise: float = field(repr=False)
+    rounding_noise: float = field(repr=False)
+    """Both are sums of squares, for the exact float tensor stored at this scale."""
+    inherits_from: Value | None = field(repr=False)
+    """The operand whose scale it has to keep."""
+    joined_by: Node | None = field(repr=False)
+    """The operator that gives it one scale with other tensors."""
+
+    def __add__(self, other: Layer) -> Layer:
+        return replace(
+            self,
+            accumulated=self.accumulated + other.accumulated,
+            own=self.own + other.own,
+            span=self.span | other.span,
+            clipped=self.clipped + other.clipped,
+            clipping_noise=self.clipping_noise + other.clipping_noise,
+            rounding_noise=self.rounding_noise + other.rounding_noise,
+        )
+
+    @property
+    def index(self) -> int | None:
+        return self.node.index if self.node else None
+
+    @property
+    def op(self) -> str:
+        return self.node.label if self.node else "input"
+
+    @property
+    def name(self) -> str:
+        return self.value.name or self.match.original.name
+
+    @property
+    def own_db(self) -> float:
+        """Infinite where it adds no error."""
+        return math.inf if self.own.sqnr_db is None else self.own.sqnr_db
+
+    @property
+    def steps_used(self) -> float:
+        """How many steps of its scale the float tensor spans."""
+        assert self.value.quant is not None
+        return (self.span.high - self.span.low) / max(self.value.quant.scales)
+
+    @property
+    def clipped_share(self) -> float:
+        return self.clipped / max(self.own.count, 1)
+
+    @property
+    def fault(self) -> Fault | None:
+        if self.node and self.value.quant == spec.FIXED.get(self.node.op):
+            return None
+        if self.own.square_sum > 2 * (self.clipping_noise + self.rounding_noise):
+            return "weights" if self.own_db < POOR_DB else None
+        if self.clipping_noise > self.rounding_noise:
+            return "too narrow" if self.own_db < _CLIPPED_DB else None
+        if self.steps_used < _FEW_STEPS:
+            return "too wide" if self.own_db < (POOR_DB if self.inherits_from else _WIDE_DB) else None
+        return "outliers" if self.own_db < POOR_DB else None
+
+    def __str__(self) -> str:
+        place = f"operator {self.index} ({self.op})" if self.node else "input"
+        return f"{place} {self.name!r}" if self.name else place
+
+    @property
+    def diagnosis(self) -> str:
+        low, high = real_range(self.value.type)
+        holds = f"it holds {low:.3g} to {high:.3g}"
+        reaches = f"the float values run from {self.span.low:.3g} to {self.span.high:.3g}"
+        shared = f"It shares that scale with the other inputs of {self.joined_by}"
+        cause = shared if self.joined_by else "Look for outliers in the calibration data"
+        reason = {
+            "too narrow": f"its scale is too narrow: {holds}, but {reaches}, and "
+            f"{100 * self.clipped_share:.2g}% of them clip. Calibrate on more varied data",
+            "too wide": f"its scale is too wide: {holds}, but {reaches}, which is "
+            f"{count(math.ceil(self.steps_used), 'step')}. {cause}",
+            "weights": "its weights or bias are far from the original's. Check their scales",
+            "outliers": f"its scale fits the range, but {reaches} and most lie near 0. Give it a "
+            "narrower range, or 16 bits",
+            None: "its scale fits the data",
+        }[self.fault]
+        return f"At {self}, SQNR {self.own_db:.1f} dB, {reason}."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fidelity(Displayable):
+    graph: Graph
+    original: Graph
+    arithmetic: str
+    source: str
+    samples: int
+    layers: tuple[Layer, ...]
+    outputs: Mapping[int, ErrorStats]
+    """By position, for the outputs that were matched."""
+    unmatched: tuple[Value, ...]
+    """The quantized model's tensors for which no float one is certain."""
+    unmatched_original: tuple[Value, ...]
+    accuracy: Accuracy | None
+    notes: tuple[str, ...]
+
+    @cached_property
+    def culprits(self) -> tuple[Layer, ...]:
+        """The badly quantized layers, worst first, without those that only inherit such a layer's scale."""
+        found, spoiled = [], set()
+        for layer in self.layers:
+            if layer.inherits_from in spoiled:
+                spoiled.add(layer.value)
+            elif layer.fault:
+                found.append(layer)
+                spoiled.add(layer.value)
+        return tuple(sorted(found, key=lambda layer: layer.own_db))
+
+    @property
+    def passed(self) -> bool:
+        """Whether layers were compared, and none is badly quantized."""
+        return not self.culprits and any(layer.node for layer in self.layers)
+
+    @property
+    def headline(self) -> str:
+        if self.culprits:
+            more = f", and {count(len(self.culprits) - 1, 'other')}" if len(self.culprits) > 1 else ""
+            return f"Badly quantized: {self.culprits[0]}{more}."
+        if not self.passed:
+            return "No layer could be matched with the original's, so none was checked."
+        return f"None of the {count(len(self.layers), 'matched tensor')} is badly quantized."
+
+    @property
+    def evidence(self) -> str:
+        return f"Both models ran on the reference, the quantized one with {self.arithmetic} arithmetic."
+
+    def findings(self) -> Iterator[str]:
+        yield from (layer.diagnosis for layer in self.culprits[:5])
+        chosen = [layer for layer in self.layers if layer.own_db < math.inf]
+        if chosen and not self.culprits:
+            weakest = min(chosen, key=lambda layer: layer.own_db)
+            yield f"The most noise is added at {weakest}: SQNR {weakest.own_db:.1f} dB."
+        for place, stats in list(self.outputs.items())[:8]:
+            ratio = "" if stats.sqnr_db is None else f", SQNR {stats.sqnr_db:.1f} dB"
+            name = self.graph.outputs[place].name or place
+            yield f"Output {name!r} differs from the float one by up to {stats.largest:.3g}{ratio}."
+        if self.accuracy:
+            yield from self.accuracy.sentences()
+        yield f"Compared in real units on {count(self.samples, 'sample')}, {self.source}."
+        others = "float model, where converters fuse some away"
+        for values, side in ((self.unmatched, "quantized model"), (self.unmatched_original, others)):
+            if values:
+                names = listing((repr(value.name or value.type.brief) for value in values), most=3)
+                yield f"No certain match for {count(len(values), 'tensor')} of the {side}: {names}."
+        yield from self.notes
+
+    @property
+    def answer(self) -> str:
+        return "\n".join([self.headline, *self.findings()])
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        blamed = {layer.value for layer in self.culprits}
+        for layer in self.layers:
+            low, high = real_range(layer.value.type)
+            yield {
+                "index": layer.index,
+                "op": layer.op,
+                "name": layer.name,
+                "original": layer.match.original.name,
+                "matched_by": layer.match.by,
+                "fault": layer.fault if layer.value in blamed else None,
+                "own_sqnr_db": json_number(layer.own.sqnr_db),
+                "own_error": json_number(layer.own.largest),
+                **{f"accumulated_{key}": number for key, number in _numbers(layer.accumulated).items()},
+                "holds": [low, high],
+                "reaches": [layer.span.low, layer.span.high],
+                "steps_used": layer.steps_used,
+                "clipped": layer.clipped_share,
+            }
+
+    def to_dict(self) -> dict[str, Any]:
+        def model(graph: Graph) -> dict[str, Any]:
+            return {"name": graph.origin.name or None, "sha256": graph.origin.sha256}
+
+        return {
+            "format": FORMAT,
+            "model": model(self.graph),
+            "original": model(self.original),
+            "inputs": {"source": self.source, "samples": self.samples},
+            "arithmetic": self.arithmetic,
+            "passed": self.passed,
+            "answer": self.answer.split("\n"),
+            "culprits": [layer.index for layer in self.culprits],
+            "accuracy": self.accuracy and self.accuracy.to_dict(),
+            "layers": list(self._rows()),
+            "outputs": [{"name": self.graph.outputs[p].name, **_numbers(s)} for p, s in self.outputs.items()],
+            "unmatched": [value.name for value in self.unmatched],
+            "unmatched_original": [value.name for value in self.unmatched_original],
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write `to_dict()` as a JSON file."""
+        save(self.to_dict(), path)
+
+    def to_frame(self) -> pandas.DataFrame:
+        """One row per matched tensor."""
+        import pandas
+
+        frame = pandas.DataFrame(self._rows())
+        return frame.astype({"index": "Int64"}) if self.layers else frame
+
+    def __str__(self) -> str:
+        return self.answer
+
+    def __repr__(self) -> str:
+        return f"<float against quantized: {self.headline}>"
+
+
+def _numbers(stats: ErrorStats) -> dict[str, float | None]:
+    numbers = {"error": stats.largest, "mean_error": stats.mean, "bias": stats.bias}
+    numbers_or_none = {**numbers, "sqnr_db": stats.sqnr_db, "cosine": stats.cosine}
+    return {key: json_number(number) for key, number in numbers_or_none.items()}

@@ -1,0 +1,85 @@
+"""What reproduces outputs that were recorded on hardware."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from offloadlab.base.display import Displayable
+from offloadlab.base.words import count, listing
+from offloadlab.comparison.stats import ErrorStats, amount
+from offloadlab.partitioning import EngineInfo
+
+RECORDED = EngineInfo(
+    "outputs recorded elsewhere",
+    "",
+    "recorded",
+    "A recording shows nothing inside the model, so no operator has an error of its own.",
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way of computing the model, against the recording."""
+
+    name: str
+    is_arithmetic: bool
+    """Else it is the plan's own engine."""
+    identical: int = 0
+    """Samples on which every output is the recorded one."""
+    worst: ErrorStats | None = None
+    """Of the output and sample furthest from tolerance."""
+
+
+@dataclass(frozen=True)
+class Recording(Displayable):
+    source: str
+    samples: int
+    candidates: tuple[Candidate, ...]
+    engine_passes: bool = False
+    """Whether the plan's engine reproduces the recording, and passes the check of every operator."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def reproduced_by(self) -> tuple[str, ...]:
+        """The named arithmetics that give every recorded value exactly."""
+        return tuple(c.name for c in self.candidates if c.is_arithmetic and c.identical == self.samples)
+
+    @property
+    def is_explained(self) -> bool:
+        return bool(self.reproduced_by) or self.engine_passes
+
+    def sentences(self) -> Iterator[str]:
+        arithmetics = [candidate for candidate in self.candidates if candidate.is_arithmetic]
+        if names := self.reproduced_by:
+            verb = "arithmetics reproduce" if len(names) > 1 else "arithmetic reproduces"
+            alike = ": these inputs do not tell them apart" if len(names) > 1 else ""
+            yield f"The {listing(names)} {verb} the recorded outputs exactly{alike}."
+        else:
+            best = max(arithmetics, key=lambda c: (c.identical, -c.worst.excess if c.worst else 0))
+            yield (
+                f"No named arithmetic reproduces the recorded outputs exactly. The closest is {best.name}: "
+                f"{self._closeness(best)}."
+            )
+        for engine in (candidate for candidate in self.candidates if not candidate.is_arithmetic):
+            if engine.identical < self.samples:
+                yield f"The plan on {engine.name} does not reproduce them: {self._closeness(engine)}."
+            elif self.is_explained:
+                yield f"The plan on {engine.name} reproduces them exactly."
+            else:
+                yield (
+                    f"The plan on {engine.name} reproduces them exactly, but does not pass its own check. "
+                    "Compare it without outputs= to see why."
+                )
+        yield from self.notes
+
+    def _closeness(self, candidate: Candidate) -> str:
+        off = amount(candidate.worst.largest, candidate.worst.integer) if candidate.worst else "nothing"
+        return f"identical on {candidate.identical:,} of {count(self.samples, 'sample')}, off by up to {off}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "evidence": RECORDED.evidence,
+            "reproduced_by": list(self.reproduced_by),
+            "identical_samples": {candidate.name: candidate.identical for candidate in self.candidates},
+        }

@@ -1,0 +1,154 @@
+"""Compares outputs recorded on hardware with the reference, and looks for what reproduces them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, tee
+from typing import TYPE_CHECKING, Any
+
+from offloadlab import reference
+from offloadlab.base.errors import Error, InputError
+from offloadlab.base.progress import progress
+from offloadlab.base.words import count, listing
+from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison.recording import RECORDED, Candidate, Recording
+from offloadlab.comparison.result import Comparison, Example, OperatorResult, OutputResult
+from offloadlab.comparison.run import compare
+from offloadlab.comparison.stats import measure
+from offloadlab.comparison.verify import check_tolerances, misses
+from offloadlab.datasets import Samples
+from offloadlab.datasets.feed import dataset_for
+from offloadlab.ir import Array, Graph
+from offloadlab.ops.arithmetic import ARITHMETICS
+from offloadlab.partitioning import Plan, Tolerance, compile_plan
+
+if TYPE_CHECKING:
+    from offloadlab.workers.device import Device
+
+RunMany = Callable[[Iterable[Sequence[Array]]], Iterator[list[Array]]]
+
+
+def compare_recorded(
+    model: Plan | Graph,
+    inputs: Any,
+    outputs: Any,
+    atol: float | None,
+    rtol: float | None,
+    arithmetic: str | None,
+    device: Device | None,
+) -> Comparison:
+    check_tolerances(atol, rtol)
+    started = time.perf_counter()
+    plan = model if isinstance(model, Plan) else Plan(model, (), (), {})
+    graph = plan.graph
+    arithmetic = arithmetic or plan.arithmetic
+    if inputs is None:
+        raise InputError("Recorded outputs need the inputs that they were recorded for. Pass those too.")
+    dataset = dataset_for(graph.inputs, inputs)
+    feed, recorded = (
+        dataset.samples(graph),
+        Samples(dataset_for(graph.outputs, outputs), graph.outputs, "output"),
+    )
+    if len(recorded) not in (len(feed), feed.available):
+        raise InputError(
+            f"There are inputs for {count(len(feed), 'sample')} ({feed.source}), but outputs for "
+            f"{len(recorded):,} ({recorded.source}). Give one set of outputs for each sample, in order."
+        )
+    runs, notes = _ways_to_compute(plan, arithmetic, device)
+    candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
+    scorer = Scorer(graph, feed, ("the reference", "the recording"))
+    bounds = None if atol is None and rtol is None else (atol or 0, rtol or 0)
+    totals: list[OutputResult] = []
+    worst: tuple[float, Example | None] = (-1, None)
+    given, *copies = tee(feed, 1 + len(runs))
+    computed = (run(copy) for run, copy in zip(runs.values(), copies, strict=True))
+    together = zip(given, islice(recorded, len(feed)), *computed, strict=True)
+    with progress(together, len(feed), "Comparing") as stream:
+        for sample, (arrays, actual, *answers) in enumerate(stream):
+            found = [_results(graph, actual, answer, sample, bounds) for answer in answers]
+            candidates = list(map(_counting, candidates, found))
+            totals = [a + b for a, b in zip(totals, found[0], strict=True)] if sample else found[0]
+            scorer.add(sample, answers[0], actual)
+            excess = max((result.stats.excess for result in found[0] if result.stats), default=0)
+            if excess > worst[0]:
+                worst = excess, Example(sample, tuple(arrays), tuple(actual), tuple(answers[0]))
+    recording = Recording(recorded.source, len(feed), tuple(candidates), notes=notes)
+    engine_matches = any(not c.is_arithmetic and c.identical == len(feed) for c in candidates)
+    if engine_matches and not recording.is_explained:
+        check = compare(plan, dataset, arithmetic=arithmetic, device=device)
+        recording = replace(recording, engine_passes=check.passed)
+    return Comparison(
+        plan,
+        arithmetic,
+        dict.fromkeys(plan.targets, RECORDED),
+        source=feed.source,
+        samples=len(feed),
+        operators=tuple(_unmeasured(plan)) if plan.targets else (),
+        outputs=tuple(totals),
+        example=worst[1],
+        obstacle=None,
+        atol=atol,
+        rtol=rtol,
+        device=device,
+        seconds=time.perf_counter() - started,
+        accuracy=scorer.result,
+        recording=recording,
+        notes=(*feed.notes, *recorded.notes),
+        inputs=dataset,
+    )
+
+
+def _ways_to_compute(
+    plan: Plan, arithmetic: str, device: Device | None
+) -> tuple[Mapping[str, RunMany], tuple[str, ...]]:
+    """The chosen arithmetic first, then the others, then the plan's engine. Also what could not be tried."""
+    runs: dict[str, RunMany] = {arithmetic: reference.prepare(plan.graph, arithmetic).run_many}
+    notes = []
+    for name in sorted(ARITHMETICS.keys() - {arithmetic}):
+        try:
+            runs[name] = reference.prepare(plan.graph, name).run_many
+        except Error as error:
+            notes.append(f"The {name} arithmetic was not tried. {error}")
+    try:
+        engines = [target.engine.info(device) for target in plan.targets]
+        if plan.regions and all(engine.evidence != "none" for engine in engines):
+            compiled = compile_plan(plan, device, arithmetic)
+            runs[listing(engines)] = lambda samples: map(compiled.run, samples)
+    except Error as error:
+        notes.append(f"The plan's engine was not tried. {error}")
+    return runs, tuple(notes)
+
+
+def _results(
+    graph: Graph,
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    sample: int,
+    bounds: tuple[float, float] | None,
+) -> list[OutputResult]:
+    return [
+        OutputResult(
+            value,
+            stats=measure(found, wanted, value.type, Tolerance(), sample),
+            misses=int(misses(found, wanted, *bounds).sum()) if bounds else 0,
+        )
+        for value, found, wanted in zip(graph.outputs, actual, expected, strict=True)
+    ]
+
+
+def _counting(candidate: Candidate, results: Sequence[OutputResult]) -> Candidate:
+    measured = [stats for stats in (candidate.worst, *(result.stats for result in results)) if stats]
+    return replace(
+        candidate,
+        identical=candidate.identical + (not any(result.error for result in results)),
+        worst=max(measured, key=lambda stats: stats.excess, default=None),
+    )
+
+
+def _unmeasured(plan: Plan) -> Iterator[OperatorResult]:
+    cycles = plan.cost.cycles
+    for row in plan.operators:
+        runs_on = None if row.placement == "folded" else "whatever made the recording"
+        yield OperatorResult(row, runs_on, cycles.get(row.index), probe=None, local=None, accumulated=None)

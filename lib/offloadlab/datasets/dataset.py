@@ -1,0 +1,276 @@
+"""A dataset, and the stream of samples that it gives one model."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
+from offloadlab.base.words import count, listing
+from offloadlab.datasets import fitting, images
+from offloadlab.datasets import labels as labelling
+from offloadlab.datasets.labels import Labels
+from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
+from offloadlab.ir import Array, Graph, Value
+from offloadlab.ops.windows import LAYOUTS
+
+
+class Dataset:
+    """Samples for a model, read one at a time, and optionally their classes.
+
+    `source` is a stacked array or .npy file (the first axis counts samples), a dict or .npz file of those
+    by input name, a list of samples, or a folder with one array or image for each sample. Floats are
+    quantized for a quantized input; integers of the input's own dtype are taken as stored.
+
+    `labels` is an array, a text, CSV or .npy file, or the name of one of the source's arrays. By default
+    an array called "labels" is used, or else the names of subfolders; "none" uses none. `classes` gives the
+    model's class names in order, as a list or a file. `limit` keeps only the first samples.
+
+    Images are fitted to the input by `resize` ("stretch", "crop" or "none"), `channels` ("RGB" or "BGR") and
+    `layout` ("NHWC" or "NCHW"; by default the one that fits). With `mean` or `std`, one number or one for
+    each channel, the model gets the real values (x - mean) ÷ std.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        labels: Any = None,
+        *,
+        classes: Any = None,
+        limit: int | None = None,
+        resize: str | None = None,
+        channels: str | None = None,
+        layout: str | None = None,
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+    ) -> None:
+        if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
+            raise InputError(f"limit must be a number of samples, 1 or more, not {limit!r}.")
+        self._limit = limit
+        self._resize = _choice("resize", resize, images.RESIZINGS) or "stretch"
+        self._channels = _choice("channels", channels, images.CHANNEL_ORDERS) or "RGB"
+        self._layout = _choice("layout", layout, LAYOUTS)
+        self._normalisation = None if mean is None and std is None else _Normalisation.of(mean, std)
+        self._source, self._labels = _labelled(source_of(source), labels, labelling.class_names(classes))
+        if not self._source.size:
+            raise InputError(f"There is no sample in {self.source}.")
+        if self._source.records and (resize or channels or layout):
+            raise InputError(f"resize, channels and layout apply to images, not to {self.source}.")
+        # One label may belong to an array that turns out to be one sample, which only the model can tell.
+        if self._labels and not (len(self._labels.numbers) == 1 and self._source.stacked):
+            _check_label_count(self._labels, self._source)
+
+    @property
+    def source(self) -> str:
+        """Where the samples come from, in words."""
+        return self._source.description
+
+    @property
+    def labels(self) -> Array | None:
+        """The class number of each sample."""
+        return self._labels.numbers[: self._limit].copy() if self._labels else None
+
+    def __len__(self) -> int:
+        return min(self._source.size, self._limit or self._source.size)
+
+    def samples(self, graph: Graph) -> Samples:
+        """Each sample as that graph's list of inputs, ready for `ol.run`."""
+        if not isinstance(graph, Graph):
+            raise InputError(f"samples takes a graph (a plan has .graph), not {type(graph).__name__}.")
+        return Samples(self, graph.inputs)
+
+    def __repr__(self) -> str:
+        labels = ", labelled" if self._labels else ""
+        return f"<dataset: {count(len(self), 'sample')}, {self.source}{labels}>"
+
+
+class Samples:
+    """A dataset fitted to a model's inputs, or to its outputs. It can be iterated any number of times."""
+
+    def __init__(self, dataset: Dataset, values: Sequence[Value], role: str = "input") -> None:
+        self._values, self._role = values, role
+        self._normalisation, self._layout = dataset._normalisation, dataset._layout
+        self._clipped: Counter[Value] = Counter()
+        self._converted = 0
+        source = _as_one_sample(dataset._source, values, role) or dataset._source
+        self._source, self._size = source, min(source.size, dataset._limit or source.size)
+        self._records, steps = (source.records, []) if source.records else self._images(dataset)
+        if self._normalisation:
+            steps.append(str(self._normalisation))
+        first = f"the first {self._size:,} of " if self._size < source.size else ""
+        self.source = first + source.description + (f" ({', '.join(steps)})" if steps else "")
+        self.labels = dataset._labels
+        if self.labels:
+            _check_label_count(self.labels, source)
+
+    def _images(self, dataset: Dataset) -> tuple[Callable[[], Iterator[Record]], list[str]]:
+        if len(self._values) != 1:
+            raise InputError(f"Images serve one input, but the model has {len(self._values)}. Use an .npz.")
+        (value,), source = self._values, self._source
+        reader = images.ImageReader.fitting(value, dataset._resize, dataset._channels, dataset._layout)
+        real = bool(self._normalisation) or (value.dtype != "uint8" and (value.type.is_float or value.quant))
+
+        def records() -> Iterator[Record]:
+            for name in source.files:
+                yield {0: reader.read(source.folder / name).astype(np.float32 if real else np.uint8)}
+
+        pixels = f"pixels 0 to 255 as {'real' if real else 'stored'} values"
+        return records, [str(reader)] if self._normalisation else [str(reader), pixels]
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def available(self) -> int:
+        """How many samples there would be without a limit."""
+        return self._source.size
+
+    def name(self, sample: int) -> str | None:
+        """The sample's file, if it has one of its own."""
+        return self._source.files[sample] if self._source.files else None
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        return (stored for _, stored in self.with_originals())
+
+    def with_originals(self) -> Iterator[tuple[list[Array], list[Array]]]:
+        """Each sample before and after it is converted to the model's dtypes."""
+        self._clipped, self._converted = Counter(), 0
+        for sample, record in enumerate(islice(self._records(), self._size)):
+            try:
+                given = self._given(record)
+                converted = [
+                    fitting.stored(x, v, self._role) for x, v in zip(given, self._values, strict=True)
+                ]
+            except InputError as error:
+                raise InputError(
+                    f"{self.name(sample) or f'Sample {sample}'} of {self.source}: {error}"
+                ) from None
+            self._converted += 1
+            for value, (_, clipped) in zip(self._values, converted, strict=True):
+                self._clipped[value] += clipped
+            yield given, [array for array, _ in converted]
+        for sentence in self._clipping():
+            warnings.warn(sentence, stacklevel=2)
+
+    def _given(self, record: Record) -> list[Array]:
+        keys = fitting.keys_for(self._values, record, self._role)
+        arrays = [fitting.shaped(record[k], v, self._role) for k, v in zip(keys, self._values, strict=True)]
+        if self._normalisation is None:
+            return arrays
+        if len(arrays) > 1:
+            raise InputError(f"mean and std serve one input, but the model has {len(arrays)}.")
+        return [self._normalisation.apply(arrays[0], self._values[0], self._layout)]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the samples read so far."""
+        return (*self._clipping(), *self._source.notes)
+
+    def _clipping(self) -> Iterator[str]:
+        for value, clipped in (+self._clipped).items():
+            low, high = fitting.real_range(value.type)
+            share = 100 * clipped / (self._converted * value.type.size)
+            remedy = "Check how the data is normalised."
+            if self._source.records is None:
+                std = 255 / (high - low)
+                remedy = f"With mean={0 - low * std:.4g} and std={std:.4g}, pixels span that range exactly."
+            yield (
+                f"{count(clipped, 'value')} ({share:.3g}%) clipped at {self._role} {value.name!r}, "
+                f"which holds {low:.4g} to {high:.4g}. {remedy}"
+            )
+
+
+@dataclass(frozen=True)
+class _Normalisation:
+    mean: Array
+    std: Array
+
+    @staticmethod
+    def of(mean: Any, std: Any) -> _Normalisation:
+        given = (0 if mean is None else mean, 1 if std is None else std)
+        try:
+            shift, spread = (np.array(x, np.float32) for x in given)
+        except (TypeError, ValueError):
+            raise InputError(f"mean and std must be numbers, not {given[0]!r} and {given[1]!r}.") from None
+        if not (np.isfinite(shift).all() and np.isfinite(spread).all() and (spread > 0).all()):
+            raise InputError(f"mean must be finite and std positive, not {given[0]!r} and {given[1]!r}.")
+        return _Normalisation(shift.ravel(), spread.ravel())
+
+    def apply(self, array: Array, value: Value, layout: str | None) -> Array:
+        if array.dtype.kind not in "biuf":
+            return array
+        if lengths := {len(self.mean), len(self.std)} - {1}:
+            axis = -3 if images.layout_of(value, layout) == "NCHW" else -1
+            if lengths != {value.shape[axis]}:
+                found = listing(sorted(lengths))
+                raise InputError(
+                    f"{value!r} needs 1 or {value.shape[axis]} values of mean and std, not {found}."
+                )
+            shape = (-1,) + (1,) * (-1 - axis)
+            return (array.astype(np.float32) - self.mean.reshape(shape)) / self.std.reshape(shape)
+        return np.asarray((array.astype(np.float32) - self.mean[0]) / self.std[0])
+
+    def __str__(self) -> str:
+        mean, std = ("/".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
+        return f"mean {mean}, std {std}"
+
+
+def _choice(option: str, given: str | None, choices: Sequence[str]) -> str | None:
+    chosen = next((choice for choice in choices if choice.lower() == str(given).lower()), None)
+    if given is not None and chosen is None:
+        raise InputError(f"{option} must be {listing(map(repr, choices), 'or')}, not {given!r}.")
+    return None if given is None else chosen
+
+
+def _labelled(source: Source, labels: Any, classes: tuple[str, ...]) -> tuple[Source, Labels | None]:
+    """The source without the array that holds its labels, and the labels."""
+    key = labels if isinstance(labels, str) and labels in source.stacked else "labels"
+    own = source.stacked.get(key)
+    if own:
+        source = stacked_source(source.description, {k: v for k, v in source.stacked.items() if k != key})
+    if isinstance(labels, str) and labels == "none":
+        return source, None
+    if own and (labels is None or labels is key):
+        return source, labelling.from_array(own.whole(), source.description, classes)
+    if labels is None:
+        return source, labelling.from_folders(source.files, classes)
+    if not isinstance(labels, str | os.PathLike):
+        return source, labelling.from_array(labels, "an array", classes)
+    path = user_path(labels)
+    if source.records and source.files:
+        arrays = tuple(name for name in source.files if (source.folder / name).resolve() == path.resolve())
+        if arrays:
+            raise InputError(f"{path} would also be read as a sample. Move it out of {source.folder}.")
+    return source, labelling.from_file(path, source.files, classes)
+
+
+def _check_label_count(labels: Labels, source: Source) -> None:
+    if len(labels.numbers) != source.size:
+        raise InputError(
+            f"There {'is' if source.size == 1 else 'are'} {count(source.size, 'sample')} in "
+            f"{source.description}, but {count(len(labels.numbers), 'label')} in {labels.source}. "
+            "Give one label for each sample."
+        )
+
+
+def _as_one_sample(source: Source, values: Sequence[Value], role: str) -> Source | None:
+    """The source as a single sample, if its arrays are not stacked but already have the values' shapes."""
+    if not source.stacked:
+        return None
+    keys = fitting.keys_for(values, source.stacked, role)
+    pairs = zip(keys, values, strict=True)
+    if not all(fitting.has_shape(source.stacked[key].shape, value) for key, value in pairs):
+        if any(not stack.shape for stack in source.stacked.values()):
+            raise InputError(f"A single number in {source.description} cannot be a stack of samples.")
+        return None
+    record = {key: stack.whole() for key, stack in source.stacked.items()}
+    return replace(source, size=1, records=lambda: iter([record]))

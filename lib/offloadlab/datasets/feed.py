@@ -1,0 +1,37 @@
+"""The samples that a comparison runs, whatever the caller passed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from offloadlab.datasets import Dataset, Samples
+from offloadlab.datasets.binding import bind_inputs
+from offloadlab.datasets.random_inputs import random_inputs
+from offloadlab.datasets.sources import Record, Source
+from offloadlab.ir import Graph, Value
+
+
+def dataset_for(values: Sequence[Value], data: Any) -> Dataset:
+    """A dataset, or what makes one. A list with one array for each value is by position, as in `run`."""
+    by_position = isinstance(data, list | tuple) and len(data) == len(values)
+    if by_position and all(hasattr(item, "shape") for item in data):
+        return Dataset(dict(enumerate(data)))
+    return data if isinstance(data, Dataset) else Dataset(data)
+
+
+def feed_of(graph: Graph, inputs: Any) -> Samples:
+    """A dataset or its path gives many samples. Arrays are one sample, and None is a random one."""
+    if isinstance(inputs, Dataset | str | os.PathLike):
+        return dataset_for(graph.inputs, inputs).samples(graph)
+    if inputs is None:
+        return random_dataset(graph, 1).samples(graph)
+    return Dataset([dict(enumerate(bind_inputs(graph, inputs)))]).samples(graph)
+
+
+def random_dataset(graph: Graph, size: int) -> Dataset:
+    def records() -> Iterator[Record]:
+        return (dict(enumerate(random_inputs(graph, seed))) for seed in range(size))
+
+    return Dataset(
+        Source("random (seed 0)" if size == 1 else f"random (seeds 0 to {size - 1})", size, records)
+    )

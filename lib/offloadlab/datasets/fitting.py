@@ -1,0 +1,90 @@
+"""Fitting one sample to a model's tensors: by name, shape and dtype."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from offloadlab.base.errors import InputError
+from offloadlab.base.words import count, listing
+from offloadlab.datasets.stacks import Key
+from offloadlab.ir import Array, TensorType, Value
+from offloadlab.ops.arithmetic import round_away
+from offloadlab.ops.kernel_steps import dtype_range
+
+
+def keys_for(values: Sequence[Value], keys: Collection[Key], role: str) -> Sequence[Key]:
+    """The key of each value's array. `role` is "input" or "output"."""
+    names = [value.name for value in values]
+    if set(keys) == set(range(len(values))):
+        return range(len(values))
+    if set(keys) == set(names) and len(set(names)) == len(set(values)):
+        return names
+    named = [repr(key) for key in keys if isinstance(key, str)]
+    found = listing(named, most=8) if named else count(len(keys), "unnamed array")
+    hint = " If one of them holds the labels, give its name as labels=." if len(keys) > len(values) else ""
+    raise InputError(
+        f"The model has {count(len(values), role)}, {listing(map(repr, names), most=8)}, but the data has "
+        f"{found}. Give one array for each {role}, by name or by position.{hint if role == 'input' else ''}"
+    )
+
+
+def has_shape(shape: tuple[int, ...], value: Value) -> bool:
+    """Axes of size 1, such as the batch axis or a grey image's channel, may be there or not."""
+    return [size for size in shape if size != 1] == [size for size in value.shape if size != 1]
+
+
+def shaped(array: Array, value: Value, role: str) -> Array:
+    if has_shape(array.shape, value):
+        return array.reshape(value.shape)
+    wanted, found = ([size for size in shape if size != 1] for shape in (value.shape, array.shape))
+    if sorted(wanted) == sorted(found):
+        hint = "The axes are in another order (NCHW against NHWC?): transpose the data."
+    elif found == wanted[1:] and value.shape[0] > 1:
+        hint = f"If {value.shape[0]} is a batch, stack whole batches, or bind that axis to 1 with shapes=."
+    else:
+        hint = "In a stacked array the first axis counts samples; a file in a folder holds one sample."
+    raise InputError(f"{role.capitalize()} {value.name!r} has shape {value.shape}, not {array.shape}. {hint}")
+
+
+def stored(array: Array, value: Value, role: str) -> tuple[Array, int]:
+    """The array in the value's dtype, and how many of its numbers were clipped on the way."""
+    type, kind, called = value.type, array.dtype.kind, f"{role.capitalize()} {value.name!r}"
+    if array.dtype == type.dtype:
+        return np.ascontiguousarray(array).reshape(array.shape), 0
+    if kind == "f" and type.is_float:
+        with np.errstate(over="ignore"):
+            return array.astype(type.dtype, order="C"), 0
+    if kind == "f" and type.quant:
+        if np.isnan(array).any():
+            raise InputError(f"{called} is quantized, so it cannot take the NaN in this sample.")
+        return quantized(array, type)
+    # A quantized input could take other integers as stored or as real; an output is always as stored.
+    if kind in "biu" and not type.is_float and (type.quant is None or role == "output"):
+        converted = array.astype(type.dtype, order="C")
+        if np.array_equal(converted, array):
+            return converted, 0
+        raise InputError(f"{called} is {type.dtype}, which cannot hold {array[converted != array][0]}.")
+    remedy = f"Convert it to {type.dtype}"
+    if type.quant:
+        remedy += " if it holds stored integers, or to float32 if it holds real values"
+    if role == "input" and (type.quant or type.is_float):
+        remedy += "; for pixels, state mean= and std="
+    raise InputError(f"{called} is {type.dtype}, but the data is {array.dtype}. {remedy}.")
+
+
+def quantized(real: Array, type: TensorType) -> tuple[Array, int]:
+    """As TFLite's QUANTIZE does it. Also gives how many numbers lay more than a step out of range."""
+    assert type.quant is not None
+    scales, zero_points = type.quant.arrays(type.rank)
+    low, high = dtype_range(type.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps = round_away((real.astype(np.float32) / scales).clip(-(2.0**40), 2.0**40)) + zero_points
+    # One step is spared: 1.0 lands there for the usual scales of 1/128 and 1/256.
+    clipped = int(np.count_nonzero((steps < low - 1) | (steps > high + 1)))
+    return np.asarray(steps.clip(low, high)).astype(type.dtype, order="C"), clipped
+
+
+def real_range(type: TensorType) -> tuple[float, float]:
+    """The least and the greatest real number that a quantized type holds."""
+    low, high = (type.real(np.full((1,) * type.rank, end)) for end in dtype_range(type.dtype))
+    return float(low.min()), float(high.max())

@@ -1,0 +1,131 @@
+"""Where samples come from: stacked arrays, a list of samples, or files with one sample each."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from offloadlab.base.errors import InputError
+from offloadlab.base.files import user_path
+from offloadlab.base.words import count, listing
+from offloadlab.datasets import images, stacks
+from offloadlab.datasets.stacks import Key, Stack
+from offloadlab.ir import Array
+
+Record = Mapping[Key, Array]
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+@dataclass(frozen=True)
+class Source:
+    description: str
+    """Names a file or folder, but never the folder that it is in."""
+    size: int
+    records: Callable[[], Iterator[Record]] | None = None
+    """None for images, which cannot be read before the model's input is known."""
+    stacked: Mapping[Key, Stack] = field(default_factory=dict)
+    folder: Path = Path()
+    files: tuple[str, ...] = ()
+    """Relative to the folder, one for each sample."""
+    notes: tuple[str, ...] = ()
+
+
+def source_of(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _at(user_path(data))
+    if isinstance(data, Mapping) or hasattr(data, "__array__"):
+        named = data if isinstance(data, Mapping) else {0: data}
+        found = {key: stacks.in_memory(array, _called(key)) for key, array in named.items()}
+        return stacked_source("arrays given by the caller", found)
+    if isinstance(data, Iterable) and not isinstance(data, bytes):
+        samples = list(data)
+        return Source("arrays given by the caller", len(samples), lambda: map(_record, samples))
+    raise InputError(
+        "A dataset is a path, a stacked array, a dict of those by input name, or a list of samples; "
+        f"not {type(data).__name__}."
+    )
+
+
+def _called(key: Key) -> str:
+    return repr(key) if isinstance(key, str) else "The data"
+
+
+def _record(sample: Any) -> Record:
+    if isinstance(sample, list | tuple) and sample and all(getattr(item, "ndim", 0) for item in sample):
+        sample = dict(enumerate(sample))
+    named = sample if isinstance(sample, Mapping) else {0: sample}
+    return {key: stacks.as_array(array, "A sample") for key, array in named.items()}
+
+
+def stacked_source(description: str, found: Mapping[Key, Stack]) -> Source:
+    def records() -> Iterator[Record]:
+        if len({stack.shape[:1] for stack in found.values()}) > 1:
+            lengths = listing(f"{key!r} has shape {stack.shape}" for key, stack in found.items())
+            raise InputError(f"The first axis counts samples and must be the same for all, but {lengths}.")
+        for rows in zip(*(stack.rows() for stack in found.values()), strict=True):
+            yield dict(zip(found, rows, strict=True))
+
+    size = next((stack.shape[0] if stack.shape else 1 for stack in found.values()), 0)
+    return Source(description, size, records, found)
+
+
+def _at(path: Path) -> Source:
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on names that are too long)
+        return _in_folder(path)
+    if images.has_image_suffix(path.name) and not stacks.is_numpy_file(path):
+        return Source(path.name, 1, folder=path.parent, files=(path.name,))
+    return stacked_source(path.name, stacks.in_file(path))
+
+
+def _in_folder(folder: Path) -> Source:
+    names = sorted(_files_below(folder), key=_natural_order)
+    arrays = tuple(name for name in names if name.lower().endswith(_ARRAY_SUFFIXES))
+    pictures = tuple(filter(images.has_image_suffix, names))
+    if arrays and pictures:
+        raise InputError(
+            f"{folder} holds both arrays ({arrays[0]}) and images ({pictures[0]}). Keep one kind in a folder."
+        )
+    files = arrays or pictures
+    if not files:
+        found = f"only {listing(names, most=3)}" if names else "nothing"
+        raise InputError(f"{folder} holds no .npy or .npz file and no image: it has {found}.")
+    # Text files beside the samples are labels or licences. Anything else may be a sample that we missed.
+    taken = set(files)
+    others = [n for n in names if n not in taken and Path(n).suffix.lower() not in (".txt", ".csv", ".md")]
+    note = f"Left out {count(len(others), 'file')} of another kind: {listing(others, most=3)}."
+
+    def records() -> Iterator[Record]:
+        for name in files:
+            yield {key: stack.whole() for key, stack in stacks.in_file(folder / name).items()}
+
+    description = f"{'arrays' if arrays else 'images'} in {folder.resolve().name}"
+    notes = (note,) if others else ()
+    return Source(description, len(files), records if arrays else None, {}, folder, files, notes)
+
+
+def _files_below(folder: Path) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    def visible(names: Sequence[str]) -> list[str]:
+        return [name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER]
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [name for name in visible(folders) if not here.is_relative_to((here / name).resolve())]
+        yield from ((Path(parent) / name).relative_to(folder).as_posix() for name in visible(files))
+
+
+def _natural_order(name: str) -> tuple[list[list[str | int]], str]:
+    """2.png comes before 10.png."""
+
+    def pieces(part: str) -> list[str | int]:
+        return [int(text) if place % 2 else text for place, text in enumerate(re.split(r"(\d+)", part))]
+
+    return [pieces(part) for part in name.casefold().split("/")], name

@@ -1,5 +1,0 @@
-"""Real inputs, streamed from arrays, NumPy files or images, with their labels."""
-
-from offloadlab.formats.dataset.dataset import Dataset, Samples
-
-__all__ = ["Dataset", "Samples"]

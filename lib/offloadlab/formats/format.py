@@ -1,0 +1,27 @@
+"""All that the rest of the library may know about a model format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from offloadlab.ir import Graph
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    """As `Origin.format` and result files have it."""
+    title: str
+    """As a reader would name it."""
+    suffix: str
+    read: Callable[..., Graph]
+    """Takes the bytes and, by keyword, `name`, `folder`, `shapes`, `constants` and `weights`."""
+    write: Callable[[Graph], bytes]
+    arithmetic: str
+    """The named arithmetic of the format's own runtime."""
+    runtime: str
+    """The runtime that runs the operators for which the reference has no kernel."""
+    layout: str
+    """Where images usually have their channels: "NHWC" or "NCHW"."""
+    uses_qdq: bool
+    """Whether a quantized operator is written as dequantize → float operator → quantize."""
+    default_target: str

@@ -1,0 +1,161 @@
+"""Elementwise functions of quantized data, in the steps that TFLite's kernels take.
+
+Each takes the node, the arithmetic and the function on floats, and makes the one on stored values.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from offloadlab.ir import Array, Node, Quant, TensorType
+from offloadlab.ops import gemmlowp, kernel_steps
+from offloadlab.ops.arithmetic import Arithmetic, fixed_point, round_away, twice
+from offloadlab.ops.kernel_steps import Step, centred, finisher, quant_of
+from offloadlab.ops.registry import no_kernel
+
+
+def _scales(node: Node) -> tuple[float, float]:
+    return quant_of(node, node.input(0)).scale, quant_of(node, node.output).scale
+
+
+def from_floats(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    """As LiteRT fills a table: it multiplies by the reciprocal of the result's scale."""
+    if node.source and node.input(0).dtype not in ("int8", "uint8"):
+        raise no_kernel(node, f"quantized {node.input(0).dtype} data")
+    read, finish, inverse = (
+        kernel_steps.dequantizer(node.input(0)),
+        finisher(node),
+        1 / np.float32(_scales(node)[1]),
+    )
+    return lambda x: finish(round_away(real(read(x)) * inverse))
+
+
+def truncated(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    """LiteRT's square root is cut to a whole step, not rounded."""
+    return kernel_steps.through_floats(node, replace(arithmetic, round_float=np.trunc), real)
+
+
+def s_curve(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    """Sigmoid or tanh. TFLite's integer kernels for them serve only the result's usual quantization."""
+    dtype = node.input(0).dtype
+    if node.output.type == full_range(node):
+        if dtype == "int16":
+            return _interpolated_curve(node)
+        if dtype == "int8" and arithmetic.fixed_point_curves:
+            return _fixed_point_curve(node)
+    return from_floats(node, arithmetic, real)
+
+
+def full_range(node: Node) -> TensorType:
+    """The type in which a sigmoid or a tanh spans its input's dtype."""
+    type = node.input(0).type
+    low, high = kernel_steps.dtype_range(type.dtype)
+    if node.op == "sigmoid" and type.dtype != "int16":
+        return replace(type, quant=Quant.of(1 / (high - low + 1), low))
+    return replace(type, quant=Quant.of(2 / (high - low + 1), (low + high + 1) // 2))
+
+
+def _fixed_point_curve(node: Node) -> Step:
+    curve, shift, offset = (gemmlowp.sigmoid, 23, -128) if node.op == "sigmoid" else (gemmlowp.tanh, 24, 0)
+    ratio = _scales(node)[0] * 2**27
+    radius = math.floor(15 * 2.0 ** (27 - math.frexp(ratio)[1]))
+    centre, to_q4 = centred(node.input(0)), twice(ratio)
+
+    def kernel(data: Array) -> Array:
+        x = centre(data)
+        y = gemmlowp.shift_right(curve(to_q4(x.clip(-radius, radius))), shift) + offset
+        return np.where(x <= -radius, -128, np.where(x >= radius, 127, y.clip(-128, 127))).astype(np.int8)
+
+    return kernel
+
+
+def _sigmoid_knots() -> Array:
+    """65536 × sigmoid(i ÷ 24), each but the last raised by half of what a straight piece sags there."""
+    exact = 65536 / (1 + np.exp(-np.arange(-1, 512) / 48))
+    sag = exact[1::2] - (exact[:-1:2] + exact[2::2]) / 2
+    return np.append(round_away(exact[1::2] + sag / 2)[:-1], 65535).astype(np.int64)
+
+
+def _interpolated_curve(node: Node) -> Step:
+    """Both curves are read from one table, as tanh(x) = 2 sigmoid(2x) - 1. They count x in 1/12288."""
+    scale, is_sigmoid, knots, centre = (
+        _scales(node)[0],
+        node.op == "sigmoid",
+        _sigmoid_knots(),
+        centred(node.input(0)),
+    )
+    for usual in (2**-12,) if is_sigmoid else (2**-12, 2**-11):
+        scale = usual if abs(math.log2(scale / usual)) < 1e-3 else scale
+    shift = next((bits for bits in range(31) if scale * 12288 * 2**bits > 32767 / 2), 31)
+    multiplier, bits = int(scale * 12288 * 2**shift), 9 if is_sigmoid else 8
+    top = 0x7FFF << 10 if is_sigmoid else 0xFFFF << 8
+
+    def kernel(data: Array) -> Array:
+        x = (centre(data) * multiplier + (1 << shift >> 1)) >> shift
+        piece, along = np.divmod(np.abs(x), 1 << bits)
+        low, high = knots.take(piece, mode="clip"), knots.take(piece + 1, mode="clip")
+        y = np.where(piece >= 255, top, (low << bits) + along * (high - low))
+        if is_sigmoid:
+            return (np.where(x >= 0, y, (1 << 25) - y - 1) + (1 << 9)) >> 10
+        return (np.where(x >= 0, y - (1 << 23), (1 << 23) - y - 1) + (1 << 7)) >> 8
+
+    return kernel
+
+
+def clamped(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    if kernel_steps.keeps_quantization(node):
+        bounds = kernel_steps.stored_bounds(node.op, node.output.type)
+        return lambda x: x.clip(*bounds)
+    before, after = _scales(node)
+    centre, rescale = centred(node.input(0)), arithmetic.rounding(before / after)
+    finish = finisher(node, node.op)
+    return lambda x: finish(rescale(centre(x)))
+
+
+def leaky(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    before, after = _scales(node)
+    positive = arithmetic.rounding(before / after)
+    negative = arithmetic.rounding(before * node.attrs["alpha"] / after)
+    centre, finish = centred(node.input(0)), finisher(node)
+
+    def kernel(data: Array) -> Array:
+        x = centre(data)
+        return finish(np.where(x >= 0, positive(x), negative(x)))
+
+    return kernel
+
+
+def magnitude(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    before, after = _scales(node)
+    centre, rescale, finish = centred(node.input(0)), arithmetic.rounding(before / after), finisher(node)
+    return lambda x: finish(rescale(np.abs(centre(x))))
+
+
+def hard_swish(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+    """TFLite's 16-bit fixed-point steps: x at a finer scale, times a gate that runs from 0 to 1."""
+    before, after = map(np.float32, _scales(node))
+    fine = before / np.float32(128)
+    (gain, gain_exponent), (gate_gain, gate_exponent) = (
+        (min((int(multiplier) + (1 << 15)) >> 16, 32767), int(exponent))
+        for multiplier, exponent in map(fixed_point, (fine / after, fine / np.float32(3 / 32768)))
+    )
+    if gain_exponent > 0 or node.input(0).dtype == "int16":
+        return from_floats(node, arithmetic, real)
+    centre, finish = centred(node.input(0)), finisher(node)
+
+    def multiply(a: Array, b: int) -> Array:
+        return (a * b + (1 << 14)) >> 15
+
+    def kernel(data: Array) -> Array:
+        x = centre(data) << 7
+        if gate_exponent > 0:
+            gate = (multiply((x << (gate_exponent - 1)).clip(-32768, 32767), gate_gain) << 1).clip(
+                -32768, 32767
+            )
+        else:
+            gate = gemmlowp.shift_right(multiply(x, gate_gain), -gate_exponent)
+        product = ((gate + (1 << 15)) >> 1) * multiply(x, gain)
+        return finish(gemmlowp.shift_right(np.sign(product) * (np.abs(product) >> 15), -gain_exponent))
+
+    return kernel

@@ -1,0 +1,6 @@
+"""Widgets to learn with: each has a few controls, and runs the real targets again when one moves."""
+
+from offloadlab.views.widgets.playground.one_convolution import convolution
+from offloadlab.views.widgets.playground.one_rescaling import rounding
+
+__all__ = ["convolution", "rounding"]

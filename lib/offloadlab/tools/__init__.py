@@ -1,0 +1,1 @@
+"""What to do with a plan or a result: check, advise, reduce, compare with a baseline, sweep."""

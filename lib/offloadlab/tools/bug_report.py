@@ -1,0 +1,117 @@
+"""A reduced case as a folder that can be attached to a bug report."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offloadlab import backends, formats
+from offloadlab.base.errors import Error, InputError
+from offloadlab.base.files import write_atomically
+from offloadlab.comparison import answer
+from offloadlab.comparison.result import Comparison
+from offloadlab.ir import Graph
+from offloadlab.partitioning import BaseTarget
+
+if TYPE_CHECKING:
+    from offloadlab.tools.reduce import Case
+
+_OPENING = '''\
+"""Shows the mismatch that README.txt describes. Exits with 1 for as long as it is there."""
+
+from pathlib import Path
+
+import numpy as np
+
+import offloadlab as ol
+
+here = Path(__file__).parent
+graph = ol.load(here / {model!r})
+inputs = [np.load(here / f"input_{{i}}.npy") for i in range(len(graph.inputs))]
+'''
+_RUN_AGAIN = """\
+plan = ol.partition(graph, [{targets}])
+result = ol.compare(plan, inputs, atol={atol!r}, rtol={rtol!r}, arithmetic={arithmetic!r})
+print(result)
+raise SystemExit(0 if result.passed else 1)
+"""
+_CHECK_RECORDING = """\
+# {why}, so this checks the recorded outputs and runs no accelerator.
+recorded = [np.load(here / f"actual_{{i}}.npy") for i in range(len(graph.outputs))]
+ol.verify([recorded, ol.run(graph, inputs, arithmetic={arithmetic!r})], atol={atol!r})
+"""
+
+
+def save(case: Case, folder: Path) -> Path:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            f"{folder} already exists and is not an empty folder. Choose another: none is overwritten."
+        )
+    result, example = case.result, case.result.example
+    assert example is not None, "a mismatch has run"
+    model = _save_model(case.graph, folder)
+    for stem, arrays in (
+        ("input", example.inputs),
+        ("expected", example.expected),
+        ("actual", example.actual),
+    ):
+        for place, array in enumerate(arrays):
+            content = io.BytesIO()
+            np.save(content, array, allow_pickle=False)
+            write_atomically(folder / f"{stem}_{place}.npy", content.getvalue())
+    write_atomically(folder / "reproduce.py", _OPENING.format(model=model) + _check(result))
+    lines = [
+        *result.answer.split("\n"),
+        *answer.engines(result),
+        "",
+        f"{case} Indices are those of the full model, SHA-256 {case.original.origin.sha256 or 'unknown'}.",
+        "",
+        f"{model}: the reduced model",
+        "input_N.npy: its inputs, in order",
+        f"expected_N.npy: its outputs on the reference, with {result.arithmetic} arithmetic",
+        "actual_N.npy: its outputs on the engine above",
+        "reproduce.py: shows the mismatch; needs offloadlab",
+        "",
+        str(case.graph),
+    ]
+    write_atomically(folder / "README.txt", "\n".join(lines) + "\n")
+    return folder
+
+
+def _save_model(graph: Graph, folder: Path) -> str:
+    """In the model's own format; a built graph in whichever can express it."""
+    name = "model.onnx" if graph.origin.format == "onnx" else "model.tflite"
+    try:
+        formats.save(graph, folder / name)
+    except InputError:
+        raise
+    except Error:
+        if graph.origin.format != "built":
+            raise
+        formats.save(graph, folder / (name := "model.onnx"))
+    return name
+
+
+def _check(result: Comparison) -> str:
+    plan = result.plan
+    if plan.faults or not all(map(_is_built_in, plan.targets)):
+        why = "The fault was injected on purpose" if plan.faults else "The target cannot be made by name"
+        limit = min(output.stats.tolerance for output in result.outputs if output.stats)
+        atol = limit if result.atol is None else result.atol
+        return _CHECK_RECORDING.format(why=why, arithmetic=result.arithmetic, atol=atol)
+    calls = ", ".join(
+        f"ol.target({target.name!r}{''.join(f', {k}={v!r}' for k, v in target.settings.items())})"
+        for target in plan.targets
+    )
+    return _RUN_AGAIN.format(targets=calls, atol=result.atol, rtol=result.rtol, arithmetic=result.arithmetic)
+
+
+def _is_built_in(target: BaseTarget) -> bool:
+    try:
+        rebuilt = backends.target(target.name, **target.settings)
+    except Error:
+        return False
+    return type(rebuilt) is type(target) and type(rebuilt.engine) is type(target.engine)

@@ -1,0 +1,1 @@
+"""Pictures of graphs, drawn by Graphviz, and of samples."""

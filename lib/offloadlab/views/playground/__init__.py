@@ -1,6 +1,0 @@
-"""Widgets to learn with: each has a few controls, and runs the real targets again when one moves."""
-
-from offloadlab.views.playground.one_convolution import convolution
-from offloadlab.views.playground.one_rescaling import rounding
-
-__all__ = ["convolution", "rounding"]

@@ -1,0 +1,103 @@
+"""Plots of a toolchain's estimates."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from offloadlab.base.errors import InputError
+from offloadlab.base.words import count, listing
+from offloadlab.partitioning import Plan
+from offloadlab.views import captions, style
+from offloadlab.views.captions import Subject
+from offloadlab.views.plots import chart
+
+_MARKERS = "osD^vPX"
+
+
+def cycles(plan: Subject, ax: Axes | None = None) -> Axes:
+    """The toolchain's estimate of each operator's cycles, for a plan or a result."""
+    placed, evidence = captions.plan_of(plan), captions.evidence(plan)
+    ax, title = chart.axes_or_new(ax), "Estimated cycles per operator"
+    estimates = placed.cost.cycles
+    if not estimates:
+        why = "This target gives no estimate." if placed.regions else "Nothing goes to the accelerator."
+        return chart.nothing(ax, title, evidence, why)
+    chart.along_operators(ax, placed, "on the host: time unknown, not zero")
+    chart.bars(ax, list(estimates), list(estimates.values()), style.ACCELERATOR, "on the accelerator")
+    ax.set_ylim(0, 1.18 * max(1, *estimates.values()))
+    ax.yaxis.set_major_formatter(ticker.EngFormatter(sep=" "))
+    total = max(1, sum(estimates.values()))
+    dearest = sorted(estimates.items(), key=lambda pair: -pair[1])[:3]
+    nodes = placed.graph.by_index
+    marks = ((index, n, f"{index} {nodes[index].label}: {n / total:.0%}") for index, n in dearest if n)
+    chart.point_out(ax, marks, style.INK)
+    if placed.cost.npu_cycles is not None:
+        title += f": {placed.cost.npu_cycles:,} on the accelerator"
+    return chart.finish(ax, title, evidence, "operator index", "cycles")
+
+
+def memory(plans: Iterable[Subject] | Mapping[str, Subject], ax: Axes | None = None) -> Axes:
+    """SRAM against cycles, one point for each plan or result. A dict's keys name the points."""
+    named = _named(plans)
+    ax, title = chart.axes_or_new(ax, (9.6, 4.4)), "Memory against cycles"
+    engines = (captions.engine_of(s, t) for s in named.values() for t in captions.plan_of(s).targets)
+    remarks = ["; ".join(dict.fromkeys(engines)) + "."]
+    placed = {name: captions.plan_of(subject) for name, subject in named.items()}
+    points = {
+        name: (plan.cost.npu_cycles, plan.cost.sram_bytes / 1024)
+        for name, plan in placed.items()
+        if plan.regions and plan.cost.npu_cycles is not None and plan.cost.sram_bytes is not None
+    }
+    if not points:
+        return chart.nothing(ax, title, remarks[0], "None of these has an estimate of both.")
+    # One colour for each target, and one mark for each of that target's configurations.
+    by_target: dict[str, list[str]] = {}
+    for name in points:
+        by_target.setdefault(placed[name].targets[0].name, []).append(name)
+    for place, names in enumerate(by_target.values()):
+        colour = style.SERIES[place % len(style.SERIES)]
+        ax.plot(*zip(*(points[name] for name in names), strict=True), color=colour, lw=0.8, alpha=0.5)
+        for offset, name in enumerate(names):
+            look: dict[str, Any] = {
+                "mfc": "white" if offset % 2 else colour,
+                "ms": 6.5 + 3 * offset,
+                "zorder": 3 + 1 / (1 + offset),
+            }
+            ax.plot(*points[name], _MARKERS[place % len(_MARKERS)], color=colour, label=name, **look)
+    ax.set_xlim(0, 1.1 * max(1, *(x for x, _ in points.values())))
+    ax.set_ylim(0, 1.15 * max(0.1, *(y for _, y in points.values())))
+    ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=" "))
+    ax.grid(color=style.RULE, linewidth=0.6)
+    if hosts := max(len(placed[name].host_rows) for name in points):
+        remarks.append(f"Not in the cycles: up to {count(hosts, 'host operator')}, of unknown time.")
+    if unknown := [name for name in named if name not in points]:
+        remarks.append(f"No estimate for {listing(unknown, most=4)}.")
+    return chart.finish(ax, title, "\n".join(remarks), "estimated accelerator cycles", "SRAM, in KiB")
+
+
+def _named(plans: Iterable[Subject] | Mapping[str, Subject]) -> dict[str, Subject]:
+    """Each by its target, and by the options in which it differs from the others on that target."""
+    if isinstance(plans, Mapping):
+        named = {str(name): subject for name, subject in plans.items()}
+    else:
+        subjects = list(plans) if isinstance(plans, Iterable) else [plans]
+        placed = [captions.plan_of(subject) for subject in subjects]
+        named = {}
+        for subject, plan in zip(subjects, placed, strict=True):
+            name = _name(plan, placed)
+            named[f"{name} ({len(named) + 1})" if name in named else name] = subject
+    if not named:
+        raise InputError("ol.plot.memory needs at least one plan.")
+    return named
+
+
+def _name(plan: Plan, others: list[Plan]) -> str:
+    target = plan.targets[0]
+    peers = [other.targets[0].settings for other in others if other.targets[0].name == target.name]
+    own = [str(value) for key, value in target.settings.items() if any(p.get(key) != value for p in peers)]
+    model = (
+        [plan.graph.origin.name] if any(o.graph.origin.name != plan.graph.origin.name for o in others) else []
+    )
+    return ", ".join([*model, target.name, *own])

@@ -1,0 +1,1 @@
+"""HTML tables, and the panels with which each kind of value shows itself."""

@@ -1,0 +1,65 @@
+"""A graph: its inputs and outputs, and its operators."""
+
+from markupsafe import Markup
+
+from offloadlab import ops
+from offloadlab.base.words import count
+from offloadlab.ir import OPAQUE, Graph, Node, Value
+from offloadlab.views import captions, html
+from offloadlab.views.tables.operators import MOST_ROWS
+
+
+def panel(graph: Graph) -> html.Panel:
+    title = f"{graph.origin.name or 'Graph'}: {count(len(graph.nodes), 'operator')}"
+    return html.panel(html.banner(title, graph.origin.notes), summary(graph), _operators(graph))
+
+
+def summary(graph: Graph) -> html.Panel:
+    """What the model takes and gives, and what it is made of."""
+    running = [node for node in graph.nodes if not node.is_folded]
+    folded = len(graph.nodes) - len(running)
+    macs = [ops.macs(node) for node in running]
+    work = f"{sum(filter(None, macs)):,} multiply-accumulates"
+    named = {
+        "Inputs": _values(graph.inputs),
+        "Outputs": _values(graph.outputs),
+        "Operators": ", ".join(
+            captions.census(running) + [f"{folded:,} folded into constants"] * bool(folded)
+        ),
+        "Work": work + (f", without {count(macs.count(None), 'opaque operator')}" if None in macs else ""),
+        "Constants": captions.size(sum(value.type.nbytes for value in graph.constants)),
+    }
+    return html.panel(html.facts(named))
+
+
+def _values(values: tuple[Value, ...]) -> Markup:
+    shown = [html.join(html.tag("code", value.name), " ", value.type) for value in values[:20]]
+    return html.sentences([*shown, f"and {len(values) - 20:,} more"] if values[20:] else shown or ["none"])
+
+
+def _operators(graph: Graph) -> Markup:
+    nodes = graph.nodes[:MOST_ROWS]
+    rest = len(graph.nodes) - len(nodes)
+    scope = captions.common_scope(node.shown_name for node in nodes)
+    return html.table(
+        ["#", "Operator", "Name", "Reads", "Result", "MACs"],
+        (_row(graph, node, scope) for node in nodes),
+        right={"#", "MACs"},
+        tones=["muted" if node.is_folded else "" for node in nodes],
+        caption=f"And {count(rest, 'more operator')}; print(graph) lists them all." if rest else None,
+    )
+
+
+def _row(graph: Graph, node: Node, scope: str) -> list[object]:
+    makers = [graph.producer.get(value) for value in node.operands if not value.is_constant]
+    reads = ["input" if m is None else m.label if m.index is None else str(m.index) for m in makers]
+    macs = 0 if node.is_folded else ops.macs(node)
+    remark = " (folded)" if node.is_folded else " (opaque)" if node.op == OPAQUE else ""
+    return [
+        node.index,
+        html.tight(node.label, html.muted(remark)),
+        html.clipped(node.shown_name, scope),
+        ", ".join(reads),
+        html.sentences(value.type for value in node.outputs),
+        html.muted("unknown") if macs is None else f"{macs:,}" if macs else "",
+    ]

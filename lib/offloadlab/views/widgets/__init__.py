@@ -1,0 +1,1 @@
+"""The explorer and the playgrounds, which need a running kernel."""

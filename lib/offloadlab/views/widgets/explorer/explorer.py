@@ -1,0 +1,183 @@
+"""The widget. Each change makes a new state, which replaces the old one only once all of it is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import traitlets
+
+from offloadlab import formats
+from offloadlab.base import limits
+from offloadlab.base.errors import Error, InputError
+from offloadlab.base.words import listing
+from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.ir import Graph
+from offloadlab.partitioning.partitioner import node_at
+from offloadlab.views import html, style
+from offloadlab.views.widgets import widget
+from offloadlab.views.widgets.explorer import colours, content
+from offloadlab.views.widgets.explorer.detail import detail
+from offloadlab.views.widgets.explorer.scene import Scene
+from offloadlab.views.widgets.explorer.study import Study, graph_of
+
+_SETTINGS = ("model", "target", "host", "sample", "seed", "colour", "select")
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    study: Study
+    scene: Scene
+    selected: int | None
+    colour: str = "placement"
+
+    @staticmethod
+    def of(study: Study, colour: str = "placement") -> _State:
+        telling = content.most_telling(study.result)
+        index = telling.index if telling else None
+        return _State(study, replace(Scene.of(study.result), centre=index), index, colour)
+
+    @cached_property
+    def operator(self) -> OperatorResult | None:
+        return next((op for op in self.study.result.operators if op.index == self.selected), None)
+
+    def changed(self, name: str, value: Any) -> _State:
+        study = self.study
+        match name:
+            case "model":
+                return _State.of(study.of_model(graph_of(value)), self.colour)
+            case "target":
+                return self._with(study.on(value))
+            case "host":
+                return self._with(study.pinning(value))
+            case "sample":
+                return self._with(study.on_sample(value))
+            case "seed":
+                return self._with(study.on_seed(value))
+            case "colour":
+                return replace(self, colour=value)
+            case "select":
+                node_at(study.plan.graph, value, "select")
+                return replace(self, selected=int(value), scene=self.scene.revealing(value))
+            case "region":
+                return replace(self, scene=self.scene.toggling(value))
+            case "collapse":
+                return replace(self, scene=self.scene.with_all(value))
+        raise InputError(f"The explorer has no setting {name!r}.")
+
+    def _with(self, study: Study) -> _State:
+        same_plan = study.plan is self.study.plan
+        scene = replace(self.scene, result=study.result) if same_plan else Scene.of(study.result)
+        return replace(self, study=study, scene=scene if same_plan else replace(scene, centre=self.selected))
+
+
+class Explorer(widget.Widget):
+    """Made by `ol.explore`."""
+
+    _esm = widget.source(__package__, "graph.js", "table.js", "explorer.js")
+    _css = widget.stylesheet(__package__, "explorer.css")
+
+    _choices = traitlets.Dict().tag(sync=True)
+    _verdict = traitlets.Unicode().tag(sync=True)
+    _rows: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
+    _svg = traitlets.Unicode().tag(sync=True)
+    _paint = traitlets.Dict().tag(sync=True)
+    _detail = traitlets.Dict().tag(sync=True)
+    _message = traitlets.Unicode().tag(sync=True)
+    _answered = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, study: Study) -> None:
+        self._state = _State.of(study)
+        self._upload = bytearray()
+        super().__init__(**_shown(self._state, None))
+        self.on_msg(self._answer)
+
+    @property
+    def result(self) -> Comparison:
+        """The comparison on show. Its `plan` has the target and the pins."""
+        return self._state.study.result
+
+    def set(self, **settings: Any) -> None:
+        """Work the controls from Python, in the order given. On an error, nothing changes.
+
+        The settings are `model` (a path or a graph), `target`, `host` (all operators to pin), `sample` (a
+        number or "all"), `seed` (for random inputs), `colour` and `select` (an operator's index).
+        """
+        if unknown := [name for name in settings if name not in _SETTINGS]:
+            raise InputError(f"The explorer has no setting {unknown[0]!r}. It has {listing(_SETTINGS)}.")
+        self._apply(settings)
+
+    def _apply(self, changes: Mapping[str, Any]) -> None:
+        state = self._state
+        for name, value in changes.items():
+            state = state.changed(name, value)
+        shown = _shown(state, self._state)
+        self._state = state
+        with self.hold_sync():
+            for name, value in (shown | {"_message": ""}).items():
+                setattr(self, name, value)
+
+    def _answer(self, _: object, request: Mapping[str, Any], buffers: Sequence[memoryview]) -> None:
+        """Always answers, since the browser sends nothing more until it has heard."""
+        with self.hold_sync():
+            try:
+                if "upload" not in request:
+                    self._apply(request["changes"])
+                elif graph := self._received(request["upload"], buffers[0]):
+                    self._apply({"model": graph})
+            except Error as error:
+                self._message = html.printable(str(error))
+            except BaseException as error:
+                self._message = html.printable(f"Stopped by {error!r}.")
+                raise
+            finally:
+                self._answered = request["id"]
+
+    def _received(self, upload: Mapping[str, Any], piece: memoryview) -> Graph | None:
+        """The model, once its last piece is here. Jupyter's server drops messages above 10 MB."""
+        name = upload["name"]
+        limits.FILE_BYTES.check(upload["size"], name)
+        if upload["start"] == 0:
+            self._upload, self._message = bytearray(), ""
+        if upload["start"] != len(self._upload):
+            raise InputError(f"Part of {name} was lost on the way. Upload it again.")
+        self._upload += piece
+        if len(self._upload) < upload["size"]:
+            return None
+        data, self._upload = bytes(self._upload), bytearray()
+        graph = formats.load(data)
+        return replace(graph, origin=replace(graph.origin, name=name))
+
+    def _static(self) -> html.Panel:
+        return content.static_view(self.result, self._state.colour, self._state.operator)
+
+    def __repr__(self) -> str:
+        return f"<explorer of {self.result!r}>"
+
+
+def _shown(state: _State, before: _State | None) -> dict[str, Any]:
+    """The traits that differ between the two states."""
+    result = state.study.result
+    before = before if before and before.study is state.study else None
+    shown: dict[str, Any] = {"_svg": state.scene.svg}
+    if before is None:
+        shown["_choices"] = content.choices(state.study)
+        shown["_verdict"] = str(content.verdict(result))
+        shown["_rows"] = content.rows(result)
+    if before is None or before.colour != state.colour:
+        colouring = colours.colouring(result, state.colour)
+        fills = {box: [fill, style.ink_on(fill)] for box, fill in colours.fills(result, colouring).items()}
+        shown["_paint"] = {
+            "by": state.colour,
+            "fills": fills,
+            "legend": str(content.legend(colouring.legend)),
+        }
+    if before is None or before.selected != state.selected:
+        operator = state.operator
+        shown["_detail"] = {
+            "index": state.selected,
+            "html": str(detail(result, operator).body) if operator else "",
+        }
+    return shown

@@ -1,0 +1,178 @@
+"""A result, with all that it takes to get another: for a different target, sample, pin or model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+from offloadlab import backends, examples, formats, partitioning
+from offloadlab.base.errors import InputError
+from offloadlab.base.words import count
+from offloadlab.comparison.result import Comparison
+from offloadlab.comparison.run import compare
+from offloadlab.datasets.feed import feed_of
+from offloadlab.datasets.random_inputs import random_inputs
+from offloadlab.ir import Graph
+from offloadlab.partitioning import BaseTarget, Plan
+from offloadlab.partitioning.partitioner import node_at
+from offloadlab.views.html import printable
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which inputs run: all of `data`, one `sample` of it, or random values if there is a `seed`."""
+
+    data: Any = None
+    sample: int | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    result: Comparison
+    selection: Selection
+    first: Comparison
+    """How this model was first shown. Its target's options, faults and packing exist nowhere else."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.result.plan
+
+    @cached_property
+    def available(self) -> int:
+        """How many samples there are to choose from."""
+        data = self.selection.data
+        return 0 if data is None else len(feed_of(self.plan.graph, data))
+
+    def on(self, target: str | BaseTarget) -> Study:
+        if target == name_of(self.first.plan):
+            return self._replanned(self.first.plan.targets, self.plan.host)
+        return self._replanned([_resolved(target)], self.plan.host)
+
+    def pinning(self, host: Collection[int]) -> Study:
+        if not isinstance(host, Collection) or isinstance(host, str):
+            raise InputError(f"host is a list of operator indices, not {host!r}.")
+        for index in host:
+            node_at(self.plan.graph, index, "host")
+        return self._replanned(self.plan.targets, tuple(sorted(host)))
+
+    def on_sample(self, sample: int | str) -> Study:
+        if not self.available:
+            raise InputError("There are no samples to choose from. Pass inputs to ol.explore, or set a seed.")
+        if sample == "all":
+            return self._run(self.plan, Selection(self.selection.data))
+        if not isinstance(sample, Integral) or not 0 <= int(sample) < self.available:
+            raise InputError(
+                f"There is no sample {sample!r}: the inputs have {count(self.available, 'sample')}, from 0."
+            )
+        return self._run(self.plan, Selection(self.selection.data, sample=int(sample)))
+
+    def on_seed(self, seed: int) -> Study:
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"A seed is a whole number, 0 or more, not {seed!r}.")
+        return self._run(self.plan, Selection(self.selection.data, seed=int(seed)))
+
+    def of_model(self, graph: Graph) -> Study:
+        """On random inputs. The target stays, unless the model is of another format."""
+        same = formats.of(graph) is formats.of(self.plan.graph) and self.plan.targets
+        chosen = self.plan.targets if same else [backends.chosen(graph, None, {})]
+        return _begun(_partitioned(graph, chosen), Selection(seed=0))
+
+    def _replanned(self, chosen: Sequence[BaseTarget], host: tuple[int, ...]) -> Study:
+        first = self.first.plan
+        own = tuple(chosen) == first.targets
+        if own and set(host) == set(first.host):
+            return self._run(first, self.selection)
+        plan = _partitioned(first.graph, chosen, host, first.prune)
+        # An injected fault stands for a bug of its target, so pinning another operator must not cure it.
+        for value, fault in first.faults.items() if own else ():
+            node = first.graph.producer[value]
+            if node.index is not None and (node in plan.home or node not in first.home):
+                plan = partitioning.inject(plan, node.index, fault)
+        packed = any(region.packing for region in first.regions)
+        return self._run(partitioning.pack_io(plan) if packed else plan, self.selection)
+
+    def _run(self, plan: Plan, selection: Selection) -> Study:
+        first = self.first
+        if (
+            plan is first.plan
+            and first.inputs is selection.data
+            and selection.sample is selection.seed is None
+        ):
+            return Study(first, selection, first)
+        if not plan.targets:
+            raise InputError("These outputs were recorded, so nothing here can run again. Choose a target.")
+        result = _compared(
+            plan,
+            selection,
+            atol=first.atol,
+            rtol=first.rtol,
+            arithmetic=None if first.arithmetic == first.plan.arithmetic else first.arithmetic,
+            device=first.device if plan.targets == first.plan.targets else None,
+        )
+        return Study(result, selection, first)
+
+
+def study_of(subject: Any, inputs: Any, target: str | BaseTarget | None) -> Study:
+    selection = Selection(seed=0) if inputs is None else Selection(inputs)
+    if isinstance(subject, Comparison):
+        given = Selection(seed=0) if subject.inputs is None else Selection(subject.inputs)
+        study = Study(subject, given, subject)
+        study = study if inputs is None else study._run(subject.plan, selection)
+        return study if target is None else study.on(target)
+    if isinstance(subject, Plan):
+        study = _begun(subject, selection)
+        return study if target is None else study.on(target)
+    if subject is None and inputs is None:
+        selection = Selection(examples.dataset(), sample=0)
+    graph = graph_of(examples.model() if subject is None else subject)
+    chosen = backends.chosen(graph, None, {}) if target is None else _resolved(target)
+    return _begun(_partitioned(graph, [chosen]), selection)
+
+
+def graph_of(model: Any) -> Graph:
+    if isinstance(model, Graph):
+        return model
+    if not isinstance(model, str | os.PathLike | bytes):
+        raise InputError(
+            f"The explorer takes a result, a plan, a graph, or a model's path; not {type(model).__name__}."
+        )
+    return formats.load(model)
+
+
+def name_of(plan: Plan) -> str:
+    """What the list of targets calls that plan's."""
+    return printable(" + ".join(target.name for target in plan.targets)) or "recorded outputs"
+
+
+def _resolved(target: str | BaseTarget) -> BaseTarget:
+    return target if isinstance(target, BaseTarget) else backends.target(target)
+
+
+def _partitioned(
+    graph: Graph, chosen: Sequence[BaseTarget], host: Collection[int] = (), prune: bool = False
+) -> Plan:
+    backends.check_is_source(graph)
+    return partitioning.partition(graph, chosen, host=host, prune=prune)
+
+
+def _begun(plan: Plan, selection: Selection) -> Study:
+    result = _compared(plan, selection)
+    return Study(result, selection, result)
+
+
+def _compared(plan: Plan, selection: Selection, **options: Any) -> Comparison:
+    if selection.seed is not None:
+        arrays, source = random_inputs(plan.graph, selection.seed), f"random (seed {selection.seed})"
+    elif selection.sample is not None:
+        feed = feed_of(plan.graph, selection.data)
+        arrays = next(islice(feed, selection.sample, None))
+        source = f"{feed.name(selection.sample) or f'number {selection.sample}'} of {feed.source}"
+    else:
+        return compare(plan, selection.data, **options)
+    return replace(compare(plan, arrays, **options), source=source)

@@ -1,0 +1,127 @@
+"""Controls above a result that is worked out step by step.
+
+The browser asks for each next step, so a newer setting never waits for more than one step of an older.
+Every view carries the settings that it was made for, and the browser dims one whose settings have passed.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import traitlets
+
+from offloadlab.base.errors import Error, InputError
+from offloadlab.base.words import listing
+from offloadlab.views import html
+from offloadlab.views.widgets import widget
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    label: str
+    kind: Literal["slider", "menu", "text"]
+    default: Any
+    stops: Sequence[Any] = ()
+    """The values that a slider or a menu can take."""
+
+    def check(self, value: Any) -> None:
+        if self.kind == "text" and not isinstance(value, str):
+            raise InputError(f"{self.name} is text, such as {self.default!r}, not {value!r}.")
+        if self.kind != "text" and value not in self.stops:
+            raise InputError(f"{self.name} can be {listing(map(repr, self.stops), 'or')}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Step:
+    view: html.Panel
+    results: Mapping[str, Any]
+    last: bool = False
+
+
+class Playground(widget.Widget):
+    _esm = widget.source(__package__, "board.js")
+    _css = widget.stylesheet(__package__, "board.css")
+
+    _controls: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
+    _settings = traitlets.Dict().tag(sync=True)
+    _view = traitlets.Dict().tag(sync=True)
+
+    def __init__(
+        self, controls: Sequence[Control], work: Callable[[Settings], Iterator[Step]], settings: Settings
+    ) -> None:
+        self._by_name, self._work = {control.name: control for control in controls}, work
+        self._steps: Iterator[Step] = iter(())
+        self._step = Step(html.panel(), {}, last=True)
+        super().__init__(_controls=[asdict(control) | {"stops": list(control.stops)} for control in controls])
+        self.set(**{control.name: control.default for control in controls} | dict(settings))
+        self.observe(self._moved, "_settings")
+        self.on_msg(self._asked_for_more)
+
+    @property
+    def results(self) -> Mapping[str, Any]:
+        """What stands behind each row, by the row's name, for the controls as they are now."""
+        while not self._step.last:
+            self._advance()
+        return self._step.results
+
+    def set(self, **settings: Any) -> None:
+        """Move controls from Python. On an error, nothing changes."""
+        for name, value in settings.items():
+            if name not in self._by_name:
+                raise InputError(f"There is no control {name!r}. There are {listing(self._by_name)}.")
+            self._by_name[name].check(value)
+        wanted = self._settings | {name: _as_stop(self._by_name[name], v) for name, v in settings.items()}
+        *_, step = self._work(wanted)
+        with self.hold_sync():
+            self._show(step, wanted)
+            self._settings = wanted
+
+    def _moved(self, _: object) -> None:
+        if self._settings != self._view["settings"]:
+            self._steps = self._work(self._settings)
+            self._advance()
+
+    def _asked_for_more(self, *_: object) -> None:
+        if not self._step.last:
+            self._advance()
+
+    def _advance(self) -> None:
+        step = _stopped("The work was interrupted. Move a control to start again.")
+        try:
+            step = next(self._steps)
+        except Error as error:
+            step = _stopped(str(error))
+        finally:
+            self._show(step, self._settings)
+
+    def _show(self, step: Step, settings: Settings) -> None:
+        self._step = step
+        serial = self._view.get("serial", 0) + 1
+        self._view = {
+            "settings": dict(settings),
+            "html": str(step.view.body),
+            "last": step.last,
+            "serial": serial,
+        }
+
+    def _static(self) -> html.Panel:
+        settings = (f"{self._by_name[name].label}: {value}" for name, value in self._settings.items())
+        return html.panel(
+            self._step.view,
+            html.note(f"A static view. In JupyterLab these are controls. {' · '.join(settings)}."),
+        )
+
+    def __repr__(self) -> str:
+        return f"<playground: {', '.join(f'{name}={value!r}' for name, value in self._settings.items())}>"
+
+
+def _as_stop(control: Control, value: Any) -> Any:
+    """A NumPy number, say, becomes the plain one that it equals."""
+    return control.stops[control.stops.index(value)] if control.stops else value
+
+
+def _stopped(why: str) -> Step:
+    return Step(html.panel(html.banner(why, tone="fault")), {}, last=True)
