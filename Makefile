@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
+# Set-up writes no bytecode, so without this every process would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup report test lint lab bench
 
 setup: $(READY)

@@ -17,7 +17,7 @@ from offloadlab.cli import build_parser
 HERE = Path(__file__).parent
 LISTING = HERE / "public_api.txt"
 # Types that functions return, whose constructors are not public.
-NOT_CALLED = {"Comparison", "Fidelity", "Graph", "Plan", "Value", "__version__"}
+NOT_CALLED = {"Check", "Comparison", "Fidelity", "Graph", "Plan", "Value", "__version__"}
 
 
 def call(name, function):

@@ -39,6 +39,7 @@ from .partitioning.modelled import ModelledEngine as ModelledEngine
 from .passes.quantization import quantize as quantize
 from .tools.advise import advise as advise
 from .tools.baseline import regressions as regressions
+from .tools.check import check as check
 from .tools.reduce import reduce as reduce
 from .tools.sweep import sweep as sweep
 from .views.pictures.draw import draw as draw

@@ -6,7 +6,6 @@ from typing import Any, cast, overload
 import numpy as np
 
 from offloadlab import backends, formats, ir, partitioning, reference
-from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
@@ -44,10 +43,9 @@ def load(
     """Read a TFLite or ONNX model, recognised by its content.
 
     `shapes` binds the dynamic axes of inputs, by input name; `constants` turns inputs into constants.
-    With `weights=False` an ONNX model's side files are not read: it can be partitioned, but not run.
+    With `weights=False` an ONNX model's external data files are not read: it can be partitioned, but not run.
     """
-    with collector.paused():
-        return formats.load(model, shapes=shapes, constants=constants, weights=weights)
+    return formats.load(model, shapes=shapes, constants=constants, weights=weights)
 
 
 def save(graph: Graph, path: PathLike) -> None:

@@ -6,8 +6,7 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.partitioning import Executable
-from offloadlab.partitioning.engine import NoEngine
+from offloadlab.partitioning import Executable, NoEngine
 from tests.support.graphs import FaultyWhenFused, conv_chain, float_chain, target_of
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from offloadlab import formats, ir, reference
+from offloadlab import formats, ir, ops, reference
 from offloadlab.formats import tflite
 from tests.support.operator_cases import CASES, Maker
 from tests.support.oracles import assert_agrees, litert_outputs, random_inputs
@@ -37,3 +37,23 @@ def test_samples_run_together_give_what_they_give_alone(name, seed):
     for sample, together in zip(samples, program.run_many(samples), strict=True):
         for found, expected in zip(together, program.run(sample), strict=True):
             assert_agrees(found, np.asarray(expected), graph)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("name", ["exp", "log", "rsqrt", "gelu", "negative"])
+@settings(max_examples=settings().max_examples // 6)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_a_table_agrees_with_litert_on_every_input(name, dtype, seed):
+    maker = Maker(seed, dtype)
+    quant, limits = maker.quant(), np.iinfo(dtype)
+    lowest = quant["zero_point"] if name in ("log", "rsqrt") else limits.min
+    data = np.arange(lowest, limits.max + 1).astype(dtype)
+    graph = ir.collect([getattr(ops, name)(maker.input(data.shape, **quant), **maker.quant(8.0))])
+    written = tflite.write(graph).data
+    (expected,) = litert_outputs(written, [data])
+    np.testing.assert_array_equal(
+        reference.prepare(formats.load(written), "litert", False).run([data])[0], expected
+    )
+    # A quantized negation is written as a subtraction, which rounds in its own way.
+    difference = reference.prepare(graph, "litert", False).run([data])[0] - expected.astype(int)
+    assert np.abs(difference).max() <= (name == "negative")

@@ -3,7 +3,7 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.partitioning.engine import NoEngine
+from offloadlab.partitioning import NoEngine
 from tests.support.graphs import conv_chain, quantized_conv, samples, target_of
 from tests.support.rules import reasons
 

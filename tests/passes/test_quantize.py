@@ -83,7 +83,7 @@ def test_operators_without_an_int8_form_stay_float_with_a_note(tmp_path):
         ["conv2d", "dequantize", "sin", "cos", "quantize", "relu", "sin", "quantize"]
     )
     assert (
-        "no int8 form: operator 2 (sin), operator 3 (cos) and operator 6 (sin)" in quantized.origin.notes[-1]
+        "no int8 form: operator 1 (sin), operator 2 (cos) and operator 4 (sin)" in quantized.origin.notes[-1]
     )
     assert on_litert(graph, quantized, DATA, tmp_path) > 28
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.partitioning import Executable
-from offloadlab.partitioning.engine import NoEngine
+from offloadlab.partitioning import Executable, NoEngine
 
 # Each kind of vertex has a unary and a binary operator, so that any DAG can be spelled in it.
 KINDS = {"a": (ops.relu, ops.add), "b": (ops.tanh, ops.maximum), "host": (ops.sin, ops.subtract)}

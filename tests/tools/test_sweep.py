@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import offloadlab as ol
-from offloadlab.partitioning.engine import NoEngine
+from offloadlab.partitioning import NoEngine
 from tests.support.graphs import conv_chain, float_chain
 from tests.support.needs import corpus
 from tests.support.onnx_models import model_bytes

@@ -6,7 +6,7 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import SetupError
-from offloadlab.partitioning.engine import NoEngine
+from offloadlab.partitioning import NoEngine
 from offloadlab.views import captions, html
 from offloadlab.views.tables import comparison
 from offloadlab.views.tables.commands import command_table

@@ -58,7 +58,7 @@ def _number(wanted: float) -> Operand:
     return operand(matches)
 
 
-def _spelled_out_gelu(y: Op) -> Op:
+def _unfused_gelu(y: Op) -> Op:
     cubic = op("multiply", op("power", y, _number(3)), _number(0.044715))
     angle = op("multiply", op("add", cubic, y), _number(math.sqrt(2 / math.pi)))
     return op("multiply", op("multiply", op("add", op("tanh", angle), _number(1)), _number(0.5)), y)
@@ -80,9 +80,7 @@ def _patterns() -> list[Pattern]:
             in_stages(_CONVOLUTION, [in_stages([common.absorbs_followers], [_addend_ranks])]),
             name="conv2d",
         ),
-        pattern(
-            _spelled_out_gelu(biased_dense), in_stages([_DENSE], [common.HAS_BIAS]), name="dense_bias_gelu"
-        ),
+        pattern(_unfused_gelu(biased_dense), in_stages([_DENSE], [common.HAS_BIAS]), name="dense_bias_gelu"),
         pattern(
             chain("dense", bias, "gelu"),
             in_stages([_DENSE], [common.HAS_BIAS]),

@@ -39,7 +39,7 @@ def on_integers(node: Node) -> bool:
 
 
 def on_accumulator(names: str) -> Op:
-    """A step of a spelled-out quantized operator: one that works on the wide sums."""
+    """A step of an unfused quantized operator: one that works on the wide sums."""
     return op(names, where=lambda node: is_accumulator(node.input(0)))
 
 

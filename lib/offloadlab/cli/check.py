@@ -23,7 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--compiled", metavar="FILE", help="verify this Vela-compiled file against MODEL")
     add("--device", metavar="FILE.json", help="run the engine on this device")
-    add("--no-weights", action="store_true", help="placement only, without an ONNX model's side files")
+    add(
+        "--no-weights",
+        action="store_true",
+        help="placement only, without an ONNX model's external data files",
+    )
 
     add = parser.add_argument_group("data (default: one seeded random sample)").add_argument
     add("--inputs", metavar="PATH", help=".npy, .npz, or a folder of arrays or images")
@@ -58,6 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from offloadlab.comparison import result_reader, result_writer
     from offloadlab.tools import baseline
+    from offloadlab.tools.check import Gates
     from offloadlab.views.terminal import one_line, result_text
 
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
@@ -71,19 +76,16 @@ def run(args: argparse.Namespace) -> int:
         result_writer.save(result, args.json)
 
     print(result_text(result))
-    passed = result["passed"]
-    if earlier:
-        changes = baseline.regressions(result, earlier, args.margin)
-        print("", *map(one_line, str(changes).split("\n")), sep="\n")
-        passed &= changes.passed
-    if shortfall := baseline.evidence_shortfall(result, args.require_evidence):
-        print(f"\nNot passed: {shortfall}")
-        passed = False
+    gates = Gates.of(result, earlier, args.margin, args.require_evidence)
+    if gates.changes:
+        print("", *map(one_line, str(gates.changes).split("\n")), sep="\n")
+    if gates.evidence_shortfall:
+        print(f"\nNot passed: {gates.evidence_shortfall}")
     if written := [
         f"{what}: {path}" for what, path in (("Result", args.json), ("Report", args.report)) if path
     ]:
         print("", *written, sep="\n")
-    return 0 if passed else 1
+    return 0 if result["passed"] and not gates.objections else 1
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:
@@ -111,21 +113,9 @@ def _with_report(parameters: Record, path: str) -> Record:
     return check_report(parameters, path)
 
 
-def _without_report(given: Record) -> Record:
-    """What the notebook computes, with no kernel."""
-    import offloadlab as ol
-    from offloadlab import backends
+def _without_report(parameters: Record) -> Record:
+    from offloadlab.tools.check import check
 
-    graph = ol.load(given["model"] or ol.examples.model(), shapes=given["shapes"], weights=given["weights"])
-    plan = ol.partition(graph, backends.chosen(graph, given["target"], given["options"]), host=given["host"])
-    samples: ol.Dataset | None
-    if given["inputs"]:
-        samples = ol.Dataset(given["inputs"], given["labels"], **given["dataset_options"])
-    else:
-        samples = None if given["model"] else ol.examples.dataset()
-    device = ol.Device.load(given["device"]) if given["device"] else None
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        settings = {name: given[name] for name in ("atol", "rtol", "arithmetic", "outputs")}
-        result: Record = ol.compare(plan, samples, device=device, **settings).to_dict()
-    return result
+        return check(**parameters).result.to_dict()

@@ -4,12 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.measurements import Measurements, OperatorResult
 from offloadlab.comparison.noise import RELATIVE_NOISE, is_dynamic_range
-from offloadlab.comparison.result import Comparison, OperatorResult
 from offloadlab.comparison.stats import ErrorStats, amount
 
 
-def headline(result: Comparison) -> str:
+def text(result: Measurements) -> str:
+    return "\n".join([headline(result), *findings(result)])
+
+
+def headline(result: Measurements) -> str:
     meaning = {
         "not-offloaded": "nothing goes to the accelerator",
         "mismatch": "the accelerator does not compute what the reference does",
@@ -30,7 +34,7 @@ def headline(result: Comparison) -> str:
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
 
 
-def findings(result: Comparison) -> Iterator[str]:
+def findings(result: Measurements) -> Iterator[str]:
     """What stands behind the verdict, the most pressing first."""
     yield from _faults(result)
     yield from result.plan.defects
@@ -51,7 +55,7 @@ def findings(result: Comparison) -> Iterator[str]:
     yield from result.plan.graph.origin.notes
 
 
-def engines(result: Comparison) -> Iterator[str]:
+def engines(result: Measurements) -> Iterator[str]:
     for target, engine in result.engines.items():
         yield f"Engine for {target.name}: {engine}. {engine.note}".rstrip()
 
@@ -72,7 +76,7 @@ def _largest(stats: ErrorStats) -> str:
     return amount(stats.largest, stats.integer)
 
 
-def _faults(result: Comparison) -> Iterator[str]:
+def _faults(result: Measurements) -> Iterator[str]:
     culprits = _principal(result.culprits)
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
         worst, stats = max(measured, key=lambda pair: pair[1].excess)
@@ -94,7 +98,7 @@ def _faults(result: Comparison) -> Iterator[str]:
             )
 
 
-def _recording(result: Comparison) -> Iterator[str]:
+def _recording(result: Measurements) -> Iterator[str]:
     if not (recording := result.recording):
         return
     yield from recording.sentences()
@@ -109,7 +113,7 @@ def _recording(result: Comparison) -> Iterator[str]:
     yield f"The outputs were recorded elsewhere ({recording.source}), so no operator's own error is known."
 
 
-def _errors(result: Comparison) -> Iterator[str]:
+def _errors(result: Measurements) -> Iterator[str]:
     if not any(operator.local for operator in result.operators):
         return
     outputs = [output.stats for output in result.outputs if output.stats]
@@ -132,7 +136,7 @@ def _worst(stats: Sequence[ErrorStats]) -> str:
     return f"{_largest(worst[0])} (integers) or {_largest(worst[1])} (floats)"
 
 
-def _caveats(result: Comparison) -> Iterator[str]:
+def _caveats(result: Measurements) -> Iterator[str]:
     if not result.samples:
         return
     samples = count(result.samples, "sample")

@@ -11,9 +11,10 @@ import numpy as np
 
 from offloadlab import ops, reference
 from offloadlab.comparison.stats import difference
-from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value, rewrite
 from offloadlab.ops.kernel_steps import centred
 from offloadlab.ops.products import PRODUCTS
+from offloadlab.ops.registry import make_node
 
 RELATIVE_NOISE = 1e-5
 # A sum of independent uniform errors passes this many standard deviations less often than once in 10^13.
@@ -64,17 +65,14 @@ def sensitivity(
 
 def _disturbed(graph: Graph, quantizers: Set[Node], sign: int) -> Graph:
     rng = np.random.default_rng(0)
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        if node in quantizers:
-            data = node.input(0)
-            factor = 1 + sign * RELATIVE_NOISE * rng.standard_normal(data.shape)
-            noisy = ops.multiply(data, ops.constant(factor, data.dtype))
-            assert noisy.made_by is not None, "a builder's result always has its node"
-            nodes += [noisy.made_by, replace(node, inputs=(noisy, *node.inputs[1:]))]
-        else:
-            nodes.append(node)
-    return Graph(graph.inputs, graph.outputs, tuple(nodes), graph.origin.derived())
+
+    def with_noise(node: Node) -> list[Node]:
+        data = node.input(0)
+        factor = ops.constant(1 + sign * RELATIVE_NOISE * rng.standard_normal(data.shape), data.dtype)
+        noise = make_node("multiply", (data, factor), {"activation": "none"})
+        return [noise, replace(node, inputs=(noise.output, *node.inputs[1:]))]
+
+    return rewrite(graph, {node: with_noise(node) for node in graph.nodes if node in quantizers})
 
 
 def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:

@@ -18,8 +18,8 @@ class Probe:
     tolerance: Tolerance
     independent: bool
     """False if both sides run them on the same runtime, so that they add no error by construction."""
-    borrowed: bool
-    """Whether the reference borrows a runtime for them, having no kernel of its own."""
+    uses_fallback: bool
+    """Whether the reference falls back on a runtime for them, having no kernel of its own."""
 
 
 def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
@@ -35,7 +35,7 @@ def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
                     graph.part(nodes, shown),
                     _tolerance(plan, nodes),
                     independent=any(_is_independent(plan, member) for member in nodes),
-                    borrowed=any(reference.runtime_of(member) != "numpy" for member in nodes),
+                    uses_fallback=any(reference.runtime_of(member) != "numpy" for member in nodes),
                 )
             )
     return probes

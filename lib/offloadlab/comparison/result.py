@@ -1,241 +1,51 @@
-"""The result of a comparison, and its verdict."""
+"""The result of a comparison."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from offloadlab import reference
 from offloadlab.base.display import Displayable
 from offloadlab.base.files import PathLike
-from offloadlab.comparison.accuracy import Accuracy
-from offloadlab.comparison.probes import Probe
-from offloadlab.comparison.recording import Recording
-from offloadlab.comparison.stats import ErrorStats
-from offloadlab.ir import Array, Value
-from offloadlab.partitioning import BaseTarget, EngineInfo, Plan, Refusal, Row, compile_plan
+from offloadlab.comparison import answer, result_writer
+from offloadlab.comparison.measurements import Measurements
 
 if TYPE_CHECKING:
     import pandas
 
-    from offloadlab.workers.device import Device
 
-Verdict = Literal["not-offloaded", "mismatch", "unchecked", "exact", "rounding"]
+class Comparison(Measurements, Displayable):
+    """What running a plan beside the reference showed. `ol.compare` makes one.
 
-
-@dataclass(frozen=True)
-class OperatorResult:
-    row: Row
-    runs_on: str | None
-    """What really ran it; None if it is folded, or nothing can."""
-    cycles: int | None
-    probe: Probe | None = field(repr=False)
-    local: ErrorStats | None = field(repr=False)
-    """The error that it adds. None if both sides run it on the same runtime."""
-    accumulated: ErrorStats | None = field(repr=False)
-
-    @property
-    def index(self) -> int:
-        return self.row.index
-
-    @property
-    def op(self) -> str:
-        return self.row.op
-
-    @property
-    def name(self) -> str:
-        return self.row.name
-
-    @property
-    def placement(self) -> str:
-        return self.row.placement
-
-    @property
-    def region(self) -> int | None:
-        return self.row.region
-
-    @property
-    def reasons(self) -> tuple[Refusal, ...]:
-        return self.row.reasons
-
-    @property
-    def local_error(self) -> float | None:
-        return self.local.largest if self.local else None
-
-    @property
-    def accumulated_error(self) -> float | None:
-        return self.accumulated.largest if self.accumulated else None
-
-    @property
-    def biased(self) -> bool | None:
-        return self.local.biased if self.local else None
-
-    @property
-    def beyond_tolerance(self) -> bool:
-        return self.local is not None and not self.local.within_tolerance
-
-    @property
-    def fused_with(self) -> tuple[int, ...]:
-        """The other operators that share its error."""
-        indices = (node.index for node in self.probe.nodes) if self.probe else ()
-        return tuple(index for index in indices if index is not None and index != self.index)
-
-
-@dataclass(frozen=True)
-class OutputResult:
-    value: Value
-    stats: ErrorStats | None = None
-    """The plain run against the reference."""
-    trace_gap: ErrorStats | None = None
-    """The traced run against the plain one."""
-    noise_allowance: float = 0
-    """What that gap was allowed because the model quantizes floats as it runs; 0 if not needed."""
-    misses: int = 0
-    """Values outside the caller's atol and rtol."""
-
-    def __add__(self, other: OutputResult) -> OutputResult:
-        return OutputResult(
-            self.value,
-            self.stats and other.stats and self.stats + other.stats,
-            self.trace_gap and other.trace_gap and self.trace_gap + other.trace_gap,
-            max(self.noise_allowance, other.noise_allowance),
-            self.misses + other.misses,
-        )
-
-    @property
-    def name(self) -> str:
-        return self.value.name
-
-    @property
-    def error(self) -> float | None:
-        return self.stats.largest if self.stats else None
-
-    @property
-    def explained(self) -> bool:
-        return self.trace_gap is None or self.trace_gap.within_tolerance
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """One sample, with the outputs of both sides."""
-
-    sample: int
-    inputs: tuple[Array, ...]
-    actual: tuple[Array, ...]
-    expected: tuple[Array, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Tensors:
-    """Every inner value of one sample, on both sides."""
-
-    traced: Mapping[Value, Array]
-    expected: Mapping[Value, Array]
-    arithmetic: str
-
-    def alone(self, probe: Probe) -> list[Array]:
-        """What the reference makes of the probe's traced inputs: the yardstick of its local error."""
-        program = reference.prepare(probe.graph, self.arithmetic)
-        return program.run([self.traced[value] for value in probe.graph.inputs])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Displayable):
-    plan: Plan
-    arithmetic: str
-    engines: Mapping[BaseTarget, EngineInfo]
-    source: str
-    """Where the inputs came from, in words."""
-    samples: int
-    operators: tuple[OperatorResult, ...]
-    outputs: tuple[OutputResult, ...]
-    example: Example | None
-    """The sample that went worst. None if nothing ran."""
-    obstacle: str | None
-    """Why the model could not run."""
-    atol: float | None
-    rtol: float | None
-    device: Device | None
-    seconds: float
-    accuracy: Accuracy | None = None
-    """None without labels."""
-    recording: Recording | None = None
-    """Set if the outputs were recorded on hardware, and not computed here."""
-    notes: tuple[str, ...] = ()
-    """What the user should know about the samples."""
-    inputs: Any = None
-    """As the caller gave them, for running again."""
-
-    @property
-    def culprits(self) -> tuple[OperatorResult, ...]:
-        """The operators whose own error is beyond tolerance."""
-        return tuple(operator for operator in self.operators if operator.beyond_tolerance)
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        if self.plan.targets and not self.plan.regions:
-            return "not-offloaded"
-        if self.plan.defects:
-            return "mismatch"
-        if self.recording:
-            return self._recorded_verdict(self.recording)
-        if self.culprits or any(output.misses or not output.explained for output in self.outputs):
-            return "mismatch"
-        if not any(operator.local for operator in self.operators if operator.placement == "accelerator"):
-            return "unchecked"
-        errors = [*(output.error for output in self.outputs), *(op.local_error for op in self.operators)]
-        return "rounding" if any(errors) else "exact"
-
-    def _recorded_verdict(self, recording: Recording) -> Verdict:
-        """With no operator's own error to go by, the caller's bounds decide, or else the default ones."""
-        if any(output.misses for output in self.outputs):
-            return "mismatch"
-        if not any(output.error for output in self.outputs):
-            return "exact"
-        bounded = self.atol is not None or self.rtol is not None
-        close = all(output.stats.within_tolerance for output in self.outputs if output.stats)
-        return "rounding" if bounded or close or recording.is_explained else "mismatch"
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict in ("exact", "rounding")
-
-    @cached_property
-    def tensors(self) -> Tensors | None:
-        """The example's inner values. They are large, so they are computed again when first asked for."""
-        if self.example is None or self.recording:
-            return None
-        inputs = self.example.inputs
-        traced = compile_plan(self.plan, self.device, self.arithmetic).trace(inputs)
-        return Tensors(
-            traced, reference.prepare(self.plan.graph, self.arithmetic).trace(inputs), self.arithmetic
-        )
+    Attributes:
+        passed: Whether the verdict is "exact" or "rounding".
+        verdict: "exact", "rounding", "mismatch", "unchecked" or "not-offloaded".
+        answer: The verdict and what stands behind it, in a few sentences.
+        operators: For each operator, its placement, `local_error`, `accumulated_error` and `cycles`.
+        culprits: Those of the operators whose own error is beyond tolerance.
+        outputs: For each output of the model, its `name` and `error`.
+        accuracy: Top-1 accuracy on both sides, if the inputs had labels.
+        plan: The plan that ran.
+    """
 
     @property
     def answer(self) -> str:
-        """The verdict and what stands behind it, in a few sentences."""
-        from offloadlab.comparison.answer import findings, headline
-
-        return "\n".join([headline(self), *findings(self)])
+        return answer.text(self)
 
     def to_dict(self) -> dict[str, Any]:
-        from offloadlab.comparison.result_writer import to_dict
-
-        return to_dict(self)
+        """The result as plain JSON values."""
+        return result_writer.to_dict(self)
 
     def save(self, path: PathLike) -> None:
-        """Write `to_dict()` as a JSON file, which can serve as a baseline."""
-        from offloadlab.comparison.result_writer import save
+        """Write `to_dict()` as a JSON file, which can serve as a baseline.
 
-        save(self.to_dict(), path)
+        Args:
+            path: The file to write. Missing folders are created.
+        """
+        result_writer.save(self.to_dict(), path)
 
     def to_frame(self) -> pandas.DataFrame:
-        """One row per operator."""
-        from offloadlab.comparison.result_writer import to_frame
-
-        return to_frame(self)
+        """A table with one row per operator."""
+        return result_writer.to_frame(self)
 
     def __str__(self) -> str:
         return self.answer

@@ -1,7 +1,6 @@
 """Reading a result file back, with a clear error for anything that is not one."""
 
 import json
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,21 +10,37 @@ from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.comparison.result_writer import FORMAT
 
-_NUMBER = (int, float, type(None))
-# The fields that every result of format 1 has. A list holds the shape of each of its items.
-_SHAPE: dict[str, Any] = {
-    "model": {},
-    "inputs": {"source": str},
-    "arithmetic": str,
-    "passed": bool,
-    "verdict": str,
-    "regions": [{"target": str, "engine": {"evidence": str}}],
-    "operators": [
-        {"index": int, "op": str, "name": str, "placement": str, "reasons": [str], "local_error": _NUMBER}
-    ],
-    "outputs": [{"name": str, "error": _NUMBER}],
-    "cost": {"npu_cycles": _NUMBER, "sram_bytes": _NUMBER, "flash_bytes": _NUMBER},
-}
+
+def _object(**fields: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def _list(item: Any) -> dict[str, Any]:
+    return {"type": "array", "items": item}
+
+
+_TEXT, _NUMBER = {"type": "string"}, {"type": ["number", "null"]}
+# The fields that every result of format 1 has, as a JSON Schema.
+_SCHEMA = _object(
+    model=_object(),
+    inputs=_object(source=_TEXT),
+    arithmetic=_TEXT,
+    passed={"type": "boolean"},
+    verdict=_TEXT,
+    regions=_list(_object(target=_TEXT, engine=_object(evidence=_TEXT))),
+    operators=_list(
+        _object(
+            index={"type": "integer"},
+            op=_TEXT,
+            name=_TEXT,
+            placement=_TEXT,
+            reasons=_list(_TEXT),
+            local_error=_NUMBER,
+        )
+    ),
+    outputs=_list(_object(name=_TEXT, error=_NUMBER)),
+    cost=_object(npu_cycles=_NUMBER, sram_bytes=_NUMBER, flash_bytes=_NUMBER),
+)
 
 
 def read_result(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:
@@ -38,32 +53,32 @@ def read_result(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:
         raise InputError(f"{name} is not an offloadlab result: it has no format number. {remedy}")
     if record["format"] > FORMAT:
         raise InputError(f"{name} has format {record['format']}, newer than {FORMAT}. Upgrade offloadlab.")
-    if where := _misfit(record, _SHAPE, ""):
-        raise InputError(f"{name} is not a whole result: {where.lstrip('.')} is missing or wrong. {remedy}")
+    if where := _misfit(record):
+        raise InputError(f"{name} is not a whole result: {where} is missing or wrong. {remedy}")
     return record
 
 
 def _parsed(path: Path) -> Any:
     try:
         # Given bytes, json finds the encoding itself, so a byte order mark or UTF-16 does no harm.
-        return json.loads(path.read_bytes())
+        # NaN and Infinity stay text, and so fail where a number is wanted.
+        return json.loads(path.read_bytes(), parse_constant=str)
     except OSError as error:
         raise InputError(f"Cannot read the result file {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"The result file {path} is not valid JSON: {error}.") from None
 
 
-def _misfit(value: Any, shape: Any, where: str) -> str | None:
-    """The first place where `value` does not have that shape."""
-    if isinstance(shape, dict):
-        if not isinstance(value, Mapping):
-            return where
-        inner = (_misfit(value.get(key, ...), part, f"{where}.{key}") for key, part in shape.items())
-    elif isinstance(shape, list):
-        if not isinstance(value, list):
-            return where
-        inner = (_misfit(item, shape[0], f"{where}[{place}]") for place, item in enumerate(value))
-    else:
-        fits = isinstance(value, shape) and not (isinstance(value, float) and not math.isfinite(value))
-        return None if fits else where
-    return next(filter(None, inner), None)
+def _misfit(record: Mapping[str, Any]) -> str | None:
+    """The first field that is missing or has the wrong type."""
+    from jsonschema import Draft202012Validator
+
+    error = next(Draft202012Validator(_SCHEMA).iter_errors(dict(record)), None)
+    if error is None:
+        return None
+    absent = (
+        [key for key in error.validator_value if key not in error.instance]
+        if error.validator == "required"
+        else []
+    )
+    return ".".join([error.json_path, *absent[:1]]).removeprefix("$.")

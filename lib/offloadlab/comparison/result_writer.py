@@ -6,12 +6,13 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from offloadlab import ops
 from offloadlab.base.files import PathLike, write_atomically
-from offloadlab.comparison.result import Comparison, OperatorResult, OutputResult
+from offloadlab.base.version import __version__
+from offloadlab.comparison import answer
+from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import OPAQUE
 from offloadlab.partitioning import Region
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-def to_dict(result: Comparison) -> dict[str, Any]:
+def to_dict(result: Measurements) -> dict[str, Any]:
     plan, origin = result.plan, result.plan.graph.origin
     return {
         "format": FORMAT,
-        "offloadlab": version("offloadlab"),
+        "offloadlab": __version__,
         "model": {"name": origin.name or None, "format": origin.format, "sha256": origin.sha256},
         "targets": [
             {"name": target.name, "options": dict(target.settings), "engine": asdict(engine)}
@@ -38,7 +39,7 @@ def to_dict(result: Comparison) -> dict[str, Any]:
         "rtol": json_number(result.rtol),
         "passed": result.passed,
         "verdict": result.verdict,
-        "answer": result.answer.split("\n"),
+        "answer": answer.text(result).split("\n"),
         "culprits": [operator.index for operator in result.culprits],
         "accuracy": result.accuracy and result.accuracy.to_dict(),
         "recorded": result.recording and result.recording.to_dict(),
@@ -59,7 +60,7 @@ def save(record: Mapping[str, Any], path: PathLike) -> None:
     write_atomically(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
 
-def to_frame(result: Comparison) -> pandas.DataFrame:
+def to_frame(result: Measurements) -> pandas.DataFrame:
     import pandas
 
     rows = []
@@ -74,7 +75,7 @@ def to_frame(result: Comparison) -> pandas.DataFrame:
     return frame.astype(dict.fromkeys(("region", "cycles", "macs"), "Int64")) if rows else frame
 
 
-def _region(region: Region, result: Comparison) -> dict[str, Any]:
+def _region(region: Region, result: Measurements) -> dict[str, Any]:
     return {
         "index": region.index,
         "target": region.target.name,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,10 +19,13 @@ from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.comparison import noise
 from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
 from offloadlab.comparison.probes import Probe, probes_of
-from offloadlab.comparison.result import Comparison, Example, OperatorResult, OutputResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.comparison.verify import check_tolerances, misses
+from offloadlab.datasets import Dataset
+from offloadlab.datasets.binding import bind_inputs
 from offloadlab.datasets.feed import feed_of
 from offloadlab.ir import Array, Graph, Node, Value, missing_weights
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
@@ -112,8 +116,15 @@ def compare(
         seconds=time.perf_counter() - started,
         accuracy=accuracy,
         notes=feed.notes,
-        inputs=inputs,
+        inputs=_kept(inputs, graph),
     )
+
+
+def _kept(inputs: Any, graph: Graph) -> Any:
+    """The inputs, for running again. Bare arrays are copied, since the caller may fill them anew."""
+    if inputs is None or isinstance(inputs, Dataset | str | os.PathLike):
+        return inputs
+    return [array.copy() for array in bind_inputs(graph, inputs)]
 
 
 def _obstacle(graph: Graph) -> str | None:
@@ -160,7 +171,7 @@ class _Run:
             self._probes = probes_of(self._plan, traced)
         local, accumulated = {}, {}
         for probe in self._probes:
-            if probe.borrowed and not probe.independent:
+            if probe.uses_fallback and not probe.independent:
                 continue
             slack = sum(noise.dynamic_range_error(node, traced) for node in probe.nodes)
             tolerance = replace(probe.tolerance, absolute=probe.tolerance.absolute + slack)
@@ -174,7 +185,7 @@ class _Run:
             else:
                 alone = reference.prepare(probe.graph, self._arithmetic).run(given)
                 local[probe] = _measure(outputs, traced, alone, tolerance, sample)
-        example = Example(sample, tuple(inputs), tuple(actual), tuple(_outputs(graph, expected)))
+        example = Example.copying(sample, inputs, actual, _outputs(graph, expected))
         return _Errors(local, accumulated, self._output_results(example, _outputs(graph, traced)), example, 1)
 
     def _output_results(self, example: Example, traced: Sequence[Array]) -> list[OutputResult]:

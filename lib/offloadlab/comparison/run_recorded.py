@@ -13,8 +13,9 @@ from offloadlab.base.errors import Error, InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
 from offloadlab.comparison.recording import RECORDED, Candidate, Recording
-from offloadlab.comparison.result import Comparison, Example, OperatorResult, OutputResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.run import compare
 from offloadlab.comparison.stats import measure
 from offloadlab.comparison.verify import check_tolerances, misses
@@ -73,7 +74,7 @@ def compare_recorded(
             scorer.add(sample, answers[0], actual)
             excess = max((result.stats.excess for result in found[0] if result.stats), default=0)
             if excess > worst[0]:
-                worst = excess, Example(sample, tuple(arrays), tuple(actual), tuple(answers[0]))
+                worst = excess, Example.copying(sample, arrays, actual, answers[0])
     recording = Recording(recorded.source, len(feed), tuple(candidates), notes=notes)
     engine_matches = any(not c.is_arithmetic and c.identical == len(feed) for c in candidates)
     if engine_matches and not recording.is_explained:

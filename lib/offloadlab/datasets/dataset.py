@@ -21,6 +21,7 @@ from offloadlab.datasets import labels as labelling
 from offloadlab.datasets.labels import Labels
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
 from offloadlab.ir import Array, Graph, Value
+from offloadlab.ops.quantization import real_range
 from offloadlab.ops.windows import LAYOUTS
 
 
@@ -177,7 +178,7 @@ class Samples:
 
     def _clipping(self) -> Iterator[str]:
         for value, clipped in (+self._clipped).items():
-            low, high = fitting.real_range(value.type)
+            low, high = real_range(value.type)
             share = 100 * clipped / (self._converted * value.type.size)
             remedy = "Check how the data is normalised."
             if self._source.records is None:

@@ -5,12 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ops import Trait, has
 
-# Operators whose results hold values of their operands, so that indices pass through them unchanged.
-_REARRANGING = frozenset(
-    {"reshape", "transpose", "cast", "reinterpret", "slice", "split", "concatenate", "broadcast_to", "tile"}
-    | {"stack", "unstack", "pad", "where", "gather", "gather_elements", "gather_nd"}
-)
 # Opaque operators that look up: the position of each input of indices, and of the table for it.
 _LOOKUPS = {"EMBEDDING_LOOKUP": {0: 1}, "com.microsoft.EmbedLayerNormalization": {0: 2, 1: 4}}
 _LOOKUPS["com.microsoft.GatherBlockQuantized"] = {1: 0}
@@ -69,7 +65,7 @@ def _indexed_sizes(node: Node, value: Value) -> Sequence[int]:
 
 def _shift(node: Node, value: Value) -> int | None:
     """What the node adds to the value, if it does no more than that."""
-    if node.op in _REARRANGING:
+    if has(node, Trait.MOVES, Trait.JOINS) or node.op in ("cast", "reinterpret"):
         return None if node.op == "where" and node.inputs[0] is value else 0
     if node.op not in ("add", "subtract") or not value.type.is_integer or value.quant:
         return None

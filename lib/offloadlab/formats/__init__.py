@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from offloadlab.base import limits
+from offloadlab.base import collector, limits
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, user_path, write_atomically
 from offloadlab.base.words import listing
@@ -17,6 +17,7 @@ from offloadlab.ir import Graph
 __all__ = ["FORMATS", "ONNX", "TFLITE", "Format", "load", "named", "of", "save"]
 
 
+@collector.paused()
 def load(
     model: PathLike | bytes,
     shapes: Mapping[str, Sequence[int]] | None = None,

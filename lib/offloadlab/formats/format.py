@@ -1,12 +1,12 @@
 """All that the rest of the library may know about a model format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from offloadlab.ir import Graph
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
     name: str
     """As `Origin.format` and result files have it."""
@@ -24,4 +24,6 @@ class Format:
     """Where images usually have their channels: "NHWC" or "NCHW"."""
     uses_qdq: bool
     """Whether a quantized operator is written as dequantize → float operator → quantize."""
+    conversion_labels: Mapping[str, str]
+    """What it calls quantize, dequantize and requantize, for the rows of the nodes that a pass adds."""
     default_target: str

@@ -41,6 +41,7 @@ TFLITE = Format(
     runtime="litert",
     layout="NHWC",
     uses_qdq=False,
+    conversion_labels={"quantize": "QUANTIZE", "requantize": "QUANTIZE", "dequantize": "DEQUANTIZE"},
     default_target="ethos-u55-128",
 )
 ONNX = Format(
@@ -53,12 +54,13 @@ ONNX = Format(
     runtime="onnxruntime",
     layout="NCHW",
     uses_qdq=True,
+    conversion_labels={"quantize": "QuantizeLinear", "dequantize": "DequantizeLinear"},
     default_target="onnxruntime",
 )
 FORMATS = {format.name: format for format in (TFLITE, ONNX)}
 
 # A graph that was built has TFLite's conventions, but rounds as TVM does, whose tests the builder restates.
-_BUILT = replace(TFLITE, name="built", arithmetic="tvm", runtime="")
+_BUILT = replace(TFLITE, name="built", arithmetic="tvm", runtime="", conversion_labels={})
 
 
 def of(graph: Graph) -> Format:

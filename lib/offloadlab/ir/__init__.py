@@ -3,6 +3,7 @@
 from offloadlab.ir.equality import first_difference, structural_equal
 from offloadlab.ir.graph import Graph, Origin, collect, running_order, topological
 from offloadlab.ir.node import CALL, OPAQUE, Array, Node, Source, Value, missing_weights
+from offloadlab.ir.rewrite import rewrite, with_indices
 from offloadlab.ir.types import Quant, TensorType
 
 __all__ = [
@@ -19,7 +20,9 @@ __all__ = [
     "collect",
     "first_difference",
     "missing_weights",
+    "rewrite",
     "running_order",
     "structural_equal",
     "topological",
+    "with_indices",
 ]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from offloadlab.base.cache import Caching
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import ModelError
 from offloadlab.ir.node import Node, Value, own_fields
+from offloadlab.ir.text import to_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,18 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph(Displayable):
+class Graph(Displayable, Caching):
+    """A model, from `ol.load` or `ol.graph`. It never changes; `print` lists its operators.
+
+    Attributes:
+        inputs: The values that a run is given, in order.
+        outputs: The values that a run returns. They may repeat, or be inputs or constants.
+        nodes: The operators, in running order. Each has the `index` that it has in the user's file.
+        origin: Where it came from: the file's `name`, `format` and `sha256`, and `notes` on loading it.
+    """
+
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    """May repeat a value, or hold an input or a constant."""
     nodes: tuple[Node, ...]
     origin: Origin = field(default_factory=Origin)
 
@@ -139,9 +149,7 @@ class Graph(Displayable):
         return found
 
     def __str__(self) -> str:
-        from offloadlab.ir.text import to_text
-
-        return to_text(self)
+        return to_text(self.inputs, self.outputs, self.nodes)
 
     def __repr__(self) -> str:
         name = f" {self.origin.name!r}" if self.origin.name else ""
@@ -150,13 +158,25 @@ class Graph(Displayable):
 
 def collect(outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
     """The graph that computes `outputs`, with inputs and operators numbered in the order they were made."""
-    seen = set(inputs or ())
+    nodes, free = defining_nodes(outputs, set(inputs or ()))
+    if inputs is not None and free:
+        raise ModelError(f"The outputs depend on {free[0]!r}, which is not among the inputs given.")
+    numbered = tuple(replace(node, index=index, stands_for=()) for index, node in enumerate(nodes))
+    return Graph(tuple(free if inputs is None else inputs), tuple(outputs), numbered)
+
+
+def defining_nodes(values: Iterable[Value], known: Container[Value]) -> tuple[list[Node], list[Value]]:
+    """The nodes that compute `values` from the `known` ones, and the other inputs that they need.
+
+    Both are in the order in which they were made.
+    """
+    seen: set[Value] = set()
     free: list[Value] = []
     nodes: set[Node] = set()
-    pending = list(outputs)
+    pending = list(values)
     while pending:
         value = pending.pop()
-        if value in seen:
+        if value in seen or value in known:
             continue
         seen.add(value)
         if value.made_by is not None:
@@ -164,13 +184,8 @@ def collect(outputs: Sequence[Value], inputs: Sequence[Value] | None = None) -> 
             pending.extend(value.made_by.operands)
         elif not value.is_constant:
             free.append(value)
-    if inputs is None:
-        inputs = sorted(free, key=lambda value: value.serial)
-    elif free:
-        raise ModelError(f"The outputs depend on {free[0]!r}, which is not among the inputs given.")
     ordered = topological(sorted(nodes, key=lambda node: node.output.serial))
-    numbered = tuple(replace(node, index=index) for index, node in enumerate(ordered))
-    return Graph(tuple(inputs), tuple(outputs), numbered)
+    return ordered, sorted(free, key=lambda value: value.serial)
 
 
 def topological(nodes: Sequence[Node]) -> list[Node]:

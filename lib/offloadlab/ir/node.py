@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from offloadlab.base.cache import Caching
 from offloadlab.base.errors import ModelError
 from offloadlab.ir.types import Quant, TensorType
 
@@ -25,18 +26,33 @@ _serials = itertools.count()
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
+    """A tensor in a graph: an input, a constant, or the result of an operator.
+
+    `ol.input`, `ol.constant` and the functions of `ol.ops` make them, and `ol.graph` collects them.
+
+    Attributes:
+        name: Its name in the model, which need not be unique and may be empty.
+        shape: Its static shape.
+        dtype: NumPy's name for its element type, such as "int8".
+        quant: Its scales and zero points, or None if it is not quantized.
+        is_constant: Whether it is known without running the model.
+        data: A constant's contents, read-only; otherwise None.
+    """
+
     type: TensorType
     name: str = ""
     data: Array | None = None
-    """The contents of a constant, read-only."""
     missing: str | None = None
-    """Why a constant has no contents, such as an absent side file."""
+    """Why a constant has no contents, such as missing external data."""
+    encoding: Any = None
+    """What its file says about it beyond the above, for that format's writer."""
     made_by: Node | None = field(default=None, init=False)
-    """The first node to give this value, by which a graph is collected from its outputs.
+    """The node that defines it, set once. `ol.graph` follows these links from the outputs.
 
-    Within a graph, ask `Graph.producer`: a pass may give the same value from another node.
+    A view of a graph, such as a fused unit or a plan's calls, may compute the same value with another node.
     """
     serial: int = field(default_factory=_serials.__next__, init=False)
+    """Rises with each value made, so that `ol.graph` can keep the order in which the user wrote things."""
 
     def __post_init__(self) -> None:
         if self.data is not None and self.data.flags.writeable:
@@ -45,10 +61,11 @@ class Value:
             object.__setattr__(self, "data", view)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For another process, in which it is older than every value made there.
+        """Pickles it for another process.
 
-        Following `made_by` would recurse as deep as the graph, which therefore restores it. A constant
-        keeps it, because the steps that rearranged weights at load are in no graph.
+        Following `made_by` would recurse as deep as the graph, so the graph restores that link instead. A
+        constant keeps it, because the nodes that rearranged weights at load belong to no graph. The serial
+        is lowered, so that values made in the other process still come after this one.
         """
         maker = self.made_by if self.is_constant else None
         return {**vars(self), "made_by": maker, "serial": self.serial - 2**62}
@@ -76,7 +93,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Source:
-    """How a node was spelled in its file."""
+    """How a node was serialized in its file."""
 
     format: str
     op: str
@@ -86,23 +103,30 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Node(Caching):
+    """One operator, with the values that it reads and gives."""
+
     op: str
     inputs: tuple[Value | None, ...]
     """None stands for an optional operand that is left out."""
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     index: int | None = None
-    """The operator's position in the user's file or built graph; None for nodes that a pass added."""
+    """The operator's position in the user's file or built graph. A rewrite keeps it."""
     name: str = ""
     source: Source | None = None
+    stands_for: tuple[int, ...] = ()
+    """For a node that a pass made, the indices of the user's operators that it replaces or serves."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "attrs", MappingProxyType(dict(self.attrs)))
+
+    def defining(self) -> Node:
+        """This node, recorded as the one that defines its outputs. They must be new."""
         for value in self.outputs:
-            # A pass may give an older value, such as the user's input, which must remain a free input.
-            if value.made_by is None and all(x.serial < value.serial for x in self.inputs if x):
-                object.__setattr__(value, "made_by", self)
+            assert value.made_by is None, f"{value!r} is already defined"
+            object.__setattr__(value, "made_by", self)
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return own_fields(self) | {"attrs": dict(self.attrs)}
@@ -114,6 +138,11 @@ class Node:
     def label(self) -> str:
         """The operator as the user knows it: their file's name for it, else the builder's."""
         return self.source.op if self.source else self.op
+
+    @property
+    def source_indices(self) -> tuple[int, ...]:
+        """The operators of the user's file that it is, or stands for."""
+        return self.stands_for or (() if self.index is None else (self.index,))
 
     @property
     def shown_name(self) -> str:

@@ -1,34 +1,35 @@
 """The text form of a graph, for reading. It is not parsed back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from offloadlab.ir.graph import Graph
 from offloadlab.ir.node import CALL, Node, Value
 
 _LARGEST_SHOWN = 4
 
 
-def to_text(graph: Graph, name: str = "main") -> str:
+def to_text(
+    inputs: Sequence[Value], outputs: Sequence[Value], nodes: Sequence[Node], name: str = "main"
+) -> str:
     """One line per operator; each called graph comes first, once."""
-    callees = {node.attrs["graph"]: node.attrs.get("name") for node in graph.nodes if node.op == CALL}
-    blocks = [to_text(callee, callee_name or "region") for callee, callee_name in callees.items()]
-    refer = _namer(graph)
-    lines = [f"graph {name}({', '.join(f'{refer(value)}: {value.type}' for value in graph.inputs)}):"]
-    lines += [f"  {_line(node, refer)}" for node in graph.nodes]
-    lines.append(f"  return {', '.join(map(refer, graph.outputs))}")
+    callees = {node.attrs["graph"]: node.attrs.get("name") for node in nodes if node.op == CALL}
+    blocks = [to_text(c.inputs, c.outputs, c.nodes, title or "region") for c, title in callees.items()]
+    refer = _namer(inputs, nodes)
+    lines = [f"graph {name}({', '.join(f'{refer(value)}: {value.type}' for value in inputs)}):"]
+    lines += [f"  {_line(node, refer)}" for node in nodes]
+    lines.append(f"  return {', '.join(map(refer, outputs))}")
     return "\n\n".join([*blocks, "\n".join(lines)])
 
 
-def _namer(graph: Graph) -> Callable[[Value | None], str]:
+def _namer(inputs: Sequence[Value], nodes: Sequence[Node]) -> Callable[[Value | None], str]:
     """Results are named after their operator's index. Inputs keep their name where it is plain."""
     names: dict[Value, str] = {}
-    for position, value in enumerate(graph.inputs):
+    for position, value in enumerate(inputs):
         plain = value.name.isidentifier() and f"%{value.name}" not in names.values()
         names[value] = f"%{value.name}" if plain else f"%in.{position}"
-    for position, node in enumerate(graph.nodes):
+    for position, node in enumerate(nodes):
         stem = f"%{node.index}" if node.index is not None else f"%t.{position}"
         for place, value in enumerate(node.outputs):
             names[value] = stem if len(node.outputs) == 1 else f"{stem}.{place}"

@@ -22,11 +22,13 @@ from offloadlab.ops.normalization import instance_norm, layer_norm
 from offloadlab.ops.pooling import avg_pool2d, max_pool2d
 from offloadlab.ops.products import accumulator as accumulator
 from offloadlab.ops.reduction import arg_max, mean, reduce_max, reduce_sum
+from offloadlab.ops.registry import has as has
 from offloadlab.ops.registry import is_known as is_known
 from offloadlab.ops.registry import macs as macs
 from offloadlab.ops.resize2d import resize
 from offloadlab.ops.shaping import concatenate, depth_to_space, pad, reshape, space_to_depth, split, transpose
 from offloadlab.ops.softmaxes import softmax
+from offloadlab.ops.traits import Trait as Trait
 from offloadlab.ops.unary import (
     abs,
     clip,

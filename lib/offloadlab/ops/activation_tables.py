@@ -5,24 +5,22 @@ Each takes the node, the arithmetic and the function on floats, and makes the on
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from offloadlab.ir import Array, Node, Quant, TensorType
 from offloadlab.ops import gemmlowp, kernel_steps
-from offloadlab.ops.arithmetic import Arithmetic, fixed_point, round_away, twice
-from offloadlab.ops.kernel_steps import Step, centred, finisher, quant_of
-from offloadlab.ops.registry import no_kernel
+from offloadlab.ops.arithmetic import Arithmetic, double_rounding, fixed_point, round_away
+from offloadlab.ops.kernel_steps import Transform, centred, finisher, quant_of
 
 
 def _scales(node: Node) -> tuple[float, float]:
     return quant_of(node, node.input(0)).scale, quant_of(node, node.output).scale
 
 
-def from_floats(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def from_floats(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     """As LiteRT fills a table: it multiplies by the reciprocal of the result's scale."""
-    if node.source and node.input(0).dtype not in ("int8", "uint8"):
-        raise no_kernel(node, f"quantized {node.input(0).dtype} data")
     read, finish, inverse = (
         kernel_steps.dequantizer(node.input(0)),
         finisher(node),
@@ -31,12 +29,65 @@ def from_floats(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     return lambda x: finish(round_away(real(read(x)) * inverse))
 
 
-def truncated(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def lookup_table(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+    """TFLite's table for a smooth function: an entry for each 8-bit value, or interpolated for int16."""
+    x, y = node.input(0), node.output
+    if (x.dtype, y.dtype) != ("int16", "int16") or x.type.zero_point or y.type.zero_point:
+        return from_floats(node, arithmetic, real)
+    before, after = map(np.float32, _scales(node))
+    steps_per_unit = np.float32(65536) / (after * 32767 - after * -32768)
+
+    def at(points: Array) -> Array:
+        # Rounded once, as the C library's functions are and NumPy's float32 ones are not.
+        exact = real(points.astype(np.float64)).astype(np.float32)
+        # At a pole, or where the function has no value, the table holds the end of its range.
+        lowest, highest = float(after * -32768), float(after * 32767)
+        return np.nan_to_num(exact, nan=lowest, neginf=lowest, posinf=highest)
+
+    look_up = interpolated_table(at, before * -32768, before * 32767, steps_per_unit, np.float32)
+    return lambda data: look_up(data.astype(np.int64))
+
+
+def interpolated_table(
+    function: Transform, low: Any, high: Any, steps_per_unit: Any, dtype: type
+) -> Transform:
+    """`function` of int16 values that span [low, high], by 512 straight pieces that spread their error."""
+    step = (dtype(high) - dtype(low)) / 512
+    points: Array = dtype(low) + np.arange(513, dtype=dtype) * step
+    exact, at_middles = function(points) * steps_per_unit, function(points[:-1] + step / 2) * steps_per_unit
+    knots = round_away(exact)
+    error = round_away((exact[1:] + knots[:-1]) / 2) - round_away(at_middles)
+    knots[:-1] -= round_away(error / 2)
+    table = knots.clip(-32768, 32767).astype(np.int64)
+
+    def look_up(x: Array) -> Array:
+        piece = 256 + (x >> 7)
+        return table[piece] + (((table[piece + 1] - table[piece]) * (x & 127) + 64) >> 7)
+
+    return look_up
+
+
+def inverse_root(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+    """1 ÷ √x. For 8 bits, TFLite takes it of the stored value with 20 fractional bits, and rescales that."""
+    if node.input(0).dtype == "int16":
+        return lookup_table(node, arithmetic, lambda x: real(np.maximum(x, 0).astype(np.float32)))
+    before, after = map(np.float32, _scales(node))
+    rescale = arithmetic.rounding(2.0**-20 / float(np.sqrt(before) * after))
+    centre, finish = centred(node.input(0)), finisher(node)
+
+    def kernel(data: Array) -> Array:
+        x = centre(data)
+        return finish(np.where(x > 0, rescale(round_away(2**20 / np.sqrt(np.maximum(x, 1)))), 1 << 20))
+
+    return kernel
+
+
+def truncated(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     """LiteRT's square root is cut to a whole step, not rounded."""
     return kernel_steps.through_floats(node, replace(arithmetic, round_float=np.trunc), real)
 
 
-def s_curve(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def s_curve(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     """Sigmoid or tanh. TFLite's integer kernels for them serve only the result's usual quantization."""
     dtype = node.input(0).dtype
     if node.output.type == full_range(node):
@@ -56,11 +107,11 @@ def full_range(node: Node) -> TensorType:
     return replace(type, quant=Quant.of(2 / (high - low + 1), (low + high + 1) // 2))
 
 
-def _fixed_point_curve(node: Node) -> Step:
+def _fixed_point_curve(node: Node) -> Transform:
     curve, shift, offset = (gemmlowp.sigmoid, 23, -128) if node.op == "sigmoid" else (gemmlowp.tanh, 24, 0)
     ratio = _scales(node)[0] * 2**27
     radius = math.floor(15 * 2.0 ** (27 - math.frexp(ratio)[1]))
-    centre, to_q4 = centred(node.input(0)), twice(ratio)
+    centre, to_q4 = centred(node.input(0)), double_rounding(ratio)
 
     def kernel(data: Array) -> Array:
         x = centre(data)
@@ -77,7 +128,7 @@ def _sigmoid_knots() -> Array:
     return np.append(round_away(exact[1::2] + sag / 2)[:-1], 65535).astype(np.int64)
 
 
-def _interpolated_curve(node: Node) -> Step:
+def _interpolated_curve(node: Node) -> Transform:
     """Both curves are read from one table, as tanh(x) = 2 sigmoid(2x) - 1. They count x in 1/12288."""
     scale, is_sigmoid, knots, centre = (
         _scales(node)[0],
@@ -103,7 +154,7 @@ def _interpolated_curve(node: Node) -> Step:
     return kernel
 
 
-def clamped(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def clamped(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     if kernel_steps.keeps_quantization(node):
         bounds = kernel_steps.stored_bounds(node.op, node.output.type)
         return lambda x: x.clip(*bounds)
@@ -113,7 +164,7 @@ def clamped(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     return lambda x: finish(rescale(centre(x)))
 
 
-def leaky(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def leaky(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     before, after = _scales(node)
     positive = arithmetic.rounding(before / after)
     negative = arithmetic.rounding(before * node.attrs["alpha"] / after)
@@ -126,13 +177,13 @@ def leaky(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
     return kernel
 
 
-def magnitude(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def magnitude(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     before, after = _scales(node)
     centre, rescale, finish = centred(node.input(0)), arithmetic.rounding(before / after), finisher(node)
     return lambda x: finish(rescale(np.abs(centre(x))))
 
 
-def hard_swish(node: Node, arithmetic: Arithmetic, real: Step) -> Step:
+def hard_swish(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     """TFLite's 16-bit fixed-point steps: x at a finer scale, times a gate that runs from 0 to 1."""
     before, after = map(np.float32, _scales(node))
     fine = before / np.float32(128)

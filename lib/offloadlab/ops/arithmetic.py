@@ -53,7 +53,7 @@ def _multiply_shift(
     return rescale
 
 
-def twice_by(multiplier: Array, exponent: Array, away: bool = True) -> Rescale:
+def double_rounding_by(multiplier: Array, exponent: Array, away: bool = True) -> Rescale:
     """gemmlowp's two roundings, merged into one shift: of the high half (ties up), then of the exponent."""
     right = np.maximum(-exponent, 0)
     nudge = (1 << 30) + np.where(right > 0, 1 << (30 + right), 0)
@@ -61,14 +61,14 @@ def twice_by(multiplier: Array, exponent: Array, away: bool = True) -> Rescale:
     return _multiply_shift(multiplier << np.maximum(exponent, 0), nudge, 31 + right, if_negative)
 
 
-def twice(ratio: ArrayLike) -> Rescale:
+def double_rounding(ratio: ArrayLike) -> Rescale:
     """Two roundings, the last with ties away from zero."""
-    return twice_by(*fixed_point(ratio))
+    return double_rounding_by(*fixed_point(ratio))
 
 
-def twice_upward(ratio: ArrayLike) -> Rescale:
-    """Two roundings, ties up. Equal to `twice` for results that are not negative, and quicker."""
-    return twice_by(*fixed_point(ratio), away=False)
+def double_rounding_upward(ratio: ArrayLike) -> Rescale:
+    """Two roundings, ties up. Equal to `double_rounding` for results that are not negative, and quicker."""
+    return double_rounding_by(*fixed_point(ratio), away=False)
 
 
 def upward(ratio: ArrayLike) -> Rescale:
@@ -144,12 +144,17 @@ class Arithmetic:
 
 
 LITERT = Arithmetic(
-    "litert", twice, dense=in_float64, wide=short_multiplier, wide_dense=in_float64, saturates_casts=True
+    "litert",
+    double_rounding,
+    dense=in_float64,
+    wide=short_multiplier,
+    wide_dense=in_float64,
+    saturates_casts=True,
 )
 TFLITE_MICRO = Arithmetic(
     "tflite-micro",
-    twice,
-    dense=twice,
+    double_rounding,
+    dense=double_rounding,
     wide=short_multiplier,
     wide_dense=short_multiplier,
     fixed_point_curves=True,
@@ -182,8 +187,3 @@ def named(name: str) -> Arithmetic:
     if not isinstance(name, str) or name not in ARITHMETICS:
         raise InputError(f"There is no arithmetic {name!r}; choose {listing(ARITHMETICS, 'or')}.")
     return ARITHMETICS[name]
-
-
-def native_arithmetic(format: str) -> Arithmetic:
-    """The arithmetic that a graph of that origin has unless another is asked for."""
-    return {"tflite": LITERT, "onnx": ONNX}.get(format, TVM)

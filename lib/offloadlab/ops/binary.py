@@ -11,8 +11,9 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic, Rescale
 from offloadlab.ops.building import Operand, build, one_of, operand
-from offloadlab.ops.kernel_steps import ACTIVATIONS, Step, centred, finisher, quant_of, tabulated
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform, centred, finisher, quant_of, tabulated
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
+from offloadlab.ops.traits import Trait
 
 Prepare = Callable[[Node, Arithmetic], Kernel]
 
@@ -58,11 +59,14 @@ def _infer(node: Node) -> TensorType:
 
 
 def _define(
-    name: str, summary: str, function: Kernel, on_integers: Prepare | None = None, fuses: bool = False
+    name: str, summary: str, function: Kernel, on_integers: Prepare | None = None, traits: Trait = Trait.NONE
 ) -> Builder:
     """`function` serves floats and plain integers, and `on_integers` quantized data."""
+    fuses = Trait.FUSES_ACTIVATION in traits
 
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
+        if node.attrs.get("ignores_scales"):
+            return function
         if not any(value.quant for value in node.operands):
             finish = finisher(node)
             return lambda a, b: finish(function(a, b))
@@ -89,7 +93,7 @@ def _define(
 
     builder.__name__ = builder.__qualname__ = name
     builder.__doc__ = f"{summary} A quantized result has the scale of `a` unless one is given."
-    register(name, Op(_infer, prepare, batches=broadcasts_batches))
+    register(name, Op(_infer, prepare, batches=broadcasts_batches, traits=traits))
     return builder
 
 
@@ -98,12 +102,12 @@ def _scales(node: Node) -> tuple[float, float, float]:
     return a, b, y
 
 
-def _rescaled(value: Value, rescale: Rescale, shift: int = 0) -> Step:
+def _rescaled(value: Value, rescale: Rescale, shift: int = 0) -> Transform:
     centre = centred(value)
     return tabulated(value, lambda x: rescale(centre(x) << shift))
 
 
-def _common_scale(node: Node, arithmetic: Arithmetic, shift: int) -> tuple[Step, Step, float]:
+def _common_scale(node: Node, arithmetic: Arithmetic, shift: int) -> tuple[Transform, Transform, float]:
     """Steps that bring both operands to one scale, 2^shift times finer than needed, and that scale."""
     a, b, _ = _scales(node)
     common = 2 * max(a, b)
@@ -142,7 +146,7 @@ def _squared_difference(node: Node, arithmetic: Arithmetic) -> Kernel:
 
 def _extreme(function: np.ufunc) -> Prepare:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
-        if node.input(0).quant == node.input(1).quant == node.output.quant or node.source:
+        if node.input(0).quant == node.input(1).quant == node.output.quant:
             return function
         return kernel_steps.through_floats(node, arithmetic, function)
 
@@ -170,20 +174,29 @@ def _floor_divide(a: Array, b: Array) -> Array:
     return np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b
 
 
-add = _define("add", "a + b.", np.add, _sum(np.add), fuses=True)
-subtract = _define("subtract", "a - b.", np.subtract, _sum(np.subtract), fuses=True)
-multiply = _define("multiply", "a × b.", np.multiply, _product, fuses=True)
-divide = _define("divide", "a ÷ b; for plain integers, rounded towards zero.", _divide, fuses=True)
+_ARITHMETIC = Trait.RESCALES | Trait.FUSES_ACTIVATION
+_CHOICE = Trait.KEEPS_SCALE | Trait.JOINS | Trait.COMMUTATIVE
+
+add = _define("add", "a + b.", np.add, _sum(np.add), _ARITHMETIC | Trait.COMMUTATIVE)
+subtract = _define("subtract", "a - b.", np.subtract, _sum(np.subtract), _ARITHMETIC)
+multiply = _define("multiply", "a × b.", np.multiply, _product, _ARITHMETIC | Trait.COMMUTATIVE)
+divide = _define(
+    "divide", "a ÷ b; for plain integers, rounded towards zero.", _divide, traits=Trait.FUSES_ACTIVATION
+)
 floor_divide = _define("floor_divide", "a ÷ b, rounded down.", _floor_divide)
 floor_mod = _define("floor_mod", "The remainder of a ÷ b, with the sign of b.", np.mod)
-maximum = _define("maximum", "The larger of a and b.", np.maximum, _extreme(np.maximum))
-minimum = _define("minimum", "The smaller of a and b.", np.minimum, _extreme(np.minimum))
+maximum = _define("maximum", "The larger of a and b.", np.maximum, _extreme(np.maximum), _CHOICE)
+minimum = _define("minimum", "The smaller of a and b.", np.minimum, _extreme(np.minimum), _CHOICE)
 power = _define("power", "a to the power of b.", np.power)
 squared_difference = _define(
-    "squared_difference", "(a - b)².", lambda a, b: np.square(a - b), _squared_difference
+    "squared_difference", "(a - b)².", lambda a, b: np.square(a - b), _squared_difference, Trait.RESCALES
 )
 prelu = _define(
-    "prelu", "a where it is positive, else a × b.", lambda a, b: np.where(a >= 0, a, a * b), _parametric
+    "prelu",
+    "a where it is positive, else a × b.",
+    lambda a, b: np.where(a >= 0, a, a * b),
+    _parametric,
+    Trait.RESCALES,
 )
 
 
@@ -219,4 +232,7 @@ def _infer_where(node: Node) -> TensorType:
     return TensorType(broadcast_shape(node), a.dtype, a.quant)
 
 
-register("where", Op(_infer_where, lambda node, arithmetic: np.where, batches=broadcasts_batches))
+register(
+    "where",
+    Op(_infer_where, lambda node, arithmetic: np.where, batches=broadcasts_batches, traits=Trait.JOINS),
+)

@@ -80,7 +80,7 @@ def call(graph: Graph, *args: Value, name: str = "", target: str | None = None) 
                 f"Argument {position} of the call is {value.type}, but must be {parameter.type}."
             )
     outputs = tuple(Value(value.type) for value in graph.outputs)
-    Node(CALL, values, outputs, {"graph": graph, "name": name, "target": target})
+    Node(CALL, values, outputs, {"graph": graph, "name": name, "target": target}).defining()
     return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -11,6 +11,7 @@ from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, dtype_name, one_of, operand, quantized
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 
 def _convert(op: str, x: Value, type: TensorType, **attrs: str) -> Value:
@@ -129,8 +130,29 @@ def _batches(node: Node) -> bool:
     return only_first_varies(node) and not per_row
 
 
-register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches))
-register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches))
-register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches))
-register("cast", Op(lambda node: node.input(0).type, _prepare_cast, batches=_batches))
-register("reinterpret", Op(lambda node: node.input(0).type, lambda node, _: np.asarray, batches=_batches))
+register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches, traits=Trait.CONVERTS))
+register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches, traits=Trait.CONVERTS))
+register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches, traits=Trait.CONVERTS))
+register("cast", Op(lambda node: node.input(0).type, _prepare_cast, batches=_batches, traits=Trait.CONVERTS))
+register(
+    "reinterpret",
+    Op(lambda node: node.input(0).type, lambda node, _: np.asarray, batches=_batches, traits=Trait.CONVERTS),
+)
+
+
+def _infer_dynamic_quantize(node: Node) -> list[TensorType]:
+    x = node.input(0)
+    if x.dtype != "float32":
+        raise ModelError(f"Only float32 is quantized dynamically, not {x.dtype}.")
+    return [TensorType(x.shape, "uint8"), TensorType((), "float32"), TensorType((), "uint8")]
+
+
+def _dynamic_quantize(x: np.ndarray) -> list[np.ndarray]:
+    """The stored values, scale and zero point that cover the range of x, and zero."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.float32(1) if low == high else (high - low) / np.float32(255)
+    zero_point = np.rint((-low / scale).clip(0, 255))
+    return [(np.rint(x / scale) + zero_point).clip(0, 255), np.asarray(scale), zero_point]
+
+
+register("dynamic_quantize", Op(_infer_dynamic_quantize, lambda node, arithmetic: _dynamic_quantize))

@@ -11,7 +11,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integer, integers, one_of, operand
-from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 
@@ -162,7 +162,7 @@ def _spatial_first(node: Node, weights: Array) -> Array:
     return weights.transpose([layout.index(letter) for letter in "DHWIO" if letter in layout])
 
 
-def _bind(node: Node, weights: Array) -> Step:
+def _bind(node: Node, weights: Array) -> Transform:
     window, channels, outputs, inputs = _dimensions(node)
     layout, groups, positions = node.attrs["layout"], node.attrs["groups"], window.positions()
     weights = _spatial_first(node, weights)
@@ -192,7 +192,7 @@ def _bind(node: Node, weights: Array) -> Step:
     return convolve
 
 
-def _bind_depthwise(window: Window, layout: str, weights: Array, multiplier: int) -> Step:
+def _bind_depthwise(window: Window, layout: str, weights: Array, multiplier: int) -> Transform:
     positions, rank = window.positions(), len(window.kernel)
     # With no stride along the width, a whole row of the image is one long run for NumPy's inner loop.
     whole_rows = window.strides[-1] == 1
@@ -211,7 +211,7 @@ def _bind_depthwise(window: Window, layout: str, weights: Array, multiplier: int
     return convolve
 
 
-def _bind_transposed(node: Node, weights: Array) -> Step:
+def _bind_transposed(node: Node, weights: Array) -> Transform:
     window, channels, outputs, _ = _dimensions(node)
     layout, groups = node.attrs["layout"], node.attrs["groups"]
     taps = np.ascontiguousarray(_spatial_first(node, weights)).reshape(*window.kernel, groups, -1, outputs)
@@ -253,7 +253,7 @@ def _transposed_macs(node: Node) -> int:
     return x.type.size * w.type.size // max(1, w.shape[weight_axes(node)[1]])
 
 
-def register_convolution(name: str, transposed: bool = False) -> None:
+def _register(name: str, transposed: bool = False) -> None:
     products.PRODUCTS[name] = products.Product(
         bind=_bind_transposed if transposed else _bind,
         terms=_terms,
@@ -261,8 +261,9 @@ def register_convolution(name: str, transposed: bool = False) -> None:
         arrange=lambda node, y: windows.in_layout(y, node.attrs["layout"]),
     )
     infer, macs = (_infer_transposed, _transposed_macs) if transposed else (_infer, products.product_macs)
-    register(name, Op(infer, _prepare, macs, only_first_varies))
+    register(name, Op(infer, _prepare, macs, only_first_varies, products.LAYER))
 
 
-register_convolution("conv2d")
-register_convolution("conv2d_transpose", transposed=True)
+for _rank in (1, 2, 3):
+    _register(f"conv{_rank}d")
+    _register(f"conv{_rank}d_transpose", transposed=True)

@@ -11,6 +11,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, operand, reshaped
 from offloadlab.ops.registry import Kernel, Op, register
+from offloadlab.ops.traits import Trait
 
 
 def slice(
@@ -82,8 +83,8 @@ def _infer_gather(node: Node) -> TensorType:
 
 
 def check_range(node: Node, indices: Array, sizes: Any) -> None:
-    """TFLite has no negative indices; elsewhere they count from the end."""
-    lowest = 0 if node.source and node.source.format == "tflite" else -np.asarray(sizes)
+    """A negative index counts from the end, unless the node's attribute `negative_indices` is false."""
+    lowest = -np.asarray(sizes) if node.attrs.get("negative_indices", True) else 0
     outside = (indices < lowest) | (indices >= np.asarray(sizes))
     if outside.any():
         raise InputError(
@@ -120,6 +121,28 @@ def _prepare_gather_nd(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel
 
 
-register("slice", Op(lambda node: reshaped(node.input(0).type, node.attrs["shape"]), _prepare_slice))
-register("gather", Op(_infer_gather, _prepare_gather))
-register("gather_nd", Op(_infer_gather_nd, _prepare_gather_nd))
+def _prepare_gather_elements(node: Node, arithmetic: Arithmetic) -> Kernel:
+    axis, shape = node.attrs["axis"], node.output.shape
+    covered = tuple(builtins.slice(None if other == axis else size) for other, size in enumerate(shape))
+
+    def kernel(x: Array, indices: Array) -> Array:
+        check_range(node, indices, x.shape[axis])
+        return np.take_along_axis(x[covered], indices, axis)
+
+    return kernel
+
+
+register(
+    "slice",
+    Op(lambda node: reshaped(node.input(0).type, node.attrs["shape"]), _prepare_slice, traits=Trait.MOVES),
+)
+register("gather", Op(_infer_gather, _prepare_gather, traits=Trait.MOVES))
+register("gather_nd", Op(_infer_gather_nd, _prepare_gather_nd, traits=Trait.MOVES))
+register(
+    "gather_elements",
+    Op(
+        lambda node: reshaped(node.input(0).type, node.input(1).shape),
+        _prepare_gather_elements,
+        traits=Trait.MOVES,
+    ),
+)

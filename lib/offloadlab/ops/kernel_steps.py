@@ -10,7 +10,8 @@ from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic, round_away
 from offloadlab.ops.registry import Kernel, no_kernel
 
-Step = Callable[[Array], Array]
+Transform = Callable[[Array], Array]
+"""One step of a kernel."""
 
 REAL_BOUNDS = {
     "none": (-np.inf, np.inf),
@@ -20,10 +21,6 @@ REAL_BOUNDS = {
     "relu_0_to_1": (0.0, 1.0),
 }
 ACTIVATIONS = ("none", "relu", "relu6", "relu_n1_to_1", "tanh")
-IN_STORED_UNITS = {"pad": ("value",), "clip": ("min", "max")}
-"""By operator, the attributes that change with the scale."""
-
-
 # Attention masks and the padding of a max pool hold values near the largest float. They are not data.
 MASK_MAGNITUDE = 1e30
 
@@ -63,7 +60,7 @@ def clamp(x: Array, low: float, high: float) -> Array:
     return x.clip(low, high, out=x)
 
 
-def finisher(node: Node, activation: str | None = None) -> Step:
+def finisher(node: Node, activation: str | None = None) -> Transform:
     """The last step of a kernel: the zero point, the node's activation and saturation.
 
     It takes a new array, which it may overwrite; for a quantized result, whole steps from the zero point.
@@ -93,7 +90,7 @@ def finisher(node: Node, activation: str | None = None) -> Step:
     return finish
 
 
-def activator(node: Node) -> Step:
+def activator(node: Node) -> Transform:
     """The node's activation, for data that is already in the stored units of its result."""
     type, activation = node.output.type, node.attrs.get("activation", "none")
     if activation == "none":
@@ -105,7 +102,7 @@ def activator(node: Node) -> Step:
     return lambda y: y.clip(low, high)
 
 
-def centred(value: Value, dtype: type = np.int64) -> Step:
+def centred(value: Value, dtype: type = np.int64) -> Transform:
     """Stored integers less their zero point, as a new array."""
     if value.quant is None or not any(value.quant.zero_points):
         return lambda x: np.array(x, dtype)
@@ -122,7 +119,7 @@ def centred(value: Value, dtype: type = np.int64) -> Step:
     return centre
 
 
-def dequantizer(value: Value) -> Step:
+def dequantizer(value: Value) -> Transform:
     if value.quant is None:
         return np.asarray
     scales = value.quant.arrays(value.type.rank)[0]
@@ -130,7 +127,7 @@ def dequantizer(value: Value) -> Step:
     return lambda x: centre(x).astype(np.float32, copy=False) * scales
 
 
-def quantizer(node: Node, arithmetic: Arithmetic) -> Step:
+def quantizer(node: Node, arithmetic: Arithmetic) -> Transform:
     """Real numbers to the node's result, with its activation."""
     type, finish = node.output.type, finisher(node)
     if type.quant is None:
@@ -145,7 +142,7 @@ def through_floats(node: Node, arithmetic: Arithmetic, function: Kernel) -> Kern
     return lambda *arrays: write(function(*(read(x) for read, x in zip(readers, arrays, strict=True))))
 
 
-def tabulated(value: Value, function: Step) -> Step:
+def tabulated(value: Value, function: Transform) -> Transform:
     """An elementwise `function` of 8-bit data as a lookup. Other data goes to the function itself."""
     per_channel = value.quant is not None and value.quant.per_channel
     if value.dtype not in ("int8", "uint8") or per_channel or value.type.size <= 256:

@@ -8,8 +8,9 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, constant, one_of, operand
-from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 
 def dense(
@@ -45,7 +46,7 @@ def _infer_dense(node: Node) -> TensorType:
     return products.result_type(node, (*rows, w.shape[0]), -1)
 
 
-def _bind_dense(node: Node, weights: Array) -> Step:
+def _bind_dense(node: Node, weights: Array) -> Transform:
     shape = (-1, *node.output.shape[1:]) if node.output.type.rank > 1 else node.output.shape
     return lambda x: (x.reshape(-1, weights.shape[1]) @ weights.T).reshape(shape)
 
@@ -87,7 +88,7 @@ def _infer_matmul(node: Node) -> TensorType:
     return products.result_type(node, (*np.broadcast_shapes(a[:-2], b[:-2]), *rows, *columns), -1)
 
 
-def _bind_matmul(node: Node, b: Array) -> Step:
+def _bind_matmul(node: Node, b: Array) -> Transform:
     right = _matrices(b, node.attrs["transpose_b"])
     return lambda a: np.matmul(_matrices(a, node.attrs["transpose_a"]), right)
 
@@ -128,9 +129,18 @@ register(
         products.prepare_product,
         products.product_macs,
         lambda node: only_first_varies(node) and node.output.type.rank > 1,
+        products.LAYER,
     ),
 )
-register("batch_matmul", Op(_infer_matmul, products.prepare_product, products.product_macs))
+register(
+    "batch_matmul",
+    Op(
+        _infer_matmul,
+        products.prepare_product,
+        products.product_macs,
+        traits=Trait.RESCALES | Trait.COMPUTE_HEAVY,
+    ),
+)
 register(
     "bias_add",
     Op(

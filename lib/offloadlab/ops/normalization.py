@@ -10,6 +10,7 @@ from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, operand
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 
 def instance_norm(
@@ -92,7 +93,12 @@ def _batch(node: Node) -> Kernel:
     return kernel
 
 
-def _register(name: str, infer: Callable[[Node], TensorType], on_floats: Callable[[Node], Kernel]) -> None:
+def _register(
+    name: str,
+    infer: Callable[[Node], TensorType],
+    on_floats: Callable[[Node], Kernel],
+    traits: Trait = Trait.NONE,
+) -> None:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         if node.input(0).type.is_float:
             return on_floats(node)
@@ -107,9 +113,9 @@ def _register(name: str, infer: Callable[[Node], TensorType], on_floats: Callabl
             spares_first_axis and only_first_varies(node) and all(v.type.rank < x.type.rank for v in others)
         )
 
-    register(name, Op(infer, prepare, batches=batches))
+    register(name, Op(infer, prepare, batches=batches, traits=traits))
 
 
-_register("instance_norm", _infer_per_channel, _instance)
+_register("instance_norm", _infer_per_channel, _instance, Trait.COMPUTE_HEAVY)
 _register("batch_norm", _infer_per_channel, _batch)
-_register("layer_norm", _infer_layer, _layer)
+_register("layer_norm", _infer_layer, _layer, Trait.COMPUTE_HEAVY)

@@ -11,8 +11,9 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand, reshaped
-from offloadlab.ops.kernel_steps import ACTIVATIONS, Step
+from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
+from offloadlab.ops.traits import Trait
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 
 
@@ -82,7 +83,7 @@ def _infer(node: Node) -> TensorType:
     return reshaped(x.type, windows.laid_out(x.shape[0], positions, x.shape[layout.index("C")], layout))
 
 
-def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill: float) -> Step:
+def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill: float) -> Transform:
     """Combines windows of channels-last data one axis at a time: k + k steps instead of k × k."""
     rank = len(positions)
     passes = []
@@ -108,13 +109,13 @@ def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill
     return reduce
 
 
-def _activated(node: Node, pool: Step) -> Kernel:
+def _activated(node: Node, pool: Transform) -> Kernel:
     """From a pool of channels-last data that keeps its units."""
     layout, activate = node.attrs["layout"], kernel_steps.activator(node)
     return lambda x: activate(windows.in_layout(pool(windows.channels_last(x, layout)), layout))
 
 
-def _as_floats(node: Node, arithmetic: Arithmetic, pool: Step) -> Kernel:
+def _as_floats(node: Node, arithmetic: Arithmetic, pool: Transform) -> Kernel:
     layout = node.attrs["layout"]
     return kernel_steps.through_floats(
         node, arithmetic, lambda x: windows.in_layout(pool(windows.channels_last(x, layout)), layout)
@@ -166,5 +167,10 @@ def _prepare_average(node: Node, arithmetic: Arithmetic) -> Kernel:
     return _activated(node, rounded_mean)
 
 
-register("max_pool2d", Op(_infer, _prepare_max, batches=only_first_varies))
-register("avg_pool2d", Op(_infer, _prepare_average, batches=only_first_varies))
+_POOL = Trait.KEEPS_SCALE | Trait.FUSES_ACTIVATION | Trait.COMPUTE_HEAVY
+
+for _rank in (1, 2, 3):
+    register(
+        f"max_pool{_rank}d", Op(_infer, _prepare_max, batches=only_first_varies, traits=_POOL | Trait.SELECTS)
+    )
+    register(f"avg_pool{_rank}d", Op(_infer, _prepare_average, batches=only_first_varies, traits=_POOL))

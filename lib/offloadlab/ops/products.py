@@ -8,11 +8,11 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
-from offloadlab.ops.arithmetic import Arithmetic, twice, twice_upward
+from offloadlab.ops.arithmetic import Arithmetic, double_rounding, double_rounding_upward
 from offloadlab.ops.building import Operand, constant
 from offloadlab.ops.kernel_steps import (
     MixedTypesError,
-    Step,
+    Transform,
     centred,
     dtype_range,
     finisher,
@@ -21,6 +21,7 @@ from offloadlab.ops.kernel_steps import (
     stored_bounds,
 )
 from offloadlab.ops.registry import Kernel, no_kernel
+from offloadlab.ops.traits import Trait
 
 # Requantizing makes several passes over 64-bit numbers. Blocks of this many stay in the cache.
 _BLOCK = 16384
@@ -35,7 +36,7 @@ Completion = Callable[[Array, Array | None], Array]
 class Product:
     """An operator that sums products of its first two inputs and may add a third."""
 
-    bind: Callable[[Node, Array], Step]
+    bind: Callable[[Node, Array], Transform]
     """Given the weights, the function from data to sums, with the channels last."""
     terms: Callable[[Node], int]
     """How many products one sum has, at most."""
@@ -46,6 +47,8 @@ class Product:
 
 
 PRODUCTS: dict[str, Product] = {}
+LAYER = Trait.WEIGHTED | Trait.RESCALES | Trait.FUSES_ACTIVATION | Trait.COMPUTE_HEAVY
+"""The traits of convolutions and dense layers."""
 
 
 def result_type(node: Node, shape: tuple[int, ...], channel_axis: int) -> TensorType:
@@ -88,7 +91,7 @@ def _sums(node: Node) -> Callable[[Array, Array], Array]:
     if x.type.is_float and not w.type.is_float:
         raise no_kernel(node, "float data and quantized weights")
 
-    def bind(weights: Array) -> Step:
+    def bind(weights: Array) -> Transform:
         if x.type.is_float:
             dtype = np.promote_types(x.dtype, np.float32)
             floats = product.bind(node, weights.astype(dtype, copy=False))
@@ -171,8 +174,8 @@ def _requantizer(node: Node, arithmetic: Arithmetic) -> Completion:
         rounding = arithmetic.wide_dense if node.op == "dense" else arithmetic.wide
     rounding = arithmetic.rounding_for(node.attrs.get("rounding"), rounding)
     low = stored_bounds(node.attrs.get("activation", "none"), node.output.type)[0]
-    if rounding is twice and low >= y.zero_point:
-        rounding = twice_upward
+    if rounding is double_rounding and low >= y.zero_point:
+        rounding = double_rounding_upward
     bias_value = node.optional_input(2)
     channels = max(len(ratio), bias_value.type.size if bias_value else 1)
     repeats = _largest_divisor(node.output.type.size // channels, max(1, _ROW // channels))

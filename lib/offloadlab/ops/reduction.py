@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps
-from offloadlab.ops.arithmetic import Arithmetic, fixed_point, twice, twice_by
+from offloadlab.ops.arithmetic import Arithmetic, double_rounding, double_rounding_by, fixed_point
 from offloadlab.ops.building import Ints, Operand, axis_of, build, dtype_name, integers, one_of, operand
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, no_kernel, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 
 def reduction_attributes(x: Value, axes: Ints | None, keep_dims: bool) -> dict[str, Any]:
@@ -98,11 +99,11 @@ def _prepare_sum(node: Node, arithmetic: Arithmetic) -> Kernel:
     if arithmetic.through_floats:
         return kernel_steps.through_floats(node, arithmetic, real)
     ratio = x.quant.scale / kernel_steps.quant_of(node, node.output).scale
-    if arithmetic.rounding is twice:
+    if arithmetic.rounding is double_rounding:
         # TFLite folds the division into the multiplier, keeping what bits it can.
         multiplier, exponent = fixed_point(ratio)
         spare = min(count.bit_length() - 1, 32, 31 + int(exponent))
-        rescale = twice_by((multiplier << spare) // count, exponent - spare)
+        rescale = double_rounding_by((multiplier << spare) // count, exponent - spare)
     else:
         rescale = arithmetic.rounding(ratio / count)
     offset, finish = (
@@ -112,7 +113,7 @@ def _prepare_sum(node: Node, arithmetic: Arithmetic) -> Kernel:
     return lambda data: finish(rescale(total(data) - offset))
 
 
-def _register_plain(name: str, function: np.ufunc) -> None:
+def _register_plain(name: str, function: np.ufunc, traits: Trait = Trait.NONE) -> None:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         x = node.input(0)
         if x.quant and (name == "reduce_prod" or not kernel_steps.keeps_quantization(node)):
@@ -125,7 +126,7 @@ def _register_plain(name: str, function: np.ufunc) -> None:
             data, node.attrs["axes"], keepdims=node.attrs["keep_dims"], **start
         )
 
-    register(name, Op(_infer, prepare, batches=_spares_first_axis))
+    register(name, Op(_infer, prepare, batches=_spares_first_axis, traits=traits))
 
 
 def _prepare_position(node: Node, arithmetic: Arithmetic) -> Kernel:
@@ -137,10 +138,25 @@ def _spares_first_axis(node: Node) -> bool:
     return only_first_varies(node) and 0 not in node.attrs["axes"]
 
 
-register("mean", Op(_infer, _prepare_sum, batches=_spares_first_axis))
-register("reduce_sum", Op(_infer, _prepare_sum, batches=_spares_first_axis))
-_register_plain("reduce_max", np.maximum)
-_register_plain("reduce_min", np.minimum)
+def _prepare_cumulative_sum(node: Node, arithmetic: Arithmetic) -> Kernel:
+    return lambda x: x.cumsum(node.attrs["axis"])
+
+
+register(
+    "mean", Op(_infer, _prepare_sum, batches=_spares_first_axis, traits=Trait.RESCALES | Trait.COMPUTE_HEAVY)
+)
+register("reduce_sum", Op(_infer, _prepare_sum, batches=_spares_first_axis, traits=Trait.RESCALES))
+_register_plain("reduce_max", np.maximum, Trait.SELECTS)
+_register_plain("reduce_min", np.minimum, Trait.SELECTS)
 _register_plain("reduce_prod", np.multiply)
+register("cumulative_sum", Op(lambda node: node.input(0).type, _prepare_cumulative_sum))
 for _name in ("arg_max", "arg_min"):
-    register(_name, Op(_infer_position, _prepare_position, batches=lambda node: node.attrs["axis"] > 0))
+    register(
+        _name,
+        Op(
+            _infer_position,
+            _prepare_position,
+            batches=lambda node: node.attrs["axis"] > 0,
+            traits=Trait.RESCALES,
+        ),
+    )

@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ import numpy as np
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.ir import CALL, OPAQUE, Array, Node, Source, TensorType, Value, missing_weights
-from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
+from offloadlab.ops.arithmetic import TVM, Arithmetic
+from offloadlab.ops.traits import Trait
 
 Kernel = Callable[..., Any]
 """From one array (or None) per input to an array, or a list of them. It never writes to its inputs."""
@@ -31,6 +32,9 @@ class Op:
     macs: Callable[[Node], int] | None = None
     batches: Callable[[Node], bool] | None = None
     """Whether the kernel can take several runs' inputs joined along axis 0, and gives their outputs so."""
+    traits: Trait = Trait.NONE
+    stored_attributes: tuple[str, ...] = ()
+    """The attributes that are in the stored units of its data, and so change with the scale."""
 
 
 _OPS: dict[str, Op] = {}
@@ -44,6 +48,17 @@ def lookup(name: str) -> Op | None:
     if name not in _OPS:
         _import_families()
     return _OPS.get(name)
+
+
+def has(node: Node, *traits: Trait) -> bool:
+    """Whether the node's operator has one of these traits. An unknown operator has none."""
+    op = lookup(node.op)
+    return op is not None and any(trait in op.traits for trait in traits)
+
+
+def stored_attributes(node: Node) -> tuple[str, ...]:
+    op = lookup(node.op)
+    return op.stored_attributes if op else ()
 
 
 def is_known(name: str) -> bool:
@@ -83,8 +98,9 @@ def make_node(
     index: int | None = None,
     name: str = "",
     source: Source | None = None,
+    arithmetic: Arithmetic = TVM,
 ) -> Node:
-    """A node with new output values, evaluated at once if every operand is a constant."""
+    """A node with new output values. If every operand is a constant, `arithmetic` evaluates it at once."""
     if types is None:
         types = infer(op, inputs, attrs)
     names = names or [""] * len(types)
@@ -93,16 +109,16 @@ def make_node(
     for value in outputs:
         limits.TENSOR_BYTES.check(value.type.nbytes, f"The result of {node}, {value.type.brief},")
     if not all(value is None or value.is_constant for value in inputs):
-        return node
-    return Node(op, node.inputs, _folded_outputs(node), attrs, index, name, source)
+        return node.defining()
+    return replace(node, outputs=_folded_outputs(node, arithmetic)).defining()
 
 
-def _folded_outputs(node: Node) -> tuple[Value, ...]:
+def _folded_outputs(node: Node, arithmetic: Arithmetic) -> tuple[Value, ...]:
     missing = missing_weights(node.operands)
     if missing:
         return tuple(Value(value.type, value.name, missing=missing) for value in node.outputs)
     try:
-        kernel = prepare(node, native_arithmetic(node.source.format if node.source else "built"))
+        kernel = prepare(node, arithmetic)
     except UnsupportedError:
         return tuple(Value(value.type, value.name) for value in node.outputs)
     with np.errstate(all="ignore"):

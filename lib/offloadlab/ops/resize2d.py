@@ -1,4 +1,4 @@
-"""Resizing images."""
+"""Resizing the height and width of images, as TFLite does."""
 
 import numpy as np
 
@@ -7,8 +7,9 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic, round_away
 from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand, reshaped
-from offloadlab.ops.kernel_steps import Step
+from offloadlab.ops.kernel_steps import Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 COORDINATES = ("asymmetric", "half_pixel", "align_corners")
 
@@ -72,7 +73,7 @@ def _fixed_neighbours(before: int, after: int, coordinates: str) -> tuple[Array,
     return low, high, places - 1024 * low
 
 
-def _bilinear_floats(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Step:
+def _bilinear_floats(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Transform:
     """The four terms are rounded in TFLite's order, which decides ties when the result is cut to integers."""
     (top, bottom, down), (left, right, across) = rows, columns
     down, across = down[:, None, None], across[:, None]
@@ -91,7 +92,7 @@ def _bilinear_floats(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Ste
     return kernel
 
 
-def _bilinear_fixed(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Step:
+def _bilinear_fixed(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Transform:
     (top, bottom, down), (left, right, across) = rows, columns
     down, across = down[:, None, None], across[:, None]
 
@@ -110,7 +111,7 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         for pair in zip(windows.spatial(x.shape, layout), node.attrs["size"], strict=True)
     ]
 
-    def laid_out(step: Step) -> Step:
+    def laid_out(step: Transform) -> Transform:
         return lambda data: windows.in_layout(step(windows.channels_last(data, layout)), layout)
 
     if node.attrs["method"] == "nearest":
@@ -126,4 +127,6 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
     return laid_out(_bilinear_fixed(*(_fixed_neighbours(*axis) for axis in axes)))
 
 
-register("resize", Op(_infer, _prepare, batches=only_first_varies))
+register(
+    "resize", Op(_infer, _prepare, batches=only_first_varies, traits=Trait.SELECTS | Trait.COMPUTE_HEAVY)
+)

@@ -14,7 +14,7 @@ from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import one_of, reshaped
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 
-_ROUNDINGS: dict[str, kernel_steps.Step] = {
+_ROUNDINGS: dict[str, kernel_steps.Transform] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
@@ -87,7 +87,7 @@ def _taps(stretch: Stretch, attrs: Mapping[str, Any]) -> tuple[Array, Array]:
     return cells.clip(0, stretch.before - 1).astype(np.intp), weights / np.where(total, total, 1)
 
 
-def _along(axis: int, rank: int, stretch: Stretch, attrs: Mapping[str, Any]) -> kernel_steps.Step:
+def _along(axis: int, rank: int, stretch: Stretch, attrs: Mapping[str, Any]) -> kernel_steps.Transform:
     if attrs["method"] == "nearest":
         chosen = nearest_cells(stretch, attrs)
         return lambda x: x.take(chosen, axis)

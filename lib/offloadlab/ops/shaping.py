@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from offloadlab.ops.building import (
     reshaped,
 )
 from offloadlab.ops.registry import Kernel, Op, make_node, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 
 def reshape(x: Operand, shape: Ints) -> Value:
@@ -116,7 +117,7 @@ def _with(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _to_result_scale(node: Node, value: Value, arithmetic: Arithmetic) -> kernel_steps.Step:
+def _to_result_scale(node: Node, value: Value, arithmetic: Arithmetic) -> kernel_steps.Transform:
     before, after = value.quant, node.output.quant
     if before is None or after is None or before == after:
         return np.asarray
@@ -289,24 +290,39 @@ def _calling(function: Any, attribute: str) -> Any:
     return lambda node, arithmetic: lambda x: function(x, node.attrs[attribute])
 
 
-register(
+def _register(
+    name: str, infer: Any, prepare: Any, batches: Callable[[Node], bool] | None = None, **more: Any
+) -> None:
+    register(name, Op(infer, prepare, batches=batches, **{"traits": Trait.MOVES, **more}))
+
+
+def _prepare_stack(node: Node, arithmetic: Arithmetic) -> Kernel:
+    return lambda *xs: np.stack(xs, node.attrs["axis"])
+
+
+_JOINING = Trait.JOINS | Trait.KEEPS_SCALE
+
+_register(
     "reshape",
-    Op(
-        _infer_reshape,
-        _prepare_reshape,
-        batches=lambda node: only_first_varies(node) and bool(node.output.shape),
-    ),
+    _infer_reshape,
+    _prepare_reshape,
+    lambda node: only_first_varies(node) and bool(node.output.shape),
 )
-register(
-    "transpose",
-    Op(_infer_transpose, _calling(np.transpose, "axes"), batches=lambda node: node.attrs["axes"][:1] == (0,)),
+_register(
+    "transpose", _infer_transpose, _calling(np.transpose, "axes"), lambda node: node.attrs["axes"][:1] == (0,)
 )
-register("concatenate", Op(_infer_concatenate, _prepare_concatenate, batches=_spares_first_axis))
-register("split", Op(_infer_split, _prepare_split, batches=_spares_first_axis))
-register("stack", Op(_infer_stack, lambda node, arithmetic: lambda *xs: np.stack(xs, node.attrs["axis"])))
-register("unstack", Op(_infer_unstack, _calling(lambda x, axis: np.unstack(x, axis=axis), "axis")))
-register("pad", Op(_infer_pad, _prepare_pad, batches=lambda node: node.attrs["widths"][:1] == ((0, 0),)))
-register("depth_to_space", Op(_infer_blocks, _prepare_blocks, batches=only_first_varies))
-register("space_to_depth", Op(_infer_blocks, _prepare_blocks, batches=only_first_varies))
-register("tile", Op(_infer_tile, _calling(np.tile, "repeats")))
-register("broadcast_to", Op(_infer_broadcast, _calling(np.broadcast_to, "shape")))
+_register("concatenate", _infer_concatenate, _prepare_concatenate, _spares_first_axis, traits=_JOINING)
+_register("split", _infer_split, _prepare_split, _spares_first_axis)
+_register("stack", _infer_stack, _prepare_stack, traits=_JOINING)
+_register("unstack", _infer_unstack, _calling(lambda x, axis: np.unstack(x, axis=axis), "axis"))
+_register(
+    "pad",
+    _infer_pad,
+    _prepare_pad,
+    lambda node: node.attrs["widths"][:1] == ((0, 0),),
+    stored_attributes=("value",),
+)
+_register("depth_to_space", _infer_blocks, _prepare_blocks, only_first_varies)
+_register("space_to_depth", _infer_blocks, _prepare_blocks, only_first_varies)
+_register("tile", _infer_tile, _calling(np.tile, "repeats"))
+_register("broadcast_to", _infer_broadcast, _calling(np.broadcast_to, "shape"))

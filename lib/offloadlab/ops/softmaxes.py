@@ -1,16 +1,17 @@
 """Softmax, in floats and in TFLite's two integer forms."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops import gemmlowp, kernel_steps
-from offloadlab.ops.arithmetic import Arithmetic, fixed_point, round_away, twice, twice_by
+from offloadlab.ops.activation_tables import interpolated_table
+from offloadlab.ops.arithmetic import Arithmetic, double_rounding, double_rounding_by, fixed_point
 from offloadlab.ops.building import Operand, axis_of, build, number, operand
-from offloadlab.ops.kernel_steps import Step, dtype_range
+from offloadlab.ops.kernel_steps import Transform, dtype_range
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
+from offloadlab.ops.traits import Trait
 
 
 def softmax(
@@ -65,12 +66,12 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
     return _eight_bits(scale * beta, axis, y.dtype)
 
 
-def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
+def _eight_bits(gain: float, axis: int, dtype: str) -> Transform:
     """exp in Q0 by distance below the peak; their sum in Q12; then a fixed-point reciprocal."""
     multiplier, exponent = fixed_point(min(gain * 2**26, 2**30 - 1))
     distances = np.arange(256)
     near = distances <= (31 << 26) >> exponent
-    table = gemmlowp.exp_of_negative(twice_by(multiplier, exponent)(-distances * near), 5) * near
+    table = gemmlowp.exp_of_negative(double_rounding_by(multiplier, exponent)(-distances * near), 5) * near
     low, high = dtype_range(dtype)
     bits = 8 * np.dtype(dtype).itemsize
 
@@ -84,25 +85,10 @@ def _eight_bits(gain: float, axis: int, dtype: str) -> Step:
     return kernel
 
 
-def _interpolated(function: Callable[[Array], Array], low: float, high: float, dtype: type) -> Step:
-    """`function` from int16 over [low, high] to Q0.15, by 512 straight pieces that spread their error."""
-    points: Array = np.linspace(low, high, 1025, dtype=dtype)
-    exact = function(points) * 32768
-    knots, middles = round_away(exact[::2]), round_away(exact[1::2])
-    error = round_away((exact[2::2] + knots[:-1]) / 2) - middles
-    knots[:-1] -= round_away(error / 2)
-    table = knots.clip(-32768, 32767).astype(np.int64)
-
-    def look_up(x: Array) -> Array:
-        piece = 256 + (x >> 7)
-        return table[piece] + (((table[piece + 1] - table[piece]) * (x & 127) + 64) >> 7)
-
-    return look_up
-
-
-def _sixteen_bits(gain: float, axis: int, dtype: type) -> Step:
-    exp, inverse = _interpolated(np.exp, -10, 0, dtype), _interpolated(lambda x: 1 / (1 + x), 0, 1, dtype)
-    rescale = twice(gain / (10 / 65535))
+def _sixteen_bits(gain: float, axis: int, dtype: type) -> Transform:
+    exp = interpolated_table(np.exp, -10, 0, 32768, dtype)
+    inverse = interpolated_table(lambda x: 1 / (1 + x), 0, 1, 32768, dtype)
+    rescale = double_rounding(gain / (10 / 65535))
 
     def kernel(x: Array) -> Array:
         powers = exp((rescale(_below_peak(x, axis, np.dtype(np.int64))) + 32767).clip(-32768, 32767))
@@ -130,5 +116,7 @@ def _prepare_log(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel
 
 
-register("softmax", Op(_infer, _prepare, batches=lambda node: node.attrs["axis"] > 0))
+register(
+    "softmax", Op(_infer, _prepare, batches=lambda node: node.attrs["axis"] > 0, traits=Trait.FIXED_SCALE)
+)
 register("log_softmax", Op(_infer, _prepare_log, batches=lambda node: node.attrs["axis"] > 0))

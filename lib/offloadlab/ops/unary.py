@@ -10,12 +10,13 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import activation_tables, kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, build, number, operand
-from offloadlab.ops.kernel_steps import REAL_BOUNDS, Step, dtype_range
+from offloadlab.ops.kernel_steps import REAL_BOUNDS, Transform, dtype_range
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
+from offloadlab.ops.traits import Trait
 
 OnFloats = Callable[..., Array]
 """Takes the data, and the node's attributes by name."""
-OnIntegers = Callable[[Node, Arithmetic, Step], Step]
+OnIntegers = Callable[[Node, Arithmetic, Transform], Transform]
 """Given also the function on floats, makes the one on quantized data."""
 
 
@@ -23,7 +24,9 @@ class Builder(Protocol):
     def __call__(self, x: Operand, *, scale: float | None = None, zero_point: int | None = None) -> Value: ...
 
 
-def register_unary(name: str, function: OnFloats, on_integers: OnIntegers | None = None) -> None:
+def register_unary(
+    name: str, function: OnFloats, on_integers: OnIntegers | None = None, traits: Trait = Trait.NONE
+) -> None:
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         x = node.input(0)
 
@@ -35,13 +38,11 @@ def register_unary(name: str, function: OnFloats, on_integers: OnIntegers | None
                 raise no_kernel(node, f"{x.dtype} data that has no scale")
             return real
         # An operator that no runtime has for quantized data means what it does for floats.
-        if arithmetic.through_floats or (on_integers is None and node.source is None):
+        if arithmetic.through_floats or on_integers is None:
             return kernel_steps.tabulated(x, kernel_steps.through_floats(node, arithmetic, real))
-        if on_integers is None:
-            raise no_kernel(node, "quantized data")
         return kernel_steps.tabulated(x, on_integers(node, arithmetic, real))
 
-    register(name, Op(_infer, prepare, batches=only_first_varies))
+    register(name, Op(_infer, prepare, batches=only_first_varies, traits=traits))
 
 
 _ON_PLAIN_INTEGERS = {"abs", "negative", "square", "sign", *REAL_BOUNDS}
@@ -53,13 +54,19 @@ def _infer(node: Node) -> TensorType:
     return activation_tables.full_range(node) if type.quant and node.op in ("sigmoid", "tanh") else type
 
 
-def _define(name: str, summary: str, function: OnFloats, on_integers: OnIntegers | None = None) -> Builder:
+def _define(
+    name: str,
+    summary: str,
+    function: OnFloats,
+    on_integers: OnIntegers | None = None,
+    traits: Trait = Trait.NONE,
+) -> Builder:
     def builder(x: Operand, *, scale: float | None = None, zero_point: int | None = None) -> Value:
         return build(name, (operand(x),), {}, scale, zero_point)
 
     builder.__name__ = builder.__qualname__ = name
     builder.__doc__ = summary
-    register_unary(name, function, on_integers)
+    register_unary(name, function, on_integers, traits)
     return builder
 
 
@@ -86,28 +93,51 @@ def _gelu(x: Array, approximate: bool) -> Array:
     return 0.5 * x * (1 + gate)
 
 
-relu = _define("relu", "max(x, 0).", _bounded("relu"), activation_tables.clamped)
-relu6 = _define("relu6", "x held within 0 and 6.", _bounded("relu6"), activation_tables.clamped)
-sigmoid = _define("sigmoid", "1 ÷ (1 + exp(-x)).", lambda x: 1 / (1 + np.exp(-x)), activation_tables.s_curve)
-tanh = _define("tanh", "The hyperbolic tangent.", np.tanh, activation_tables.s_curve)
-hard_swish = _define(
-    "hard_swish", "x × relu6(x + 3) ÷ 6.", lambda x: x * (x + 3).clip(0, 6) / 6, activation_tables.hard_swish
+relu = _define("relu", "max(x, 0).", _bounded("relu"), activation_tables.clamped, Trait.RESCALES)
+relu6 = _define(
+    "relu6", "x held within 0 and 6.", _bounded("relu6"), activation_tables.clamped, Trait.RESCALES
 )
-abs = _define("abs", "The magnitude.", np.abs, activation_tables.magnitude)
+sigmoid = _define(
+    "sigmoid",
+    "1 ÷ (1 + exp(-x)).",
+    lambda x: 1 / (1 + np.exp(-x)),
+    activation_tables.s_curve,
+    Trait.FIXED_SCALE | Trait.COMPUTE_HEAVY,
+)
+tanh = _define("tanh", "The hyperbolic tangent.", np.tanh, activation_tables.s_curve, Trait.FIXED_SCALE)
+hard_swish = _define(
+    "hard_swish",
+    "x × relu6(x + 3) ÷ 6.",
+    lambda x: x * (x + 3).clip(0, 6) / 6,
+    activation_tables.hard_swish,
+    Trait.RESCALES,
+)
+abs = _define("abs", "The magnitude.", np.abs, activation_tables.magnitude, Trait.RESCALES)
 negative = _define("negative", "-x.", np.negative)
-exp = _define("exp", "e to the power of x.", np.exp, activation_tables.from_floats)
-log = _define("log", "The natural logarithm.", np.log)
+exp = _define("exp", "e to the power of x.", np.exp, activation_tables.lookup_table)
+log = _define("log", "The natural logarithm.", np.log, activation_tables.lookup_table)
 sqrt = _define("sqrt", "The square root.", np.sqrt, activation_tables.truncated)
-rsqrt = _define("rsqrt", "1 ÷ √x.", lambda x: 1 / np.sqrt(x))
+rsqrt = _define("rsqrt", "1 ÷ √x.", lambda x: 1 / np.sqrt(x), activation_tables.inverse_root)
 sin = _define("sin", "The sine.", np.sin)
 cos = _define("cos", "The cosine.", np.cos)
 for _name in ("relu_n1_to_1", "relu_0_to_1"):
-    register_unary(_name, _bounded(_name), activation_tables.clamped)
+    register_unary(_name, _bounded(_name), activation_tables.clamped, Trait.RESCALES)
 for _name in ("square", "floor", "ceil", "round", "sign", "logical_not"):
     register_unary(_name, getattr(np, _name))
-register_unary("elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), activation_tables.from_floats)
-register_unary("gelu", _gelu, activation_tables.from_floats)
-register_unary("leaky_relu", lambda x, alpha: np.where(x < 0, x * alpha, x), activation_tables.leaky)
+register_unary(
+    "elu",
+    lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    activation_tables.from_floats,
+    Trait.RESCALES,
+)
+register_unary("gelu", _gelu, activation_tables.lookup_table, Trait.RESCALES)
+register_unary("erf", erf)
+register_unary("reciprocal", np.reciprocal)
+register_unary("softplus", lambda x: np.logaddexp(x, 0))
+register_unary("hard_sigmoid", lambda x, alpha, beta: (x * alpha + beta).clip(0, 1))
+register_unary(
+    "leaky_relu", lambda x, alpha: np.where(x < 0, x * alpha, x), activation_tables.leaky, Trait.RESCALES
+)
 
 
 def leaky_relu(
@@ -146,4 +176,13 @@ def _prepare_clip(node: Node, arithmetic: Arithmetic) -> Kernel:
     return lambda x: np.minimum(np.maximum(x, low), high)
 
 
-register("clip", Op(_infer, _prepare_clip, batches=only_first_varies))
+register(
+    "clip",
+    Op(
+        _infer,
+        _prepare_clip,
+        batches=only_first_varies,
+        traits=Trait.SELECTS,
+        stored_attributes=("min", "max"),
+    ),
+)

@@ -1,15 +1,15 @@
 """Deciding where each operator runs, and running the result."""
 
 from offloadlab.partitioning.constraints import Constraint, Refusal, require
-from offloadlab.partitioning.engine import Cost, Engine, EngineInfo, Executable, WholeModel
+from offloadlab.partitioning.executable import Cost, EngineInfo, Executable, WholeModel
 from offloadlab.partitioning.execution import compile_plan
 from offloadlab.partitioning.faults import inject
+from offloadlab.partitioning.interfaces import BaseTarget, Engine, Region, Tolerance
 from offloadlab.partitioning.packing import pack_calls
 from offloadlab.partitioning.partitioner import partition
 from offloadlab.partitioning.plan import Plan, Row, pack_io
-from offloadlab.partitioning.region import Region
-from offloadlab.partitioning.rules import Pattern, Target, pattern
-from offloadlab.partitioning.target import BaseTarget, Tolerance
+from offloadlab.partitioning.repartition import repartition
+from offloadlab.partitioning.rules import NoEngine, Pattern, Target, pattern
 from offloadlab.partitioning.toolchain import CompiledFiles, Group, Placement, Toolchain
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "EngineInfo",
     "Executable",
     "Group",
+    "NoEngine",
     "Pattern",
     "Placement",
     "Plan",
@@ -37,5 +38,6 @@ __all__ = [
     "pack_io",
     "partition",
     "pattern",
+    "repartition",
     "require",
 ]

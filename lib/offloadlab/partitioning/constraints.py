@@ -2,11 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.units import Unit
+
+Kind = Literal["limit", "dtype", "float", "operator", "pattern", "pinned", "pruned", "unknown"]
+"""What sort of remedy a refusal has.
+
+A property is out of range ("limit"); the element type is wrong ("dtype"), or is a float where only integers
+are taken ("float"); the target lacks the operator ("operator"), or takes it only in a chain ("pattern"); the
+caller asked for it ("pinned", "pruned"); or the toolchain gives no reason ("unknown").
+"""
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_DTYPES = (*_FLOATS, "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +28,7 @@ class Refusal:
     """What was examined, such as "stride". Refusals with one rule have a common cause."""
     limit: str | None = None
     found: str | None = None
+    kind: Kind = "limit"
 
     def __str__(self) -> str:
         return self.message
@@ -29,10 +40,18 @@ class Refusal:
 Constraint = Callable[[Unit], Iterable[Refusal]]
 
 
-def refusal(subject: str, found: Any, limit: str) -> Refusal:
-    """The usual sentence, as in "batch size=2, batch size must = 1"."""
-    value = spelled(found)
-    return Refusal(f"{subject}={value}, {subject} must {limit}", subject, limit, value)
+def refusal(subject: str, found: Any, limit: str, allowed: Collection[Any] = ()) -> Refusal:
+    """The usual sentence, as in "batch size=2, batch size must = 1". `allowed` lists what would have done."""
+    value = formatted(found)
+    return Refusal(
+        f"{subject}={value}, {subject} must {limit}", subject, limit, value, kind_of(found, allowed)
+    )
+
+
+def kind_of(found: Any, allowed: Collection[Any]) -> Kind:
+    if not isinstance(found, str) or found not in _DTYPES:
+        return "limit"
+    return "float" if found in _FLOATS and not any(choice in _FLOATS for choice in allowed) else "dtype"
 
 
 def violations(constraints: Iterable[Constraint], unit: Unit) -> list[Refusal]:
@@ -50,13 +69,17 @@ def in_stages(first: Sequence[Constraint], then: Sequence[Constraint]) -> Constr
 
 
 def requirement(
-    subject: str, read: Callable[[Unit], Any], holds: Callable[[Any], bool], limit: str
+    subject: str,
+    read: Callable[[Unit], Any],
+    holds: Callable[[Any], bool],
+    limit: str,
+    allowed: Collection[Any] = (),
 ) -> Constraint:
     """The common kind of constraint: something read from the unit must be within a limit."""
 
     def check(unit: Unit) -> tuple[Refusal, ...]:
         found = read(unit)
-        return () if holds(found) else (refusal(subject, found, limit),)
+        return () if holds(found) else (refusal(subject, found, limit, allowed),)
 
     return check
 
@@ -75,11 +98,11 @@ def require(
     if (equals is not None) + (one_of is not None) + bounded != 1:
         raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")
     if equals is not None:
-        return requirement(subject, read, _among([equals]), f"= {spelled(equals)}")
+        return requirement(subject, read, _among([equals]), f"= {formatted(equals)}", [_plain(equals)])
     if one_of is not None:
         choices = [_plain(choice) for choice in ([one_of] if isinstance(one_of, str) else one_of)]
         limit = f"be {'either ' if len(choices) > 1 else ''}{listing(choices, 'or')}"
-        return requirement(subject, read, _among(choices), limit)
+        return requirement(subject, read, _among(choices), limit, choices)
 
     def within(found: Any) -> bool:
         numbers = found if isinstance(found, tuple | list) else (found,)
@@ -102,5 +125,5 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def spelled(value: Any) -> str:
+def formatted(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else repr(_plain(value))

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from offloadlab import reference
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
-from offloadlab.partitioning.engine import Executable
+from offloadlab.partitioning.executable import Executable
+from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.plan import Plan
-from offloadlab.partitioning.region import Region
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -78,15 +79,19 @@ def compile_plan(
     plan: Plan, device: Device | None = None, arithmetic: str | None = None, fallback: bool = True
 ) -> Compiled:
     """`arithmetic` and `fallback` are the reference's, and apply to host operators."""
-    arithmetic = arithmetic or plan.arithmetic
-    key = (device, arithmetic, fallback)
-    if key not in plan.compiled:
-        _check_compilable(plan, device)
-        plan.compiled[key] = Compiled(
-            plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults
-        )
-    compiled: Compiled = plan.compiled[key]
-    return compiled
+    return _compiled_plan(plan, device, arithmetic or plan.arithmetic, fallback)
+
+
+@cached
+def _compiled_plan(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Compiled:
+    _check_compilable(plan, device)
+    return Compiled(plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults)
+
+
+@cached
+def _compiled_region(region: Region, device: Device | None) -> Executable:
+    """Cached apart from its plan, so that asking for another arithmetic compiles no region again."""
+    return region.target.engine.compile(region.unpacked(), device)
 
 
 def _check_compilable(plan: Plan, device: Device | None) -> None:
@@ -130,11 +135,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
 
 
 def _calling(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:
-    body = region.unpacked()
-    # Kept apart from the stages, so that asking for another arithmetic compiles no region again.
-    if (region, device) not in plan.compiled:
-        plan.compiled[region, device] = region.target.engine.compile(body, device)
-    executable: Executable = plan.compiled[region, device]
+    body, executable = region.unpacked(), _compiled_region(region, device)
     run, trace = executable.run, executable.trace or _unit_by_unit(body, executable, device)
     if region.packing is None:
         return _Stage(call.operands, call.outputs, run, trace)

@@ -8,10 +8,10 @@ import numpy as np
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Array, Node, Value
 from offloadlab.ops.kernel_steps import dtype_range
+from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.partitioner import node_at
 from offloadlab.partitioning.plan import Plan, pack_io
-from offloadlab.partitioning.region import Region
-from offloadlab.partitioning.schedule import Step, finished
+from offloadlab.partitioning.schedule import Block, finished
 from offloadlab.units import Unit
 
 Change = Callable[[Array], Array]
@@ -36,7 +36,7 @@ def inject(plan: Plan, index: int, change: Change) -> Plan:
         faults={**plan.faults, unit.result: fault},
         notes=(*plan.notes, f"A fault is injected on purpose after {node}."),
     )
-    return pack_io(faulty) if any(region.packing for region in plan.regions) else faulty
+    return pack_io(faulty) if plan.is_packed else faulty
 
 
 def _unit_of(plan: Plan, node: Node) -> Unit:
@@ -45,14 +45,14 @@ def _unit_of(plan: Plan, node: Node) -> Unit:
     return next(step for step in plan.steps if isinstance(step, Unit) and node in step.nodes)
 
 
-def _cut(step: Region | Unit, last: Unit) -> list[Step]:
+def _cut(step: Region | Unit, last: Unit) -> list[Block]:
     if isinstance(step, Unit):
-        return [Step((step,))]
+        return [Block((step,))]
     if last not in step.units[:-1]:
-        return [Step(step.units, step.target, step.artifact, step.refusals)]
+        return [Block(step.units, step.target, step.artifact, step.refusals)]
     end = step.units.index(last) + 1
     return [
-        Step(units, step.target, refusals=step.refusals) for units in (step.units[:end], step.units[end:])
+        Block(units, step.target, refusals=step.refusals) for units in (step.units[:end], step.units[end:])
     ]
 
 

@@ -14,8 +14,9 @@ from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Node, Value, missing_weights
 from offloadlab.ops import kernel_steps
+from offloadlab.ops.products import PRODUCTS
 from offloadlab.partitioning import Engine, EngineInfo, Executable, Region
-from offloadlab.units.fusion import LINEAR_OPS, channel_axis, is_accumulator
+from offloadlab.units.fusion import channel_axis, is_accumulator
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -25,7 +26,7 @@ Requantize = Callable[[Array, Array], Any]
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Call:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     run: Callable[[Sequence[Array]], Sequence[Array]]
@@ -94,22 +95,22 @@ class ModelledEngine(Engine):
     def _models(self, node: Node) -> bool:
         return node.op in self._kernels or (self._requantize is not None and _rescales(node))
 
-    def _steps(self, region: Region) -> Iterator[_Step]:
-        def borrowed(graph: Graph) -> _Step:
-            return _Step(graph.inputs, graph.outputs, reference.prepare(graph, region.target.arithmetic).run)
+    def _steps(self, region: Region) -> Iterator[_Call]:
+        def on_reference(graph: Graph) -> _Call:
+            return _Call(graph.inputs, graph.outputs, reference.prepare(graph, region.target.arithmetic).run)
 
         for unit in region.units:
             if not any(map(self._models, unit.fused)):
-                yield borrowed(region.only(unit).graph)
+                yield on_reference(region.only(unit).graph)
                 continue
             for node in unit.fused:
                 if self._models(node):
                     yield self._modelled(node)
                 else:
                     running = dict.fromkeys(value for value in node.operands if not value.is_constant)
-                    yield borrowed(Graph(tuple(running), node.outputs, (node,), region.graph.origin))
+                    yield on_reference(Graph(tuple(running), node.outputs, (node,), region.graph.origin))
 
-    def _modelled(self, node: Node) -> _Step:
+    def _modelled(self, node: Node) -> _Call:
         if missing := missing_weights(node.operands):
             raise TargetError(missing)
         if node.op in self._kernels:
@@ -129,14 +130,13 @@ class ModelledEngine(Engine):
                 for array, value in zip(results, node.outputs, strict=True)
             ]
 
-        return _Step(node.operands, node.outputs, run)
+        return _Call(node.operands, node.outputs, run)
 
 
 def _rescales(node: Node) -> bool:
     if node.op == "requantize":
         return True
-    is_product = node.op in LINEAR_OPS or node.op == "batch_matmul"
-    quantized = is_product and all(value.quant for value in (*node.operands[:2], node.output))
+    quantized = node.op in PRODUCTS and all(value.quant for value in (*node.operands[:2], node.output))
     return quantized and not is_accumulator(node.output)
 
 

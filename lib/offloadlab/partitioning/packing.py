@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from offloadlab import ops
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
-from offloadlab.ir import CALL, Graph, Node, TensorType, Value
+from offloadlab.ir import CALL, Graph, Node, TensorType, Value, rewrite
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,14 @@ def packed_call(call: Node, callee: Graph) -> list[Node]:
 def pack_calls(graph: Graph) -> Graph:
     """Pack each called graph once, and mend every place that calls it."""
     packed: dict[Graph, Graph] = {}
-    nodes: list[Node] = []
+    calls: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        if node.op != CALL or node.is_folded:
-            nodes.append(node)
-            continue
-        callee = node.attrs["graph"]
-        if callee not in packed:
-            packed[callee] = packing_of(callee, node.attrs.get("name") or str(node)).graph
-        nodes += packed_call(node, packed[callee])
-    return Graph(graph.inputs, graph.outputs, tuple(nodes), graph.origin.derived())
+        if node.op == CALL and not node.is_folded:
+            callee = node.attrs["graph"]
+            if callee not in packed:
+                packed[callee] = packing_of(callee, node.attrs.get("name") or str(node)).graph
+            calls[node] = packed_call(node, packed[callee])
+    return rewrite(graph, calls)
 
 
 def _flat_type(values: Sequence[Value], what: str) -> TensorType:

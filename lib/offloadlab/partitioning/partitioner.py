@@ -4,26 +4,25 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 
+from offloadlab import formats
 from offloadlab.base import collector
 from offloadlab.base.errors import InputError, TargetError
-from offloadlab.ir import Graph, Node
+from offloadlab.base.words import listing
+from offloadlab.ir import Graph, Node, with_indices
+from offloadlab.ops import Trait, has
 from offloadlab.partitioning import merge
 from offloadlab.partitioning.constraints import Refusal
+from offloadlab.partitioning.interfaces import BaseTarget, Claim
 from offloadlab.partitioning.plan import Plan
-from offloadlab.partitioning.schedule import Step, finished, predecessors, with_host
-from offloadlab.partitioning.target import BaseTarget, Claim
+from offloadlab.partitioning.schedule import Block, finished, predecessors, with_host
 from offloadlab.units import Unit, base_units
 
-# What repays the cost of a call to the accelerator.
-REAL_COMPUTE = frozenset(
-    {"conv2d", "conv2d_transpose", "dense", "batch_matmul", "avg_pool2d", "max_pool2d"}
-    | {"mean", "sigmoid", "resize", "instance_norm", "layer_norm"}
-)
-PINNED = Refusal("pinned to the host with host=", "pinned")
+PINNED = Refusal("pinned to the host with host=", "pinned", kind="pinned")
 PRUNED = Refusal(
     "pruned: its region has no real compute (no convolution, matrix product, pool, mean, normalisation, "
     "sigmoid or resize)",
     "pruned",
+    kind="pruned",
 )
 
 
@@ -36,8 +35,10 @@ def partition(
     prune: bool = False,
     force: bool = False,
 ) -> Plan:
-    graph = _numbered(graph)
-    units = base_units(graph)
+    for target in targets:
+        _check_format(graph, target)
+    graph = with_indices(graph)
+    units = base_units(graph, qdq=all(target.groups_qdq for target in targets))
     pins = tuple(dict.fromkeys(host))
     pinned = _pinned(graph, units, pins)
     if not targets:
@@ -51,13 +52,15 @@ def partition(
 
     reasons = {node: [PINNED] for unit in pinned for node in unit.nodes}
     taken, notes = {node for unit in pinned for node in unit.own}, list[str]()
-    regions: list[Step] = []
+    regions: list[Block] = []
     for target in targets:
         claim = target.claim(graph, units, taken, force=False)
         refusals = dict(claim.refusals)
         for region in _regions(graph, units, regions, target, claim):
             nodes = [node for unit in region.units for node in unit.nodes]
-            if prune and not any(node.op in REAL_COMPUTE for unit in region.units for node in unit.fused):
+            if prune and not any(
+                has(node, Trait.COMPUTE_HEAVY) for unit in region.units for node in unit.fused
+            ):
                 refusals.update(dict.fromkeys(nodes, (PRUNED,)))
             else:
                 regions.append(region)
@@ -78,17 +81,19 @@ def _signed(refusal: Refusal, target: BaseTarget) -> Refusal:
     return replace(refusal, message=f"{target.name}: {refusal}")
 
 
-def _numbered(graph: Graph) -> Graph:
-    """Rows are keyed by index, which the nodes that a pass added do not have."""
-    indices = {node.index for node in graph.nodes}
-    if None not in indices and len(indices) == len(graph.nodes):
-        return graph
-    return replace(graph, nodes=tuple(replace(node, index=i) for i, node in enumerate(graph.nodes)))
+def _check_format(graph: Graph, target: BaseTarget) -> None:
+    format = formats.of(graph)
+    if target.accepts is not None and format in formats.FORMATS.values() and format not in target.accepts:
+        titles = listing((accepted.title for accepted in target.accepts), "or")
+        problem = f"{target.name} takes {titles} models, and this one is {format.title}."
+        raise TargetError(f"{problem} {target.other_formats}".rstrip())
 
 
 def node_at(graph: Graph, index: int, purpose: str) -> Node:
-    """The running operator with that index."""
-    node = graph.by_index.get(index) if isinstance(index, Integral) else None
+    """The operator with that index, or the one that a rewrite has fused it into."""
+    node = None
+    if isinstance(index, Integral):
+        node = graph.by_index.get(index) or next((n for n in graph.nodes if index in n.stands_for), None)
     if node is None:
         span = (
             f"they run from {min(graph.by_index)} to {max(graph.by_index)}" if graph.nodes else "it has none"
@@ -103,26 +108,26 @@ def _pinned(graph: Graph, units: Sequence[Unit], indices: Sequence[int]) -> list
 
 
 def _regions(
-    graph: Graph, units: Sequence[Unit], earlier: Sequence[Step], target: BaseTarget, claim: Claim
-) -> list[Step]:
+    graph: Graph, units: Sequence[Unit], earlier: Sequence[Block], target: BaseTarget, claim: Claim
+) -> list[Block]:
     # A toolchain knows nothing of earlier targets' regions, and its own could close a cycle with them.
     if claim.regions is not None and not earlier:
-        return [Step(block.units, target, block.artifact) for block in claim.regions]
+        return [Block(block.units, target, block.artifact) for block in claim.regions]
     return merged(graph, units, earlier, target, claim.units)
 
 
 def merged(
-    graph: Graph, units: Sequence[Unit], earlier: Sequence[Step], target: BaseTarget, taken: Sequence[Unit]
-) -> list[Step]:
+    graph: Graph, units: Sequence[Unit], earlier: Sequence[Block], target: BaseTarget, taken: Sequence[Unit]
+) -> list[Block]:
     """The regions that the target's policy makes of `taken`, given all units and the earlier regions."""
-    claimed = [Step((unit,), target) for unit in taken]
+    claimed = [Block((unit,), target) for unit in taken]
     if target.merge == "none":
         return claimed
     steps = with_host(graph, units, [*earlier, *claimed])
     own = set(claimed)
     policy = merge.fewest if target.merge == "fewest" else merge.connected
     groups = policy(predecessors(steps), [step in own for step in steps])
-    return [Step(_in_model_order(graph, (steps[i].units[0] for i in group)), target) for group in groups]
+    return [Block(_in_model_order(graph, (steps[i].units[0] for i in group)), target) for group in groups]
 
 
 def _in_model_order(graph: Graph, units: Iterable[Unit]) -> tuple[Unit, ...]:
@@ -133,5 +138,5 @@ def _forced(graph: Graph, base: Sequence[Unit], target: BaseTarget) -> Plan:
     claim = target.claim(graph, base, frozenset(), force=True)
     units = _in_model_order(graph, claim.units)
     refusals = tuple(refusal for unit in units for refusal in claim.refusals.get(unit.nodes[-1], ()))
-    steps = finished(graph, [Step(units, target, refusals=refusals)] if units else [])
+    steps = finished(graph, [Block(units, target, refusals=refusals)] if units else [])
     return Plan(graph, (target,), steps, {n: tuple(r) for n, r in claim.refusals.items()}, claim.notes)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from offloadlab import reference
+from offloadlab.base.cache import Caching
 from offloadlab.base.display import Displayable
 from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
-from offloadlab.partitioning.engine import Cost, WholeModel
+from offloadlab.partitioning.executable import Cost, WholeModel
+from offloadlab.partitioning.interfaces import BaseTarget, Region
 from offloadlab.partitioning.packing import packed_call
-from offloadlab.partitioning.region import Region
 from offloadlab.partitioning.splits import Split, split_of
-from offloadlab.partitioning.target import BaseTarget
 from offloadlab.units import Unit
 
 
@@ -37,9 +37,20 @@ class Row:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan(Displayable):
+class Plan(Displayable, Caching):
+    """Where each operator of a model runs, and why. `ol.partition` makes one.
+
+    Attributes:
+        graph: The model, before partitioning.
+        operators: A row for each operator, with its `index`, `op`, `placement`, `region` and `reasons`.
+        regions: The groups of operators that run on an accelerator in one call.
+        main: The model after partitioning: host operators, and a call for each region.
+        cost: The toolchain's estimates, such as `npu_cycles`. None stands for unknown.
+        boundary_bytes: What crosses between host and accelerator in one run.
+        notes: What else the user should know about the placement.
+    """
+
     graph: Graph
-    """The model, before partitioning."""
     targets: tuple[BaseTarget, ...]
     steps: tuple[Region | Unit, ...]
     """Regions and host units, in running order."""
@@ -51,8 +62,6 @@ class Plan(Displayable):
     whole: WholeModel | None = None
     faults: Mapping[Value, Callable[[Array], Array]] = field(default_factory=dict)
     """Results that `inject` changes on purpose."""
-    compiled: dict[Any, Any] = field(default_factory=dict, init=False)
-    """Kept by `compile_plan`, so that a plan compiles once."""
 
     @cached_property
     def regions(self) -> tuple[Region, ...]:
@@ -70,6 +79,10 @@ class Plan(Displayable):
         return next(asked, reference.default_arithmetic(self.graph))
 
     @property
+    def is_packed(self) -> bool:
+        return any(region.packing for region in self.regions)
+
+    @property
     def defects(self) -> tuple[str, ...]:
         """What is known to be wrong with the compiled model, whatever a run shows."""
         return self.whole.defects if self.whole else ()
@@ -79,9 +92,7 @@ class Plan(Displayable):
         """Where each offloaded node is. A shared dequantize goes with its own unit, else its first user."""
         places = [(region, unit) for region in self.regions for unit in region.units]
         on_host = {node for step in self.steps if isinstance(step, Unit) for node in step.own}
-        lent = {
-            node: place for place in reversed(places) for node in place[1].borrowed if node not in on_host
-        }
+        lent = {node: place for place in reversed(places) for node in place[1].shared if node not in on_host}
         return lent | {node: place for place in places for node in place[1].own}
 
     @cached_property
@@ -167,7 +178,7 @@ def _calling(region: Region) -> list[Node]:
 
 def _on_host(unit: Unit, exported: set[Value]) -> Sequence[Node]:
     """Where a region gives the result of a dequantize that the unit shares, the host repeats it."""
-    copies = {node.output: Value(node.output.type) for node in unit.borrowed if node.output in exported}
+    copies = {node.output: Value(node.output.type) for node in unit.shared if node.output in exported}
     if not copies:
         return unit.nodes
     return [

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, get_args
 
-from offloadlab import ops
+import numpy as np
+
+from offloadlab import ops, reference
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.ir import OPAQUE, Graph, Node
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.partitioning.constraints import Constraint, Refusal, violations
-from offloadlab.partitioning.engine import Engine, NoEngine
-from offloadlab.partitioning.target import BaseTarget, Claim, Merge, Tolerance
+from offloadlab.partitioning.executable import EngineInfo, Executable
+from offloadlab.partitioning.interfaces import BaseTarget, Claim, Engine, Merge, Region, Tolerance
 from offloadlab.units import Op, Search, Unit, chain
+from offloadlab.workers.device import Device
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,21 @@ def pattern(
     if unknown := sorted(name for name in tree.mentioned if not ops.is_known(name)):
         raise TargetError(f"The pattern names {listing(unknown)}, which offloadlab.ops does not have.")
     return Pattern(name or str(tree), tree, constraints, tolerance)
+
+
+class NoEngine(Engine):
+    """For a target that only describes placement. Its regions run, but check nothing."""
+
+    def info(self, device: Device | None = None) -> EngineInfo:
+        note = "This target has no engine, so its regions run on the reference and nothing is checked."
+        return EngineInfo("the reference, on NumPy", np.__version__, "none", note)
+
+    def compile(self, region: Region, device: Device | None = None) -> Executable:
+        program = reference.prepare(region.graph, region.target.arithmetic)
+        return Executable(program.run, program.trace)
+
+    def shares_runtime(self, node: Node, runtime: str) -> bool:
+        return True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,10 +117,10 @@ class Target(BaseTarget):
     def _unmatched(self, op: str) -> Refusal:
         chains = dict.fromkeys(str(p.tree) for p in self.patterns if op in p.tree.mentioned)
         if not chains:
-            return Refusal(f"{self.name} has no rule for {op}", "operator", found=op)
+            return Refusal(f"{self.name} has no rule for {op}", "operator", found=op, kind="operator")
         limit = "; or ".join(chains)
         message = f"{self.name} takes {op} only in a chain whose inner results nothing else reads: {limit}"
-        return Refusal(message, "pattern", limit, op)
+        return Refusal(message, "pattern", limit, op, "pattern")
 
     def accepted_because(self, unit: Unit) -> str:
         return f"matches {unit.pattern}"

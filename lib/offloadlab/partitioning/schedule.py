@@ -7,14 +7,13 @@ from typing import Any
 from offloadlab.base.errors import TargetError
 from offloadlab.ir import Graph, running_order
 from offloadlab.partitioning.constraints import Refusal
-from offloadlab.partitioning.region import Region
-from offloadlab.partitioning.target import BaseTarget
+from offloadlab.partitioning.interfaces import BaseTarget, Region
 from offloadlab.units import Unit
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Step:
-    """One unit on the host (no target), or a region in the making."""
+class Block:
+    """What runs as one piece: a unit on the host (no target), or a region in the making."""
 
     units: tuple[Unit, ...]
     target: BaseTarget | None = None
@@ -22,7 +21,7 @@ class Step:
     refusals: tuple[Refusal, ...] = ()
 
 
-def predecessors(steps: Sequence[Step]) -> list[list[int]]:
+def predecessors(steps: Sequence[Block]) -> list[list[int]]:
     maker = {value: i for i, step in enumerate(steps) for unit in step.units for value in unit.outputs}
     return [
         sorted({maker.get(value, i) for unit in step.units for value in unit.inputs} - {i})
@@ -30,10 +29,10 @@ def predecessors(steps: Sequence[Step]) -> list[list[int]]:
     ]
 
 
-def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Step]) -> list[Step]:
+def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Block]) -> list[Block]:
     """The regions and the units left over, in running order. Raises if the regions close a cycle."""
     placed = {node for region in regions for unit in region.units for node in unit.own}
-    steps = [*regions, *(Step((unit,)) for unit in units if placed.isdisjoint(unit.own))]
+    steps = [*regions, *(Block((unit,)) for unit in units if placed.isdisjoint(unit.own))]
     by_start = sorted(steps, key=lambda step: graph.position[step.units[0].nodes[-1]])
     order = running_order(predecessors(by_start))
     if len(order) < len(steps):
@@ -41,7 +40,7 @@ def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Step]) -> l
     return [by_start[position] for position in order]
 
 
-def finished(graph: Graph, steps: Sequence[Step]) -> tuple[Region | Unit, ...]:
+def finished(graph: Graph, steps: Sequence[Block]) -> tuple[Region | Unit, ...]:
     """Steps that are in running order, as numbered regions and host units."""
     maker = {value: step for step in steps for unit in step.units for value in unit.outputs}
     read, exported = set(graph.outputs), set(graph.outputs)

@@ -7,9 +7,8 @@ from itertools import pairwise
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Node
 from offloadlab.partitioning import merge
-from offloadlab.partitioning.region import Region
-from offloadlab.partitioning.schedule import Step, predecessors
-from offloadlab.partitioning.target import BaseTarget
+from offloadlab.partitioning.interfaces import BaseTarget, Region
+from offloadlab.partitioning.schedule import Block, predecessors
 from offloadlab.partitioning.toolchain import Toolchain
 from offloadlab.units import Unit
 
@@ -54,7 +53,7 @@ class Split:
 
 def split_of(schedule: Sequence[Region | Unit], target: BaseTarget, cut: bool) -> Split:
     steps = [
-        Step((unit,), step.target if isinstance(step, Region) else None)
+        Block((unit,), step.target if isinstance(step, Region) else None)
         for step in schedule
         for unit in (step.units if isinstance(step, Region) else (step,))
     ]

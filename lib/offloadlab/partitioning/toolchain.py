@@ -7,8 +7,8 @@ from typing import Any
 
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning.constraints import Refusal
-from offloadlab.partitioning.engine import WholeModel
-from offloadlab.partitioning.target import BaseTarget, Block, Claim
+from offloadlab.partitioning.executable import WholeModel
+from offloadlab.partitioning.interfaces import BaseTarget, Claim, ClaimedRegion
 from offloadlab.units import Unit, fused_units
 
 
@@ -45,11 +45,17 @@ class Toolchain(BaseTarget):
         placement = self.place(graph)
         group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
         silence = (
-            Refusal(f"{self.toolchain} does not take this operator, and gives no reason", "no reason"),
+            Refusal(
+                f"{self.toolchain} does not take this operator, and gives no reason",
+                "no reason",
+                kind="unknown",
+            ),
         )
         members: list[list[Unit]] = [[] for _ in placement.groups]
         refusals: dict[Node, Sequence[Refusal]] = {}
-        units = fused_units(graph)
+        # The partitioner has decided, for all of the plan's targets, whether QDQ groups are units.
+        groups_qdq = any(unit.shared for unit in units)
+        units = fused_units(graph, groups_qdq)
         for unit in units:
             index = unit.view.index
             if index in group_of:
@@ -67,7 +73,7 @@ class Toolchain(BaseTarget):
         if not placement.are_regions or len(accepted) < sum(map(len, members)):
             return Claim(accepted, refusals, notes=placement.notes)
         groups = zip(members, placement.groups, strict=True)
-        regions = [Block(tuple(units), group.artifact) for units, group in groups if units]
+        regions = [ClaimedRegion(tuple(units), group.artifact) for units, group in groups if units]
         return Claim(accepted, refusals, regions, placement.notes, placement.whole)
 
     def accepted_because(self, unit: Unit) -> str:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from offloadlab import formats
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError
 from offloadlab.ir import CALL, Array, Graph, Node, Value, missing_weights
 from offloadlab.ops import registry
-from offloadlab.ops.arithmetic import Arithmetic, named, native_arithmetic
+from offloadlab.ops.arithmetic import Arithmetic, named
 from offloadlab.reference.runtimes import (
     Absent,
-    borrowed_kernel,
+    fallback_kernel,
     needs_whole_model,
     numpy_kernel,
-    remembered,
     whole_model,
 )
 
@@ -26,7 +27,7 @@ _TOGETHER = 1 << 17
 
 
 def default_arithmetic(graph: Graph) -> str:
-    return native_arithmetic(graph.origin.format).name
+    return formats.of(graph).arithmetic
 
 
 def check_arithmetic(name: str) -> None:
@@ -36,11 +37,16 @@ def check_arithmetic(name: str) -> None:
 def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) -> "Program":
     """Without `fallback`, an operator that has no NumPy kernel is an error."""
     chosen = named(default_arithmetic(graph) if arithmetic is None else arithmetic)
-    return remembered(graph, (chosen.name, bool(fallback)), lambda: Program(graph, chosen, fallback))
+    return _program(graph, chosen, bool(fallback))
+
+
+@cached
+def _program(graph: Graph, arithmetic: Arithmetic, fallback: bool) -> "Program":
+    return Program(graph, arithmetic, fallback)
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class _Instruction:
     node: Node
     kernel: registry.Kernel
     is_ours: bool
@@ -56,15 +62,10 @@ class Program:
         running = [node for node in graph.nodes if not node.is_folded]
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
             raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
-        if (
-            fallback
-            and graph.origin.format == "tflite"
-            and any(map(needs_whole_model, running))
-            and graph.origin.data
-        ):
-            self._steps = [_Step(*whole_model(graph), False, [])]
+        if fallback and any(map(needs_whole_model, running)) and graph.origin.data:
+            self._steps = [_Instruction(*whole_model(graph), False, [])]
         else:
-            self._steps = [_Step(node, *_kernel(node, arithmetic, fallback), []) for node in running]
+            self._steps = [_Instruction(node, *_kernel(node, arithmetic, fallback), []) for node in running]
         last_user = {x: step for step in self._steps for x in (*step.node.operands, *step.node.outputs)}
         returned = set(graph.outputs)
         for value, step in last_user.items():
@@ -124,7 +125,7 @@ class Program:
                 yield {value: stack[sample, ...] for value, stack in stacks.items()}
 
 
-def _on_stacks(step: _Step, stacks: dict[Value, Array], samples: int) -> list[Array]:
+def _on_stacks(step: _Instruction, stacks: dict[Value, Array], samples: int) -> list[Array]:
     """A stack has one more axis than its value, in front, which runs over the samples."""
     node = step.node
 
@@ -153,7 +154,7 @@ def _kernel(node: Node, arithmetic: Arithmetic, fallback: bool) -> tuple[registr
     if not fallback:
         advice = " With fallback=True it runs on its file's own runtime." if node.source else ""
         raise UnsupportedError(ours.reason + advice)
-    borrowed = borrowed_kernel(node)
-    if isinstance(borrowed, Absent):
-        raise UnsupportedError(f"{ours.reason} {borrowed.reason}".strip())
-    return borrowed, False
+    theirs = fallback_kernel(node)
+    if isinstance(theirs, Absent):
+        raise UnsupportedError(f"{ours.reason} {theirs.reason}".strip())
+    return theirs, False

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
+from offloadlab import formats
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, missing_weights
 from offloadlab.ops import registry
-from offloadlab.ops.arithmetic import Arithmetic, native_arithmetic
+from offloadlab.ops.arithmetic import Arithmetic, named
 
-T = TypeVar("T")
 Runner = Callable[[Sequence[Array]], list[Array]]
 
 
@@ -20,22 +20,12 @@ class Absent:
     reason: str
 
 
-def remembered(owner: Node | Graph, key: Any, make: Callable[[], T]) -> T:
-    """Kept on `owner` itself: what is made refers to its owner, so a weak mapping would never let go."""
-    memory = vars(owner).setdefault("_reference", {})
-    if key not in memory:
-        memory[key] = make()
-    return memory[key]
-
-
+@cached
 def numpy_kernel(node: Node, arithmetic: Arithmetic) -> registry.Kernel | Absent:
-    def make() -> registry.Kernel | Absent:
-        try:
-            return registry.prepare(node, arithmetic)
-        except UnsupportedError as error:
-            return Absent(str(error))
-
-    return remembered(node, arithmetic.name, make)
+    try:
+        return registry.prepare(node, arithmetic)
+    except UnsupportedError as error:
+        return Absent(str(error))
 
 
 def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
@@ -71,12 +61,11 @@ def _load_onnxruntime(graph: Graph) -> Runner:
     return onnxruntime.load(graph)
 
 
-_SOURCE_RUNTIMES = {"tflite": ("litert", _load_litert), "onnx": ("onnxruntime", _load_onnxruntime)}
+_LOADERS = {"litert": _load_litert, "onnxruntime": _load_onnxruntime}
 
 
-def borrowed_kernel(node: Node) -> registry.Kernel | Absent:
-    """The node alone, loaded in its file's own runtime."""
-    return remembered(node, "borrowed", lambda: _borrow(node))
+def _format_of(node: Node) -> formats.Format:
+    return formats.named(node.source.format if node.source else "built")
 
 
 def needs_whole_model(node: Node) -> bool:
@@ -95,17 +84,19 @@ def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
     return Node(OPAQUE, graph.inputs, graph.outputs), kernel
 
 
-def _borrow(node: Node) -> registry.Kernel | Absent:
-    if node.source is None or node.source.format not in _SOURCE_RUNTIMES:
+@cached
+def fallback_kernel(node: Node) -> registry.Kernel | Absent:
+    """The node alone, loaded in its file's own runtime."""
+    format = _format_of(node)
+    if format.runtime not in _LOADERS:
         return Absent("")
     if needs_whole_model(node):
         return Absent("It works on state or on data that is not numbers, so it cannot run alone.")
-    runtime, load = _SOURCE_RUNTIMES[node.source.format]
     inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
     try:
-        run = load(Graph(inputs, node.outputs, (node,), Origin(node.source.format)))
+        run = _LOADERS[format.runtime](Graph(inputs, node.outputs, (node,), Origin(format.name)))
     except (WorkerError, ModelError, UnsupportedError) as error:
-        return Absent(f"Nor does {runtime} run it: {error}")
+        return Absent(f"Nor does {format.runtime} run it: {error}")
     places = [node.inputs.index(value) for value in inputs]
     return lambda *arrays: run([arrays[place] for place in places])
 
@@ -119,7 +110,7 @@ def runtime_of(node: Node) -> str | None:
     if node.op == CALL:
         inner = {runtime_of(member) for member in node.attrs["graph"].nodes}
         return None if None in inner else next(iter(inner - {"numpy"}), "numpy")
-    format = node.source.format if node.source else "built"
-    if not isinstance(numpy_kernel(node, native_arithmetic(format)), Absent):
+    format = _format_of(node)
+    if not isinstance(numpy_kernel(node, named(format.arithmetic)), Absent):
         return "numpy"
-    return None if isinstance(borrowed_kernel(node), Absent) else _SOURCE_RUNTIMES[format][0]
+    return None if isinstance(fallback_kernel(node), Absent) else format.runtime

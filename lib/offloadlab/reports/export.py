@@ -11,7 +11,6 @@ import site
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from offloadlab.base.files import shipped
+from offloadlab.base.version import __version__
 from offloadlab.reports.running import Failure, Run, tags
 from offloadlab.views import html
 from offloadlab.views.html import tag
@@ -43,7 +43,7 @@ def page(title: str, *body: object) -> str:
     document = tag(
         "html",
         tag("head", head, tag("title", title), tag("style", Markup("\n".join(sheets)))),
-        tag("body", tag("main", *body), tag("footer", f"Made by offloadlab {version('offloadlab')}.")),
+        tag("body", tag("main", *body), tag("footer", f"Made by offloadlab {__version__}.")),
         lang="en",
     )
     return f"<!DOCTYPE html>\n{document}\n"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
-from offloadlab.partitioning import Plan, Region, partition
+from offloadlab.partitioning import Plan, Region, repartition
 from offloadlab.tools.causes import causes
 from offloadlab.tools.footprint import Footprint, imagined, macs
 from offloadlab.units import Unit
@@ -109,7 +109,7 @@ class Advice(Displayable):
     def what_if(self, host: Iterable[int]) -> WhatIf:
         """Partition again with those operators pinned to the host as well."""
         plan = self.plan
-        return WhatIf(plan, partition(plan.graph, plan.targets, host=[*plan.host, *host], prune=plan.prune))
+        return WhatIf(plan, repartition(plan, host=[*plan.host, *host]))
 
     def to_frame(self) -> pandas.DataFrame:
         import pandas

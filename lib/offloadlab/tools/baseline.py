@@ -15,7 +15,7 @@ from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.result_reader import read_result
-from offloadlab.partitioning.engine import EVIDENCE
+from offloadlab.partitioning.executable import EVIDENCE
 
 Record = Mapping[str, Any]
 

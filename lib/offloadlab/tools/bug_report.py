@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import io
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offloadlab import backends, formats
-from offloadlab.base.errors import Error, InputError
+from offloadlab.base.errors import Error, InputError, ModelError
 from offloadlab.base.files import write_atomically
 from offloadlab.comparison import answer
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget
-
-if TYPE_CHECKING:
-    from offloadlab.tools.reduce import Case
 
 _OPENING = '''\
 """Shows the mismatch that README.txt describes. Exits with 1 for as long as it is there."""
@@ -33,7 +30,7 @@ graph = ol.load(here / {model!r})
 inputs = [np.load(here / f"input_{{i}}.npy") for i in range(len(graph.inputs))]
 '''
 _RUN_AGAIN = """\
-plan = ol.partition(graph, [{targets}])
+plan = {plan}
 result = ol.compare(plan, inputs, atol={atol!r}, rtol={rtol!r}, arithmetic={arithmetic!r})
 print(result)
 raise SystemExit(0 if result.passed else 1)
@@ -45,14 +42,14 @@ ol.verify([recorded, ol.run(graph, inputs, arithmetic={arithmetic!r})], atol={at
 """
 
 
-def save(case: Case, folder: Path) -> Path:
+def save(result: Comparison, summary: str, folder: Path) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             f"{folder} already exists and is not an empty folder. Choose another: none is overwritten."
         )
-    result, example = case.result, case.result.example
+    graph, example = result.plan.graph, result.example
     assert example is not None, "a mismatch has run"
-    model = _save_model(case.graph, folder)
+    model = _save_model(graph, folder)
     for stem, arrays in (
         ("input", example.inputs),
         ("expected", example.expected),
@@ -67,7 +64,7 @@ def save(case: Case, folder: Path) -> Path:
         *result.answer.split("\n"),
         *answer.engines(result),
         "",
-        f"{case} Indices are those of the full model, SHA-256 {case.original.origin.sha256 or 'unknown'}.",
+        summary,
         "",
         f"{model}: the reduced model",
         "input_N.npy: its inputs, in order",
@@ -75,7 +72,7 @@ def save(case: Case, folder: Path) -> Path:
         "actual_N.npy: its outputs on the engine above",
         "reproduce.py: shows the mismatch; needs offloadlab",
         "",
-        str(case.graph),
+        str(graph),
     ]
     write_atomically(folder / "README.txt", "\n".join(lines) + "\n")
     return folder
@@ -83,16 +80,12 @@ def save(case: Case, folder: Path) -> Path:
 
 def _save_model(graph: Graph, folder: Path) -> str:
     """In the model's own format; a built graph in whichever can express it."""
-    name = "model.onnx" if graph.origin.format == "onnx" else "model.tflite"
-    try:
-        formats.save(graph, folder / name)
-    except InputError:
-        raise
-    except Error:
-        if graph.origin.format != "built":
-            raise
-        formats.save(graph, folder / (name := "model.onnx"))
-    return name
+    own = formats.of(graph)
+    *others, last = [own] if own in formats.FORMATS.values() else formats.FORMATS.values()
+    for format in others:
+        with suppress(ModelError):
+            return write_atomically(folder / f"model{format.suffix}", format.write(graph)).name
+    return write_atomically(folder / f"model{last.suffix}", last.write(graph)).name
 
 
 def _check(result: Comparison) -> str:
@@ -106,7 +99,9 @@ def _check(result: Comparison) -> str:
         f"ol.target({target.name!r}{''.join(f', {k}={v!r}' for k, v in target.settings.items())})"
         for target in plan.targets
     )
-    return _RUN_AGAIN.format(targets=calls, atol=result.atol, rtol=result.rtol, arithmetic=result.arithmetic)
+    made = f"ol.partition(graph, [{calls}])"
+    made = f"ol.pack_io({made})" if plan.is_packed else made
+    return _RUN_AGAIN.format(plan=made, atol=result.atol, rtol=result.rtol, arithmetic=result.arithmetic)
 
 
 def _is_built_in(target: BaseTarget) -> bool:

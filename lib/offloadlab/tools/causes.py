@@ -5,12 +5,21 @@ from dataclasses import dataclass
 
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
+from offloadlab.ops import Trait, has
 from offloadlab.partitioning import Plan, Refusal
 from offloadlab.units import Unit
 
-_CONVERSIONS = frozenset({"cast", "quantize", "dequantize"})
-# Rules that object to an operator as such, where the others object to one of its properties.
-_OF_THE_OPERATOR = frozenset({"operator", "no reason", "pattern"})
+# Kinds of refusal that object to an operator as such, where the others object to one of its properties.
+_OF_THE_OPERATOR = ("operator", "unknown", "pattern")
+# The first that applies is given.
+_REMEDIES = {
+    "pinned": "Take it out of host=.",
+    "pruned": "Partition without prune=True.",
+    "unknown": "Try another form or type of the operator, or move it to either end of the model.",
+    "operator": "Express it with operators that the accelerator has, or move it to either end of the model.",
+    "pattern": "Fuse it into the operator before it, or mend whatever keeps that one on the host.",
+}
+_WITHIN_THE_LIMIT = "Change the layer so that it is within the limit, and train again if its result changes."
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ def causes(plan: Plan) -> list[Cause]:
     groups: dict[Hashable, list[Unit]] = {}
     for unit in host:
         refusals = _refusals(plan, [unit])
-        if any(map(_objects_to_float, refusals)):
+        if any(refusal.kind == "float" for refusal in refusals):
             key: Hashable = "edge" if unit.nodes[-1] in at_edge else "float"
         else:
             key = frozenset(_kind(refusal, unit) for refusal in refusals)
@@ -40,23 +49,17 @@ def _refusals(plan: Plan, units: Sequence[Unit]) -> list[Refusal]:
     return list(dict.fromkeys(refusal for unit in units for refusal in plan.refusals.get(unit.nodes[-1], ())))
 
 
-def _objects_to_float(refusal: Refusal) -> bool:
-    return (
-        "dtype" in refusal.rule and "float" in (refusal.found or "") and "float" not in (refusal.limit or "")
-    )
-
-
 def _kind(refusal: Refusal, unit: Unit) -> Hashable:
-    if refusal.rule in _OF_THE_OPERATOR:
-        return refusal.rule, unit.view.label
-    return refusal.rule or refusal.message, refusal.found if "dtype" in refusal.rule else refusal.limit
+    if refusal.kind in _OF_THE_OPERATOR:
+        return refusal.kind, unit.view.label
+    return refusal.rule or refusal.message, refusal.found if refusal.kind == "dtype" else refusal.limit
 
 
 def _conversions_at_the_edges(graph: Graph) -> set[Node]:
     """Those with only other conversions between them and the model's inputs, or its outputs."""
     leading: set[Node] = set()
     trailing: set[Node] = set()
-    conversions = [node for node in graph.nodes if node.op in _CONVERSIONS and not node.is_folded]
+    conversions = [node for node in graph.nodes if has(node, Trait.CONVERTS) and not node.is_folded]
     for node in conversions:
         if node.input(0) not in graph.producer or graph.producer[node.input(0)] in leading:
             leading.add(node)
@@ -82,8 +85,8 @@ def _float(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     if not any(value.quant for value in plan.graph.producer):
         remedy = "Quantize it to int8, with ol.quantize or your converter."
         return Cause(units, "The model computes in float, and the accelerator takes integers only.", remedy)
-    computing = [unit for unit in units if unit.op not in _CONVERSIONS]
-    lacking = [unit for unit in computing if any(r.rule == "operator" for r in _refusals(plan, [unit]))]
+    computing = [unit for unit in units if not has(unit.view, Trait.CONVERTS)]
+    lacking = [unit for unit in computing if any(r.kind == "operator" for r in _refusals(plan, [unit]))]
     rewrite = (
         f" The accelerator has no {_labels(lacking)} in any type, so that needs rewriting." if lacking else ""
     )
@@ -96,20 +99,9 @@ def _float(plan: Plan, units: tuple[Unit, ...]) -> Cause:
 
 def _other(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     refusals = _refusals(plan, units)
-    rules = {refusal.rule for refusal in refusals}
-    if "pinned" in rules:
-        remedy = "Take it out of host=."
-    elif "pruned" in rules:
-        remedy = "Partition without prune=True."
-    elif "no reason" in rules:
-        remedy = "Try another form or type of the operator, or move it to either end of the model."
-    elif "operator" in rules:
-        remedy = "Express it with operators that the accelerator has, or move it to either end of the model."
-    elif "pattern" in rules:
-        remedy = "Fuse it into the operator before it, or mend whatever keeps that one on the host."
-    else:
-        remedy = "Change the layer so that it is within the limit, and train again if its result changes."
-    if any(reason.rule in _OF_THE_OPERATOR and units[0].view.label in reason.message for reason in refusals):
+    kinds = {refusal.kind for refusal in refusals}
+    remedy = next((text for kind, text in _REMEDIES.items() if kind in kinds), _WITHIN_THE_LIMIT)
+    if any(reason.kind in _OF_THE_OPERATOR and units[0].view.label in reason.message for reason in refusals):
         return Cause(units, "; ".join(str(reason).rstrip(".") for reason in refusals) + ".", remedy)
     shown = "; ".join(str(refusal).rstrip(".") for refusal in refusals[:3])
     return Cause(units, f"{_labels(units)}: {shown}{'; and more like it' if refusals[3:] else ''}.", remedy)

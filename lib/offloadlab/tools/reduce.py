@@ -13,7 +13,8 @@ from offloadlab.base.words import count, listing
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.run import compare
 from offloadlab.ir import Array, Graph
-from offloadlab.partitioning import inject, partition
+from offloadlab.partitioning import repartition
+from offloadlab.tools import bug_report
 from offloadlab.units import Unit
 
 
@@ -38,9 +39,9 @@ class Case(Displayable):
 
     def save(self, folder: PathLike) -> Path:
         """Write the model, its inputs, both sides' outputs and a script into a new or empty folder."""
-        from offloadlab.tools.bug_report import save
-
-        return save(self, user_path(folder))
+        digest = self.original.origin.sha256 or "unknown"
+        summary = f"{self} Indices are those of the full model, SHA-256 {digest}."
+        return bug_report.save(self.result, summary, user_path(folder))
 
     def __str__(self) -> str:
         kept = [f"{node.index} ({node.label})" for node in self.graph.nodes if not node.is_folded]
@@ -120,10 +121,7 @@ class _Search:
         outputs = [value for unit in units for value in unit.outputs if value not in read]
         graph = whole.graph.part((node for unit in units for node in unit.nodes), outputs)
         on_host = [index for index, node in graph.by_index.items() if node not in whole.home]
-        plan = partition(graph, whole.targets, host=on_host)
-        for value, fault in whole.faults.items():
-            if value in graph.producer and (index := graph.producer[value].index) is not None:
-                plan = inject(plan, index, fault)
+        plan = repartition(whole, graph=graph, host=on_host, prune=False)
         # Bounds on the outputs would make any rounding fail, so they count only if nothing else does.
         only_bounds = not result.culprits and all(output.explained for output in result.outputs)
         atol, rtol = (result.atol, result.rtol) if only_bounds else (None, None)

@@ -12,7 +12,6 @@ from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from offloadlab import backends, formats
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.files import cache_dir, write_atomically
 from offloadlab.base.progress import progress
+from offloadlab.base.version import __version__
 from offloadlab.base.words import listing
 from offloadlab.comparison import answer
 from offloadlab.comparison.run import compare
@@ -73,7 +73,7 @@ class _Cell:
         if self.fingerprint is None or not isinstance(self.target, str):
             return None
         files = [Path(v).read_bytes() for v in self.options.values() if _is_file(v)]
-        return _digest(version("offloadlab"), self.fingerprint, self.labels, *files)
+        return _digest(__version__, self.fingerprint, self.labels, *files)
 
 
 def sweep(

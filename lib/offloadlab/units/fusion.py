@@ -1,4 +1,4 @@
-"""Rewrites a spelled-out chain as the one node that does the same, so that a rule is written once."""
+"""Fusion: the one node that does the same as a short chain, such as a convolution with its bias and ReLU."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,8 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from offloadlab.ir import Array, Node, TensorType, Value
+from offloadlab.ops import Trait, constant, has
+from offloadlab.ops.kernel_steps import REAL_BOUNDS
 
-LINEAR_OPS = frozenset({"conv2d", "conv2d_transpose", "dense"})
+_ACTIVATIONS = {REAL_BOUNDS[name]: name for name in ("relu", "relu6", "relu_n1_to_1")}
+# What joins a layer in a unit's fused view. Any other operator stays, for a target's rule or kernel to see.
+_IN_UNITS = ("bias_add", "add", "multiply", "relu", "relu6", "requantize")
 
 
 def fuse(nodes: Sequence[Node]) -> tuple[Node, ...]:
@@ -21,7 +25,7 @@ def fuse(nodes: Sequence[Node]) -> tuple[Node, ...]:
     fused: list[Node] = []
     for node in nodes:
         if fused and feeds(fused[-1], node):
-            if absorbed := _absorb(fused[-1], node):
+            if absorbed := _absorb_in_unit(fused[-1], node):
                 fused[-1] = absorbed
                 continue
             if len(fused) > 1 and feeds(*fused[-2:]) and (unwrapped := _unwrap(fused[-2], fused[-1], node)):
@@ -32,7 +36,7 @@ def fuse(nodes: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def channel_axis(linear: Node) -> int:
-    return 1 if linear.attrs.get("layout") == "NCHW" else linear.output.type.rank - 1
+    return linear.attrs["layout"].index("C") if "layout" in linear.attrs else linear.output.type.rank - 1
 
 
 def is_accumulator(value: Value) -> bool:
@@ -51,32 +55,77 @@ def spans_channels(operand: Value, data: Value, axis: int) -> bool:
     return len(aligned) == rank and aligned[axis] == channels == operand.type.size
 
 
-def _absorb(linear: Node, follower: Node) -> Node | None:
-    """A convolution or dense layer takes in a bias and a factor, an activation, and a requantization."""
-    if linear.op == "multiply" and follower.op == "conv2d":
-        return _with_scaled_inputs(follower, linear)
-    if linear.op not in LINEAR_OPS:
+def absorb(node: Node, follower: Node) -> Node | None:
+    """`node` doing the work of `follower` too, which alone reads its result. None if it cannot.
+
+    An operator that fuses activations takes one in. A convolution or dense layer also takes in a bias, a
+    factor or a batch norm for each channel, and a requantization.
+    """
+    fused = _with_activation(node, follower)
+    if fused is None and has(node, Trait.WEIGHTED):
+        fused = _with_requantization(node, follower) or _with_new_weights(node, follower)
+    indices = (*node.source_indices, *follower.source_indices)
+    return fused and replace(fused, outputs=follower.outputs, stands_for=indices)
+
+
+def _absorb_in_unit(node: Node, follower: Node) -> Node | None:
+    if node.op == "multiply" and follower.op == "conv2d":
+        return _with_scaled_inputs(follower, node)
+    return absorb(node, follower) if has(node, Trait.WEIGHTED) and follower.op in _IN_UNITS else None
+
+
+def _is_open(node: Node, follower: Node) -> bool:
+    """Whether the node has no activation yet, and the follower keeps the type of its result."""
+    return node.attrs.get("activation", "none") == "none" and follower.output.type == node.output.type
+
+
+def _with_activation(node: Node, follower: Node) -> Node | None:
+    bounds = REAL_BOUNDS.get(follower.op)
+    if follower.op == "clip" and node.output.type.is_float:
+        bounds = (follower.attrs["min"], follower.attrs["max"])
+    activation = _ACTIVATIONS.get(bounds) if bounds else None
+    if activation is None or not has(node, Trait.FUSES_ACTIVATION) or not _is_open(node, follower):
         return None
-    result = linear.output
-    if follower.op == "requantize" and is_accumulator(result):
-        # The accumulator is clamped in whole steps, which is the same as clamping afterwards only for relu.
-        if linear.attrs.get("activation", "none") not in ("none", "relu"):
-            return None
-        ties = {"rounding": "tonearest"} if follower.attrs.get("rounding") == "tonearest" else {}
-        return replace(linear, outputs=follower.outputs, attrs={**linear.attrs, **ties})
-    if linear.attrs.get("activation", "none") != "none" or follower.output.type != result.type:
+    if activation != "relu" and is_accumulator(node.output):
         return None
-    if follower.op == "relu" or (follower.op == "relu6" and not is_accumulator(result)):
-        return replace(linear, outputs=follower.outputs, attrs={**linear.attrs, "activation": follower.op})
+    return replace(node, attrs={**node.attrs, "activation": activation})
+
+
+def _with_requantization(linear: Node, follower: Node) -> Node | None:
+    # The accumulator is clamped in whole steps, which is the same as clamping afterwards only for relu.
+    commutes = linear.attrs.get("activation", "none") in ("none", "relu")
+    if follower.op != "requantize" or not is_accumulator(linear.output) or not commutes:
+        return None
+    ties = {"rounding": "tonearest"} if follower.attrs.get("rounding") == "tonearest" else {}
+    return replace(linear, attrs={**linear.attrs, **ties})
+
+
+def _with_new_weights(linear: Node, follower: Node) -> Node | None:
+    if not follower.outputs or not _is_open(linear, follower):
+        return None
     if follower.op == "multiply" and linear.op == "conv2d":
-        inputs = _with_scaled_outputs(linear, other_operand(follower, result))
+        inputs = _with_scaled_outputs(linear, other_operand(follower, linear.output))
+    elif follower.op == "batch_norm" and linear.op == "conv2d":
+        inputs = _with_batch_norm(linear, follower)
     else:
         bias = _as_bias(linear, follower)
         inputs = (*linear.inputs[:2], bias) if bias else None
-    if inputs is None:
-        return None
     attrs = {**linear.attrs, "activation": follower.attrs.get("activation", "none")}
-    return replace(linear, inputs=inputs, outputs=follower.outputs, attrs=attrs)
+    return None if inputs is None else replace(linear, inputs=inputs, attrs=attrs)
+
+
+def _with_batch_norm(conv: Node, norm: Node) -> tuple[Value | None, ...] | None:
+    """The inputs of the convolution whose result is already normalized."""
+    weights, bias = conv.input(1), conv.optional_input(2)
+    if norm.attrs["axis"] != channel_axis(conv) or not _are_stored_floats(
+        *conv.operands[1:], *norm.operands[1:]
+    ):
+        return None
+    gamma, beta, mean, variance = (np.asarray(value.data, np.float64) for value in norm.operands[1:])
+    gain = gamma / np.sqrt(variance + norm.attrs["epsilon"])
+    offsets = (np.asarray(bias.data if bias else 0) - mean) * gain + beta
+    shifted = constant(offsets, weights.dtype, name=bias.name if bias else "")
+    return conv.inputs[0], _times(weights, _as_kernel(conv, gain[:, None])), shifted
 
 
 def _as_bias(linear: Node, follower: Node) -> Value | None:

@@ -8,17 +8,17 @@ from offloadlab.units.search import Search
 from offloadlab.units.unit import Unit
 
 # Chains that pass through a wide integer tensor, which no runtime computes on its own.
-_SPELLED_OUT = (
+_UNFUSED = (
     chain("conv2d|conv2d_transpose|dense", "bias_add|add?", "relu?", "requantize"),
     chain("cast", "avg_pool2d", "cast"),
     chain("cast", "mean", "requantize"),
 )
 
 
-def base_units(graph: Graph) -> list[Unit]:
-    """In running order: one unit per dequantize → operator → quantize group, and per other running node."""
+def base_units(graph: Graph, qdq: bool = True) -> list[Unit]:
+    """In running order: one unit per QDQ group, unless `qdq` is false, and one per other running node."""
     running = [node for node in graph.nodes if not node.is_folded]
-    groups = {unit.nodes[-1]: unit for unit in quantized_units(graph)}
+    groups = {unit.nodes[-1]: unit for unit in quantized_units(graph)} if qdq else {}
     if not groups:
         return [Unit.of(node) for node in running]
     grouped = {node for unit in groups.values() for node in unit.nodes}
@@ -31,13 +31,16 @@ def base_units(graph: Graph) -> list[Unit]:
     ]
 
 
-def fused_units(graph: Graph) -> list[Unit]:
-    """The base units, with each spelled-out quantized operator of a built graph as one."""
-    units = base_units(graph)
+def fused_units(graph: Graph, qdq: bool = True) -> list[Unit]:
+    """The base units, with each unfused quantized operator, such as conv2d → requantize, as one.
+
+    Operators that a file has serialized one by one stay apart, since a toolchain is given that very file.
+    """
+    units = base_units(graph, qdq)
     if not any(node.source is None and node.op in ("requantize", "cast") for node in graph.nodes):
         return units
     search = Search(graph, units, units)
-    joined = [unit for tree in _SPELLED_OUT for unit in search.take(tree, accept=_is_one_wide_operator)]
+    joined = [unit for tree in _UNFUSED for unit in search.take(tree, accept=_is_one_wide_operator)]
     return sorted([*joined, *search.free], key=lambda unit: graph.position[unit.nodes[-1]])
 
 
@@ -45,9 +48,9 @@ def _is_one_wide_operator(unit: Unit) -> bool:
     return len(unit.fused) == 1 and is_accumulator(unit.nodes[0].output) and unit.view.source is None
 
 
-def fuse_graph(graph: Graph) -> Graph:
-    """The graph as a runtime would spell it. A fused node keeps the index of its main operator."""
-    units = fused_units(graph)
+def fuse_graph(graph: Graph, qdq: bool = True) -> Graph:
+    """A view of the graph with its units fused. A fused node keeps the index of its main operator."""
+    units = fused_units(graph, qdq)
     if all(unit.nodes == unit.fused for unit in units):
         return graph
     folded = [node for node in graph.nodes if node.is_folded and all(x.is_constant for x in node.operands)]

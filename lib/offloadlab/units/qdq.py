@@ -1,4 +1,4 @@
-"""dequantize → operator → quantize, as ONNX spells a quantized operator, seen as that operator."""
+"""QDQ groups: dequantize → float operator → quantize, seen as one quantized operator."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,24 +7,19 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value
-from offloadlab.ops.kernel_steps import IN_STORED_UNITS, dtype_range
-from offloadlab.ops.products import accumulator_quant
-from offloadlab.ops.registry import make_node
+from offloadlab.ops import Trait, has
+from offloadlab.ops.kernel_steps import dtype_range
+from offloadlab.ops.products import PRODUCTS, accumulator_quant
+from offloadlab.ops.registry import make_node, stored_attributes
+from offloadlab.units.fusion import absorb
 from offloadlab.units.unit import Unit
 
-_PRODUCTS = {"dense", *(f"conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))}
-_TAKE_ACTIVATION = {*_PRODUCTS, "add", "subtract", "multiply", "avg_pool2d", "max_pool2d"}
-# These pick stored values and compute none, so a change of scale is a step of its own.
-_KEEP_SCALE = {"reshape", "transpose", "slice", "split", "gather", "gather_elements", "tile", "broadcast_to"}
-_KEEP_SCALE |= {"pad", "clip", "depth_to_space", "space_to_depth", "resize", "reduce_max", "reduce_min"}
-_KEEP_SCALE |= {"max_pool1d", "max_pool2d", "max_pool3d"}
-_NOT_GROUPED = {OPAQUE, CALL, "quantize", "dequantize", "cast", "where", "cumulative_sum"}
+# Operators that have no quantized form in any runtime, or whose meaning we do not know.
+_NOT_GROUPED = {OPAQUE, CALL, "where", "cumulative_sum"}
 
 
 def quantized_units(graph: Graph) -> list[Unit]:
-    """The groups of a graph that was read from ONNX. They may share their dequantize nodes."""
-    if graph.origin.format != "onnx":
-        return []
+    """The groups of a graph, wherever it came from. They may share their dequantize nodes."""
     finder = _Finder(graph)
     return list(filter(None, map(finder.group, dict.fromkeys(finder.candidates()))))
 
@@ -63,39 +58,32 @@ class _Finder:
         leading = tuple(sorted(dequantizers.values(), key=graph.position.__getitem__))
         if _is_conversion(node, "quantize"):
             change = replace(node, op="requantize", inputs=leading[0].inputs, attrs={"rounding": "upward"})
-            return Unit((*leading, node), (change,), borrowed=leading)
-        if node.op in _NOT_GROUPED or not all(value.type.is_float for value in node.outputs):
+            return Unit((*leading, node), (change,), shared=leading)
+        gives_floats = node.outputs and all(value.type.is_float for value in node.outputs)
+        if node.op in _NOT_GROUPED or has(node, Trait.CONVERTS) or not gives_floats:
             return None
         follower = self._only_reader(node.output)
-        activation = [follower] if follower and _is_activation_of(node, follower) else []
+        activated = absorb(node, follower) if follower and follower.op in ("relu", "relu6") else None
+        activation = [follower] if follower and activated else []
         ends = [self._only_reader(value) for value in (activation[0] if activation else node).outputs]
         quantizers = [end for end in ends if end and _is_conversion(end, "quantize")]
         if len(quantizers) < len(ends) or not self._can_wait_for_last(quantizers):
             return None
         stored = {value: maker.input(0) for value, maker in dequantizers.items()}
         inputs = _quantized_inputs(node, stored)
-        attrs = {**node.attrs, **({"activation": activation[0].op} if activation else {})}
         fused = inputs and _view(
-            replace(node, inputs=inputs, attrs=attrs), [end.output for end in quantizers]
+            replace(activated or node, inputs=inputs), [end.output for end in quantizers]
         )
         if not fused:
             return None
         nodes = (*leading, node, *activation, *sorted(quantizers, key=graph.position.__getitem__))
-        return Unit(nodes, fused, borrowed=leading)
+        return Unit(nodes, fused, shared=leading)
 
     def _can_wait_for_last(self, quantizers: Sequence[Node]) -> bool:
         """A unit runs where its last node stands, so nothing before that may need one of its results."""
         position = self._graph.position
         last = max(position[node] for node in quantizers)
         return all(position[reader] > last for node in quantizers for reader in self._readers(node.output))
-
-
-def _is_activation_of(node: Node, follower: Node) -> bool:
-    return (
-        node.op in _TAKE_ACTIVATION
-        and node.attrs["activation"] == "none"
-        and follower.op in ("relu", "relu6")
-    )
 
 
 def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | None, ...] | None:
@@ -105,7 +93,7 @@ def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | N
         if value is None or not value.type.is_float:
             inputs.append(value)
             continue
-        if node.op in _PRODUCTS and place == 2 and inputs[0] and inputs[1]:
+        if has(node, Trait.WEIGHTED) and place == 2 and inputs[0] and inputs[1]:
             integers = _bias(value, inputs[0], inputs[1])
         else:
             integers = stored.get(value) or _stored_constant(value)
@@ -152,12 +140,12 @@ def _bias(bias: Value, x: Value, w: Value) -> Value | None:
 def _view(node: Node, results: Sequence[Value]) -> tuple[Node, ...] | None:
     """Of a node whose inputs are quantized already."""
     data = node.input(0)
-    if node.op in _PRODUCTS | {"batch_matmul"} and not _scales_are_per_output(node):
+    if node.op in PRODUCTS and not _scales_are_per_output(node):
         return None
-    if node.op not in _KEEP_SCALE:
+    if not has(node, Trait.SELECTS):
         return (replace(node, outputs=tuple(results)),)
     assert data.quant is not None, "a group's data is dequantized"
-    keys = IN_STORED_UNITS.get(node.op, ())
+    keys = stored_attributes(node)
     units = {key: _in_stored_units(node.attrs[key], data.quant, data.dtype) for key in keys}
     node = replace(node, attrs={**node.attrs, **units})
     if all((y.dtype, y.quant) == (data.dtype, data.quant) for y in results):

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from offloadlab.ir import Graph, Value
+from offloadlab.ops import Trait, has
 from offloadlab.units.patterns import Op, Operand
 from offloadlab.units.unit import Unit
-
-_COMMUTATIVE = frozenset({"add", "multiply", "maximum", "minimum"})
 
 # What each subtree stands for, and the unit that it matched (None for a leaf or an absent operator).
 _Bindings = dict[Op | Operand, tuple[Value, Unit | None]]
@@ -73,7 +72,7 @@ class Search:
         if unit is not None and unit in self.free:
             node = unit.view
             if node.op in pattern.names and (pattern.where is None or pattern.where(node)):
-                swappable = node.op in _COMMUTATIVE and pattern.inputs
+                swappable = pattern.inputs and has(node, Trait.COMMUTATIVE)
                 for operands in (node.inputs, node.inputs[::-1]) if swappable else (node.inputs,):
                     yield from self._match_all(pattern.inputs, operands, {**bound, pattern: (value, unit)})
         if pattern.optional:

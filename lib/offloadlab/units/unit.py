@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offloadlab.ir import Node, Value
-from offloadlab.units.fusion import LINEAR_OPS, fuse
+from offloadlab.ops import Trait, has
+from offloadlab.units.fusion import fuse
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -18,8 +19,8 @@ class Unit:
     """The same computation in as few nodes as possible. Reads and gives the very same running values."""
     pattern: str = ""
     captures: Mapping[str, Value] = field(default_factory=dict)
-    borrowed: tuple[Node, ...] = ()
-    """Its leading dequantize nodes in an ONNX graph, which other units may list too."""
+    shared: tuple[Node, ...] = ()
+    """The leading dequantize nodes of a QDQ group, which other units may list too."""
     inputs: tuple[Value, ...] = field(init=False)
     """The running values that it reads from outside, each once."""
     outputs: tuple[Value, ...] = field(init=False)
@@ -41,7 +42,7 @@ class Unit:
     @staticmethod
     def joining(parts: Sequence[Unit], pattern: str, captures: Mapping[str, Value]) -> Unit:
         if len(parts) == 1:
-            return Unit(parts[0].nodes, parts[0].fused, pattern, captures, parts[0].borrowed)
+            return Unit(parts[0].nodes, parts[0].fused, pattern, captures, parts[0].shared)
         nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
         own = {node for part in parts for node in part.own}
         fused = fuse([node for part in parts for node in part.fused])
@@ -50,9 +51,7 @@ class Unit:
     @property
     def own(self) -> tuple[Node, ...]:
         """The nodes that no other unit has as its own."""
-        return (
-            tuple(node for node in self.nodes if node not in self.borrowed) if self.borrowed else self.nodes
-        )
+        return tuple(node for node in self.nodes if node not in self.shared) if self.shared else self.nodes
 
     @property
     def outer_pad(self) -> Node | None:
@@ -90,5 +89,5 @@ class Unit:
 
 
 def _main(nodes: Sequence[Node]) -> Node:
-    linear = (node for node in nodes if node.op in LINEAR_OPS)
+    linear = (node for node in nodes if has(node, Trait.WEIGHTED))
     return next(linear, None) or next((node for node in nodes if node.op != "pad"), nodes[0])

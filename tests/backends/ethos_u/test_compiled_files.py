@@ -27,7 +27,7 @@ def kws_vela(kws, tmp_path_factory):
 
 
 def plan_for(source, file, **options):
-    return ol.partition(ol.load(source), ol.target(accelerator_of(file), compiled=file, **options))
+    return ol.partition(ol.load(source), ol.target(accelerator_of(ol.load(file)), compiled=file, **options))
 
 
 def saved(folder, data, name="model.tflite"):

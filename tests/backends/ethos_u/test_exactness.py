@@ -34,9 +34,11 @@ def errors(result):
 
 def assert_exact_but_for_sums(result):
     """The hardware rounds a SUM once, where the kernels round twice."""
+    # A draw that Vela refuses shows nothing, and does not count. A test with no other draws fails.
+    assume(result.plan.regions)
     for row in result.operators:
         assert not row.local_error or any(node.label == "SUM" for node in row.probe.nodes), row
-    assert result.passed or not result.plan.regions
+    assert result.passed, result.answer
 
 
 def is_coarse_curve(node):
@@ -110,13 +112,23 @@ def test_the_uint8_model_differs_only_where_vela_multiplies_scales_in_float32():
     np.testing.assert_array_equal(ol.run(plan, x)[0], expected)
 
 
-@pytest.mark.parametrize("layer", [*models.LAYERS[:-1], models.arg_max], ids=lambda layer: layer.__name__)
+OFFLOADED = [
+    layer for layer in (*models.LAYERS, models.arg_max) if layer not in (models.on_host, models.reverse)
+]
+
+
+@pytest.mark.parametrize("layer", OFFLOADED, ids=lambda layer: layer.__name__)
 @settings(max_examples=settings().max_examples // 2)
 @given(seed=st.integers(0, 10**6), target=targets)
 def test_single_int8_operators_are_exact(layer, seed, target):
     graph = ol.load(models.random_model(seed, [layer]))
     assume(not has_known_fault(graph, target.name))
     assert_exact_but_for_sums(ol.compare(ol.partition(graph, target)))
+
+
+def test_a_reversal_stays_on_the_host():
+    plan = ol.partition(ol.load(models.random_model(0, [models.reverse])), "ethos-u55-128")
+    assert [(row.op, row.placement) for row in plan.operators] == [("REVERSE_V2", "host")]
 
 
 @pytest.mark.parametrize("name", models.UNARY)

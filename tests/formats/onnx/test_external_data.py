@@ -43,7 +43,8 @@ def test_without_it_only_placement_is_offered(path, size, complaint):
     side = path.with_name("m.data")
     side.unlink() if size is None else side.write_bytes(side.read_bytes()[:size])
     with pytest.raises(
-        ol.Error, match=f"'w' keeps 432 bytes in the side file 'm.data', which {complaint}.*weights=False"
+        ol.Error,
+        match=f"'w' keeps 432 bytes in the external data file 'm.data', which {complaint}.*weights=False",
     ):
         ol.load(path)
     graph = ol.load(path, weights=False)

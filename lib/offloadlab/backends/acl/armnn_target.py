@@ -4,9 +4,10 @@ import functools
 
 import numpy as np
 
+from offloadlab import formats
 from offloadlab.backends.acl import armnn
 from offloadlab.backends.acl.armnn_engine import ArmnnEngine, serialized
-from offloadlab.base.errors import ModelError, TargetError, WorkerError
+from offloadlab.base.errors import ModelError, WorkerError
 from offloadlab.ir import Graph, TensorType
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain
 from offloadlab.units import Unit, fused_units
@@ -20,19 +21,17 @@ class Armnn(Toolchain):
     name = "armnn"
     toolchain = "Arm NN"
     engine = ArmnnEngine()
+    accepts = (formats.TFLITE,)
+    other_formats = "Use the target acl, which has rules for the same library, or export a .tflite file."
+    groups_qdq = False
 
     def place(self, graph: Graph) -> Placement:
         """Each operator is offered alone: about a whole model, Arm NN names only the first obstacle."""
-        if graph.origin.format == "onnx":
-            raise TargetError(
-                "armnn takes TFLite models, and this one is ONNX. Use the target acl, which has rules for "
-                "the same library, or export the model as .tflite."
-            )
         # A library that is missing or broken must not look like one that refuses everything.
         armnn.library()
         ask = functools.cache(_ask)
         taken, refusals = [], {}
-        for unit in fused_units(graph):
+        for unit in fused_units(graph, self.groups_qdq):
             assert unit.view.index is not None
             try:
                 refusal = ask(serialized(_alone(unit)), tuple(value.type for value in unit.inputs))

@@ -53,13 +53,13 @@ def parameters(unit: Unit) -> list[Value]:
 
 def call_for(unit: Unit, constants: Constants) -> Call:
     """`constants` holds the contents of the unit's `parameters`."""
-    spelling = " ".join(node.op for node in unit.fused)
-    if spelling not in _CALLS:
-        raise TargetError(f"there is no layer for {spelling}")
+    chain = " ".join(node.op for node in unit.fused)
+    if chain not in _CALLS:
+        raise TargetError(f"there is no layer for {chain}")
     if unit.fused[-1].op != "reshape":
         for node in unit.fused:
             _check(node)
-    call = _CALLS[spelling](unit, constants)
+    call = _CALLS[chain](unit, constants)
     activation = _ACTIVATIONS[unit.fused[-1].attrs.get("activation", "none")]
     return replace(call, layer=_in_one_type(replace(call.layer, activation=activation)))
 

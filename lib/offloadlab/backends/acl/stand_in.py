@@ -19,7 +19,7 @@ from offloadlab.workers.worker import RefusalError
 
 def compile_unit(unit: Unit, device: Device | None) -> Callable[[Mapping[Value, Array]], Array]:
     twins = {value: _as_uint8(value) for node in unit.fused for value in (*node.operands, *node.outputs)}
-    nodes = tuple(part for node in unit.fused for part in _respelled(node, twins))
+    nodes = tuple(part for node in unit.fused for part in _on_uint8(node, twins))
     graph = Graph(tuple(twins[value] for value in unit.inputs), nodes[-1].outputs, nodes)
     try:
         model = litert.load(tflite.write(graph).data, "optimized", device=device)
@@ -46,7 +46,7 @@ def _as_uint8(value: Value) -> Value:
     return Value(TensorType(value.shape, "uint8", quant), data=data, missing=value.missing)
 
 
-def _respelled(node: Node, twins: Mapping[Value, Value]) -> Iterator[Node]:
+def _on_uint8(node: Node, twins: Mapping[Value, Value]) -> Iterator[Node]:
     attrs = dict(node.attrs)
     if node.op == "pad" and node.output.dtype == "int8":
         attrs["value"] += 128

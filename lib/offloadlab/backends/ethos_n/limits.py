@@ -15,7 +15,7 @@ from offloadlab.ir import Value
 from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.ops.windows import same_padding
 from offloadlab.partitioning import Constraint, Refusal, require
-from offloadlab.partitioning.constraints import refusal, spelled
+from offloadlab.partitioning.constraints import formatted, refusal
 from offloadlab.units import Unit
 
 Refusals = Iterator[Refusal]
@@ -152,7 +152,7 @@ class Library:
         for scale in {min(a) * min(b), max(a) * max(b)}:
             overall = _float32(_float32(scale) / y[0])
             if not low <= overall < high:
-                limit, found = f"be in the range [{f'{low:e}' if low else 0}, {high})", spelled(overall)
+                limit, found = f"be in the range [{f'{low:e}' if low else 0}, {high})", formatted(overall)
                 prefix = "" if self.driver == "21.02" else f"{kind}: "
                 sentence = f"{prefix}Overall scale (of the input * weights / output) should {limit}"
                 yield Refusal(f"overall scale={found}, {sentence}", "overall scale", limit, found)
@@ -161,7 +161,7 @@ class Library:
     def clip(self, unit: Unit) -> Refusals:
         low, high = unit.attrs["min"], unit.attrs["max"]
         if low > high:
-            found = spelled((low, high))
+            found = formatted((low, high))
             yield Refusal(
                 f"bounds={found}, Relu has lower bound > upper bound", "bounds", "be in order", found
             )
@@ -174,7 +174,7 @@ class Library:
         elif strides == (1, 1) and not self.is_2021:
             yield from self._max_pool_of_stride_1(unit)
         if image[0] < size[0] or image[1] < size[1]:
-            yield refusal("image size", image, f"be at least the pool size, {spelled(size)}")
+            yield refusal("image size", image, f"be at least the pool size, {formatted(size)}")
 
     def _max_pool_of_stride_2(self, unit: Unit) -> Refusals:
         size, padding, image = unit.attrs["size"], unit.attrs["padding"], unit.data.shape[1:3]
@@ -289,7 +289,7 @@ def _weights_and_bias(unit: Unit) -> Refusals:
         wanted = data.scales[0] * weights.scales[channel % len(weights.scales)]
         # Converters round this product in their own ways, and nothing computes with it.
         if abs(scale - wanted) > 1e-3 * wanted:
-            yield refusal("bias scale", scale, f"= input scale × weight scale, {spelled(wanted)}")
+            yield refusal("bias scale", scale, f"= input scale × weight scale, {formatted(wanted)}")
             return
 
 
@@ -309,7 +309,7 @@ def _same_paddings(image: Value, kernel: Sequence[int], strides: Sequence[int]) 
 
 
 def _choices(values: Iterable[object]) -> str:
-    return " or ".join(map(spelled, values))
+    return " or ".join(map(formatted, values))
 
 
 def _float32(number: float) -> float:

@@ -16,8 +16,8 @@ from offloadlab.ir import Graph, Node, Quant, Value
 from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.ops.windows import Window
 from offloadlab.partitioning import Constraint, Pattern, Refusal, Target, Tolerance, pattern, require
-from offloadlab.partitioning.constraints import in_stages, refusal, requirement, spelled, when
-from offloadlab.partitioning.target import Claim
+from offloadlab.partitioning.constraints import formatted, in_stages, refusal, requirement, when
+from offloadlab.partitioning.interfaces import Claim
 from offloadlab.units import Op, Unit, chain, op
 from offloadlab.units.fusion import spans_channels
 
@@ -232,7 +232,7 @@ def _keeps_dtype(unit: Unit) -> Refusals:
 
 def _padded_once(unit: Unit) -> Refusals:
     if unit.outer_pad and any(unit.attrs["padding"]):
-        found, limit = spelled(unit.attrs["padding"]), "be either op/attr only or no padding"
+        found, limit = formatted(unit.attrs["padding"]), "be either op/attr only or no padding"
         yield Refusal(
             f"padding={found}, both op and attr padding exist, must {limit}", "padding", limit, found
         )
@@ -249,7 +249,7 @@ def _no_partial_window(unit: Unit) -> Refusals:
 
 def _over_image(unit: Unit) -> Refusals:
     if unit.data.type.rank != 4 or unit.attrs["axes"] != (1, 2):
-        yield refusal("axes", unit.attrs["axes"], f"= [1, 2] of NHWC data, here {spelled(unit.data.shape)}")
+        yield refusal("axes", unit.attrs["axes"], f"= [1, 2] of NHWC data, here {formatted(unit.data.shape)}")
 
 
 def _output_fills(levels: int, zero_point: Callable[[int, int], int]) -> Constraint:
@@ -286,7 +286,7 @@ def _constant_operand(unit: Unit) -> Refusals:
     if not operand.is_constant:
         yield refusal("second operand", "computed at run time", "be constant")
     elif x.shape != unit.result.shape:
-        yield refusal("result shape", unit.result.shape, f"= {spelled(x.shape)}, like the data")
+        yield refusal("result shape", unit.result.shape, f"= {formatted(x.shape)}, like the data")
     elif _has_many_scales(operand):
         yield from common.per_tensor("constant", lambda _: operand)(unit)
     elif x.type.rank == 4 and spans_channels(operand, x, 3):

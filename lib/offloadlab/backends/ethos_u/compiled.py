@@ -11,11 +11,11 @@ from offloadlab.backends.ethos_u import vela
 from offloadlab.backends.ethos_u.commands import StreamError
 from offloadlab.backends.ethos_u.memory import ARENA, CONSTANTS, FAST, Memory
 from offloadlab.backends.ethos_u.simulator import UNWRITTEN, Simulator, Tap
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError, WorkerError
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.formats import tflite
 from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
-from offloadlab.reference.runtimes import remembered
 
 ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
@@ -57,7 +57,12 @@ def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) 
     """`arithmetic` and `fallback` are the reference's, and apply to the operators left on the host."""
     name = arithmetic or ARITHMETIC
     reference.check_arithmetic(name)
-    return remembered(graph, ("ethos-u", name, bool(fallback)), lambda: Program(graph, name, fallback))
+    return _program(graph, name, bool(fallback))
+
+
+@cached
+def _program(graph: Graph, arithmetic: str, fallback: bool) -> "Program":
+    return Program(graph, arithmetic, fallback)
 
 
 class Program:

@@ -17,8 +17,8 @@ from offloadlab.backends.ethos_u.constants import Channels, Use, uses
 from offloadlab.base.errors import UnsupportedError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ops import Trait, has
 
-_PRODUCTS = ("conv2d", "conv2d_transpose", "dense")
 _FIELDS = {"scale": "scale", "zeroPoint": "zero point", "shape": "shape", "type": "type", "name": "name"}
 _LONGEST_ALIGNED = 20_000
 """Commands. Aligning two streams can take quadratic time."""
@@ -126,7 +126,9 @@ def _other_weights(ours: Build, model: Graph) -> Iterator[str]:
     wanted, found = Channels(_constants(ours.model)), Channels(_constants(model))
     present = {c for node in compiled.npu_operators(model) for use in _uses(node) for c in found.of(use)}
     missing = [
-        node for node, use in _served_uses(ours) if node.op in _PRODUCTS and not wanted.of(use) <= present
+        node
+        for node, use in _served_uses(ours)
+        if has(node, Trait.WEIGHTED) and not wanted.of(use) <= present
     ]
     if missing:
         yield f"it has other weights or biases for {_named(missing)}"

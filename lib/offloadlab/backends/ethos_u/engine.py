@@ -6,10 +6,11 @@ from offloadlab.backends.ethos_u import vela
 from offloadlab.backends.ethos_u.build import Build, SourceFile
 from offloadlab.backends.ethos_u.compiler import Options
 from offloadlab.backends.ethos_u.disassembly import Disassembly
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
+from offloadlab.ir import Graph
 from offloadlab.partitioning import Cost, Engine, EngineInfo, Executable, Region
-from offloadlab.reference.runtimes import remembered
 from offloadlab.workers.device import Device
 
 _NOTE = (
@@ -53,9 +54,7 @@ class EthosUEngine(Engine):
                 f"{self._supplied_file} can be executed only whole, so its plan cannot be pinned, pruned, "
                 "forced, cut or packed. Leave out the option compiled= to do that with the source."
             )
-        build = remembered(
-            region.graph, self._options, lambda: SourceFile.of(region.graph).compile(self._options)
-        )
+        build = _built(region.graph, self._options)
         reasons = [
             f"{build.source.nodes_of(operator)[0]} ({complaint.finding if complaint else 'no reason given'})"
             for operator in build.alignment.on_host
@@ -68,3 +67,8 @@ class EthosUEngine(Engine):
                 f"{listing(reasons, most=5)} on the CPU. Keep that on the host with host=."
             )
         return build
+
+
+@cached
+def _built(graph: Graph, options: Options) -> Build:
+    return SourceFile.of(graph).compile(options)

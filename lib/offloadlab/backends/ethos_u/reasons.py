@@ -7,9 +7,11 @@ rule fires only where Vela is certain to refuse.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node, Value
+from offloadlab.ops import Trait, has
 from offloadlab.partitioning import Refusal
 
 FLOAT_MODEL = Refusal(
@@ -18,7 +20,6 @@ FLOAT_MODEL = Refusal(
 )
 
 _WINDOWED = {"conv2d", "avg_pool2d", "max_pool2d"}
-_WEIGHTED = {"conv2d", "conv2d_transpose", "dense"}
 _NARROW = {*_WINDOWED, "conv2d_transpose", "softmax", "mean", "resize", "concatenate", "stack", "unstack"}
 _NARROW |= {"split", "slice", "pad", "tile", "sigmoid", "tanh", "relu", "relu6", "minimum", "maximum", "abs"}
 # The start of Vela's sentence for a rule that is checked here too, where ours has the values and the limit.
@@ -43,7 +44,7 @@ def is_float_model(graph: Graph) -> bool:
     Quantized weights alone do not help an Ethos-U.
     """
     running = [node for node in graph.nodes if not node.is_folded]
-    layers = [node for node in running if node.op in _WEIGHTED] or running
+    layers = [node for node in running if has(node, Trait.WEIGHTED)] or running
     maps = [value for node in layers for value in _feature_maps(node)]
     return any(value.type.is_float for value in maps) and not any(
         value.quant and value.type.is_integer for value in maps
@@ -60,12 +61,17 @@ def reasons(node: Node, finding: str | None, constraint: str = "") -> list[Refus
         ours.remove(restated)
         # Vela ends with a tensor's name in brackets, which converters make hundreds of characters long.
         return [
-            Refusal(f"{restated} (Vela: {finding.partition(' (')[0]})", rule, restated.limit, restated.found),
+            replace(restated, message=f"{restated} (Vela: {finding.partition(' (')[0]})"),
             *ours,
         ]
     if finding == "Unsupported opType":
         return [
-            Refusal(f"Ethos-U has no {node.label} (Vela: {finding})", "operator", found=node.label),
+            Refusal(
+                f"Ethos-U has no {node.label} (Vela: {finding})",
+                "operator",
+                found=node.label,
+                kind="operator",
+            ),
             *ours,
         ]
     if node.op == "resize":
@@ -96,15 +102,16 @@ def _dtype(node: Node) -> Iterator[Refusal]:
     allowed = ["int8", "uint8", "int16", *([] if node.op in _NARROW else ["int32"])]
     maps = node.operands[:1] if node.op == "arg_max" else _feature_maps(node)
     if wrong := dict.fromkeys(value.dtype for value in maps if value.dtype not in allowed):
-        yield _refusal("dtype", listing(wrong), f"be {listing(allowed, 'or')}")
+        refusal = _refusal("dtype", listing(wrong), f"be {listing(allowed, 'or')}")
+        yield replace(refusal, kind="float" if any(value.type.is_float for value in maps) else "dtype")
 
 
 def _weights(node: Node) -> Iterator[Refusal]:
-    if node.op not in _WEIGHTED:
+    if not has(node, Trait.WEIGHTED):
         return
     weights, bias = node.input(1), node.optional_input(2)
     if weights.type.is_integer and weights.dtype not in ("int8", "uint8"):
-        yield _refusal("weights' dtype", weights.dtype, "be int8 or uint8")
+        yield replace(_refusal("weights' dtype", weights.dtype, "be int8 or uint8"), kind="dtype")
     if bias and not bias.is_constant:
         yield _refusal("bias", "computed at run time", "be a constant")
 

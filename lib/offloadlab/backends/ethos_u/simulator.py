@@ -46,7 +46,7 @@ class Simulator:
         self.operations = decode(stream)
         self._shram = np.empty(self.hardware.shram_bytes, np.uint8)
         self.memory = Memory({**regions, SHRAM: self._shram})
-        # Weights pass through buffers that are reused, so they are remembered by content and not by address.
+        # Weights pass through buffers that are reused, so they are cached by content and not by address.
         self._filter = lru_cache(maxsize=len(self.operations))(partial(_filter, decompress))
         self._steps = [self._bind(operation) for operation in self.operations]
 

@@ -38,6 +38,9 @@ _CONSTANT_OUTPUT = (
 
 class EthosU(Toolchain):
     toolchain = "Vela"
+    accepts = (formats.TFLITE,)
+    other_formats = "Export a quantized .tflite file from the framework, or convert this one with onnx2tf."
+    groups_qdq = False
     arithmetic = vela_output.ARITHMETIC
 
     def __init__(
@@ -79,7 +82,6 @@ class EthosU(Toolchain):
         return given
 
     def place(self, graph: Graph) -> Placement:
-        _check_is_source(graph, self.name)
         if all(value.is_constant for value in graph.outputs):
             return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
         source = SourceFile.of(graph)
@@ -143,14 +145,6 @@ class EthosU(Toolchain):
 def accelerator_of(model: Graph) -> str:
     """The name of the target that a file was compiled for."""
     return hardware_of(model).name
-
-
-def _check_is_source(graph: Graph, target: str) -> None:
-    if graph.origin.format == "onnx":
-        raise TargetError(
-            f"{target} takes TFLite models, because Vela compiles nothing else. Export a quantized .tflite "
-            "file from the framework, or convert this one with a tool such as onnx2tf."
-        )
 
 
 def _memory_note(build: Build) -> str:

@@ -75,7 +75,9 @@ class OnnxRuntime(Toolchain):
         provider = self.engine.provider
         taken = Group({_index(unit) for unit, owner in owners.items() if owner == provider})
         refusals = {
-            _index(unit): [Refusal(f"{provider} leaves it to {owner}, and gives no reason", "no reason")]
+            _index(unit): [
+                Refusal(f"{provider} leaves it to {owner}, and gives no reason", "no reason", kind="unknown")
+            ]
             for unit, owner in owners.items()
             if owner != provider
         }

@@ -2,32 +2,33 @@
 
 from collections.abc import Sequence
 
-from offloadlab import reference
+from offloadlab import formats, reference
 from offloadlab.backends.xnnpack.engine import XnnpackEngine, delegated, executable, observable
-from offloadlab.base.errors import TargetError
 from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.workers import litert
 
-_NO_KERNEL = Refusal("LiteRT has no kernel for this operator, so XNNPACK is never offered it", "operator")
-_NOT_ASKED = Refusal("it works on variables or strings, so XNNPACK was not asked about it", "operator")
+_NO_KERNEL = Refusal(
+    "LiteRT has no kernel for this operator, so XNNPACK is never offered it", "operator", kind="operator"
+)
+_NOT_ASKED = Refusal(
+    "it works on variables or strings, so XNNPACK was not asked about it", "operator", kind="operator"
+)
 
 
 class Xnnpack(Toolchain):
     name = "xnnpack"
     toolchain = "XNNPACK"
     engine = XnnpackEngine()
+    accepts = (formats.TFLITE,)
+    other_formats = "Use the target onnxruntime, or export the model as .tflite."
+    groups_qdq = False
 
     def __init__(self, notes: tuple[str, ...] = ()) -> None:
         self._notes = notes
 
     def place(self, graph: Graph) -> Placement:
-        if graph.origin.format == "onnx":
-            raise TargetError(
-                "xnnpack takes TFLite models, and this one is ONNX. Use the target onnxruntime, or export "
-                "the model as .tflite."
-            )
         stuck = {node for node in graph.nodes if node.source and not reference.runtime_of(node)}
         if stuck:
             # LiteRT would refuse the whole file, so it is asked about the rest.

@@ -15,8 +15,8 @@ from offloadlab.comparison.accuracy import Accuracy
 from offloadlab.comparison.fidelity.matching import Match
 from offloadlab.comparison.result_writer import FORMAT, json_number, save
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.datasets.fitting import real_range
 from offloadlab.ir import Graph, Node, Value
+from offloadlab.ops.quantization import real_range
 from offloadlab.passes.quantization import spec
 from offloadlab.passes.quantization.scales import Range
 
@@ -95,7 +95,7 @@ class Layer:
 
     @property
     def fault(self) -> Fault | None:
-        if self.node and self.value.quant == spec.FIXED.get(self.node.op):
+        if self.node and self.value.quant == spec.prescribed_scale(self.node):
             return None
         if self.own.square_sum > 2 * (self.clipping_noise + self.rounding_noise):
             return "weights" if self.own_db < POOR_DB else None

@@ -8,10 +8,10 @@ import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import listing
-from offloadlab.datasets.fitting import real_range
 from offloadlab.ir import OPAQUE, Graph, Node, Value
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
-from offloadlab.passes.quantization.folding import with_tails_fused
+from offloadlab.ops.quantization import real_range
+from offloadlab.passes.fusion import with_tails_fused
 
 CONVERSIONS = frozenset({"quantize", "dequantize", "requantize"})
 """They change how a tensor is stored, not what it stands for."""

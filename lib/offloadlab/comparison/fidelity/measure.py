@@ -19,19 +19,17 @@ from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
 from offloadlab.comparison.fidelity.matching import CONVERSIONS, Match, match
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.datasets.feed import dataset_for, feed_of
-from offloadlab.datasets.fitting import quantized, real_range
 from offloadlab.ir import Array, Graph, Node, TensorType, Value
+from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
+from offloadlab.ops.quantization import quantized, real_range
 from offloadlab.partitioning import Tolerance
-from offloadlab.passes.quantization import spec
 from offloadlab.passes.quantization.scales import Range
-from offloadlab.units.fusion import LINEAR_OPS
 
 Values = Mapping[Value, Array]
 
 # Small samples are measured together, until their largest tensor has about this many values.
 _TOGETHER = 1 << 17
-_WITH_WEIGHTS = LINEAR_OPS | {"batch_matmul", "add", "subtract", "multiply", "prelu"}
 
 
 def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic: str | None) -> Fidelity:
@@ -155,7 +153,7 @@ def _trials(graph: Graph, original: Graph, matches: Mapping[Value, Match]) -> It
         node, counterpart = _computing(graph, value), matches[value].original
         next_ops = {reader.op for reader in original.consumers.get(counterpart, ())}
         clamp = next_ops.pop() if len(next_ops) == 1 and counterpart not in returned else "none"
-        keeps = node and (node.op in spec.KEEPING or node.op in CONVERSIONS)
+        keeps = node and (has(node, Trait.KEEPS_SCALE) or node.op in CONVERSIONS)
         operands = [_stored_form(graph, operand) for operand in node.operands] if node and keeps else []
         yield _Trial(
             value,
@@ -172,7 +170,7 @@ def _joining(graph: Graph, value: Value) -> Node | None:
     """The operator, at most a few rearrangements on, that makes the value share its scale with another."""
     for _ in range(4):
         readers = graph.consumers.get(value, ())
-        node = next((n for n in readers if n.op in spec.KEEPING and n.output.quant == value.quant), None)
+        node = next((n for n in readers if has(n, Trait.KEEPS_SCALE) and n.output.quant == value.quant), None)
         if node is None or sum(not operand.is_constant for operand in node.operands) > 1:
             return node
         value = node.output
@@ -193,7 +191,7 @@ def _stored_form(graph: Graph, value: Value) -> Value:
 def _in_floats(node: Node, matches: Mapping[Value, Match]) -> Callable[[Values], Array] | None:
     varying = list(dict.fromkeys(value for value in node.operands if not value.is_constant))
     constants = [value for value in node.operands if value.is_constant]
-    if node.op not in _WITH_WEIGHTS or not constants or any(value not in matches for value in varying):
+    if not has(node, Trait.RESCALES) or not constants or any(value not in matches for value in varying):
         return None
     if any(value.data is None or not (value.quant or value.type.is_float) for value in constants):
         return None

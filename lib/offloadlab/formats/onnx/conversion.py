@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from offloadlab.formats.onnx.tensors import is_ordinary
 from offloadlab.ir import Array, Node, Quant, Source, TensorType, Value
 from offloadlab.ops import registry
+from offloadlab.ops.arithmetic import ONNX
 from offloadlab.ops.shaping import resolved_shape
 
 Results = Value | Sequence[Value]
@@ -79,7 +80,9 @@ class Conversion:
     def several(
         self, op: str, *inputs: Value | None, types: Sequence[TensorType] | None = None, **attrs: Any
     ) -> tuple[Value, ...]:
-        node = registry.make_node(op, inputs, attrs, types, index=self._index, source=self._source)
+        node = registry.make_node(
+            op, inputs, attrs, types, index=self._index, source=self._source, arithmetic=ONNX
+        )
         self.nodes.append(node)
         return node.outputs
 

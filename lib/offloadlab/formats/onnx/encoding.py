@@ -24,8 +24,6 @@ class Header:
     """By domain; the standard one is ""."""
     functions: tuple[onnx.FunctionProto, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
-    unsized: dict[Value, onnx.TypeProto] = field(default_factory=dict)
-    """Values whose shape is known only when they are computed, or that are no tensors, with what is known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +46,16 @@ class Spelling:
             return None
         if [value.type for value in node.outputs] != [value.type for value in self.outputs]:
             return None
-        rewired = {}
+        rewired: dict[Value, Value] = {}
         for before, after in zip(self.inputs, node.inputs, strict=True):
-            if before is not after:
-                if not before or not after or before.type != after.type:
+            if before is None or after is None:
+                if before is not after:
                     return None
-                if before not in self.operands.values() or self.inputs.count(before) > 1:
-                    return None
-                rewired[before] = after
+            elif rewired.setdefault(before, after) is not after:
+                # The file has one name where the node now reads two values.
+                return None
+            elif before is not after and (before.type != after.type or before not in self.operands.values()):
+                return None
         return {name: rewired.get(value, value) for name, value in self.operands.items()}
 
 
@@ -65,9 +65,11 @@ def spelling_of(node: Node) -> Spelling | None:
 
 
 def is_unsized(value: Value) -> bool:
-    """Whether the value's shape is only a placeholder, because the real one is known only at run time."""
-    spelling = spelling_of(value.made_by) if value.made_by else None
-    return spelling is not None and value in spelling.header.unsized
+    """Whether the value's shape is only a placeholder: the real one is known at run time, or it is no tensor.
+
+    Its `encoding` then holds what is known of its type.
+    """
+    return isinstance(value.encoding, onnx.TypeProto)
 
 
 def domain_of(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:

@@ -9,7 +9,7 @@ from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import listing
 from offloadlab.formats.onnx.draft import element_type, type_proto
-from offloadlab.formats.onnx.encoding import Header
+from offloadlab.formats.onnx.encoding import Header, is_unsized
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of
 from offloadlab.ir import TensorType, Value
 
@@ -28,7 +28,7 @@ class OpaqueResults:
 
     def of(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> tuple[Value, ...]:
         inferred, first = _inferred_types(proto, operands, self._header), next(iter(operands.values()), None)
-        follows_unsized = any(value in self._header.unsized for value in operands.values())
+        follows_unsized = any(map(is_unsized, operands.values()))
         results = []
         for name in filter(None, proto.output):
             # Inference comes first: what the file declares may be for other input sizes.
@@ -44,16 +44,15 @@ class OpaqueResults:
                 ]
                 self.guessed += [] if is_open else [title]
             results.append(self._value(title, name, known, first))
-        if not follows_unsized and any(value in self._header.unsized for value in results):
+        if not follows_unsized and any(map(is_unsized, results)):
             self._unsized.append(title)
         return tuple(results)
 
     def _value(self, title: str, name: str, known: Sequence[onnx.TypeProto], first: Value | None) -> Value:
         static = next(filter(None, (_static_type(type, self._symbols) for type in known)), None)
-        value = Value(static or _placeholder(known[0], first.shape if first else ()), name)
+        type = static or _placeholder(known[0], first.shape if first else ())
+        value = Value(type, name, encoding=None if static else _opened(known[0]))
         limits.TENSOR_BYTES.check(value.type.nbytes, f"The result of {title}, {value.type.brief},")
-        if static is None:
-            self._header.unsized[value] = _opened(known[0])
         return value
 
     @property
@@ -82,7 +81,7 @@ def _inferred_types(
             graph.initializer.append(numpy_helper.from_array(value.data, name))
         else:
             graph.input.append(
-                helper.make_value_info(name, header.unsized.get(value) or type_proto(value.type))
+                helper.make_value_info(name, value.encoding if is_unsized(value) else type_proto(value.type))
             )
     opsets = [helper.make_opsetid(domain, version) for domain, version in header.opsets.items()]
     model = helper.make_model(graph, opset_imports=opsets, functions=header.functions)

@@ -21,6 +21,7 @@ from offloadlab.formats.onnx.encoding import (
     Spelling,
     captured_names,
     domain_of,
+    is_unsized,
     schema_of,
 )
 from offloadlab.formats.onnx.inputs import Inputs
@@ -46,7 +47,7 @@ def read(
     constants: Mapping[str, Any] | None = None,
     weights: bool = True,
 ) -> Graph:
-    """Side files are in `folder`. Without `weights` they are not read, and their tensors are missing."""
+    """External data lies in `folder`. Without `weights` it is not read, and its tensors are missing."""
     title, tensors = name or "The model", Tensors(folder, name, weights)
     model = _parsed(data, title)
     try:
@@ -55,7 +56,7 @@ def read(
     except _DAMAGE as error:
         raise ModelError(f"{title} is damaged: {error}. {_AGAIN}") from error
     digest = hashlib.sha256(data)
-    for content in tensors.side_files.values():
+    for content in tensors.external_files.values():
         digest.update(content)
     return replace(graph, origin=Origin("onnx", name, digest.hexdigest(), notes=tuple(reader.notes)))
 
@@ -177,7 +178,7 @@ class _Reader:
                     f"The tensor {value.name!r} is given twice, the second time by {title}. {_AGAIN}"
                 )
             self._values[value.name] = value
-        return Node(op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, spelling))
+        return Node(op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, spelling)).defining()
 
     def _shape_advice(self) -> str:
         if guessed := self._opaque_results.guessed:
@@ -222,11 +223,7 @@ class _Reader:
 
     def _converted(self, index: int, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
         label, names = _label(proto), [name for name in proto.output if name]
-        if (
-            label not in CONVERTERS
-            or not names
-            or any(value in self._header.unsized for value in operands.values())
-        ):
+        if label not in CONVERTERS or not names or any(map(is_unsized, operands.values())):
             raise NoConversionError
         conversion = Conversion(label, index, self._opset, [bool(name) for name in proto.output])
         attrs = {attribute.name: self._attribute(attribute, names[0]) for attribute in proto.attribute}

@@ -1,4 +1,4 @@
-"""Stored tensors, with their data in the model or in side files."""
+"""Stored tensors, with their data in the model or in external data files."""
 
 import math
 from collections.abc import Iterator
@@ -31,11 +31,11 @@ def is_ordinary(dtype: str) -> bool:
 
 
 class Tensors:
-    """Decodes tensors. Each side file is read once, and only from the model's own folder."""
+    """Decodes tensors. Each external data file is read once, and only from the model's own folder."""
 
     def __init__(self, folder: Path | None, model_name: str, weights: bool) -> None:
         self._folder, self._model_name, self._weights = folder, model_name, weights
-        self.side_files: dict[Path, bytes] = {}
+        self.external_files: dict[Path, bytes] = {}
 
     def value(self, tensor: TensorProto, name: str) -> Value:
         type = TensorType(tuple(tensor.dims), dtype_of(tensor.data_type))
@@ -66,7 +66,7 @@ class Tensors:
         return Value(type, name, dense)
 
     def embed(self, proto: onnx.NodeProto) -> Value | None:
-        """Brings what its attributes keep in side files into them.
+        """Brings what its attributes keep in external data files into them.
 
         Left-out weights become zeros, which serve for placement alone. One of those weights is returned.
         """
@@ -83,7 +83,7 @@ class Tensors:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
         size = math.ceil(type.size * _bits(type.dtype) / 8)
-        wanted = f"Tensor {name!r} keeps {size:,} bytes in the side file {location!r}"
+        wanted = f"Tensor {name!r} keeps {size:,} bytes in the external data file {location!r}"
         if offset < 0 or int(entries.get("length", size)) not in (0, size):
             raise ModelError(f"{wanted}, but the model gives a wrong place or length. The file is damaged.")
         content = self._content(location, wanted)
@@ -106,15 +106,15 @@ class Tensors:
                 )
             if not path.is_file():
                 raise ModelError(f"{wanted}, which is missing. Put it beside the model. {_PLACEMENT_ONLY}")
-            if path not in self.side_files:
-                limits.FILE_BYTES.check(path.stat().st_size, f"The side file {location!r}")
-                self.side_files[path] = path.read_bytes()
+            if path not in self.external_files:
+                limits.FILE_BYTES.check(path.stat().st_size, f"The external data file {location!r}")
+                self.external_files[path] = path.read_bytes()
         except (OSError, RuntimeError) as error:
             raise ModelError(f"{wanted}, which cannot be read: {error}. {_PLACEMENT_ONLY}") from None
-        return self.side_files[path]
+        return self.external_files[path]
 
     def _is_beside_model(self, folder: Path, location: str, resolved: Path) -> bool:
-        """Download caches link a model and its side file into one store, which then counts as its folder."""
+        """Download caches link a model and its external data into one store, which counts as its folder."""
         if Path(location).is_absolute() or ".." in Path(location).parts:
             return False
         store = (folder / self._model_name).resolve().parent if self._model_name else None

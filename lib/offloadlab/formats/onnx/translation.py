@@ -9,6 +9,7 @@ import numpy as np
 from offloadlab.base.errors import ModelError
 from offloadlab.formats.onnx.draft import Draft, Operand, element_type, int64s
 from offloadlab.ir import Node, Value
+from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.unary import clip_bounds
 
@@ -43,8 +44,6 @@ REDUCTIONS = {
     "reduce_min": "ReduceMin",
     "reduce_prod": "ReduceProd",
 }
-# These only move stored values about, so a scale changes nothing for them.
-_BLIND_TO_SCALES = {"reshape", "transpose", "slice", "split", "gather", "pad", "reinterpret", "cast"}
 
 
 def can_translate(node: Node) -> bool:
@@ -53,7 +52,7 @@ def can_translate(node: Node) -> bool:
 
 def is_quantized(node: Node) -> bool:
     """Whether the node computes on quantized data, and so rounds in a way of its own."""
-    if node.op in ("quantize", "dequantize", *_BLIND_TO_SCALES):
+    if has(node, Trait.MOVES, Trait.CONVERTS) and node.op != "requantize":
         return False
     return any(value.quant for value in (*node.operands, *node.outputs))
 

@@ -23,6 +23,7 @@ from offloadlab.formats.onnx.encoding import (
     Spelling,
     domain_of,
     inner_names,
+    is_unsized,
     schema_of,
     spelling_of,
     subgraphs,
@@ -139,8 +140,8 @@ class _Writer:
             ) from None
 
     def _declaration(self, value: Value) -> onnx.ValueInfoProto:
-        known = (header.unsized[value] for header in self._headers if value in header.unsized)
-        return helper.make_value_info(self._draft.name(value), next(known, None) or type_proto(value.type))
+        type = value.encoding if is_unsized(value) else type_proto(value.type)
+        return helper.make_value_info(self._draft.name(value), type)
 
     def _add_header(self) -> None:
         model, opsets = self._model, dict[str, int]()

@@ -19,8 +19,6 @@ class File:
     data: bytes = field(repr=False)
     tensor_index: dict[Value, int] = field(default_factory=dict)
     """Where each value stands among the tensors of the main subgraph."""
-    verbatim: set[Value] = field(default_factory=set)
-    """Values whose tensor says more than a Value can: state, scratch memory, sparse or packed data."""
     boundary: tuple[tuple[Value, ...], tuple[Value, ...]] = ((), ())
     """The inputs and outputs of the whole graph."""
 
@@ -37,6 +35,15 @@ class File:
     @property
     def metadata(self) -> dict[str, bytes]:
         return {text(entry.name): self.buffer(entry.buffer).tobytes() for entry in self.model.metadata or ()}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class RawTensor:
+    """The `encoding` of a value whose tensor says more than it can: state, scratch memory, packed data."""
+
+    file: File
+    tensor: Any
+    """The schema's TensorT."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

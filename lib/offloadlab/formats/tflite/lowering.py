@@ -11,7 +11,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.formats.tflite.meanings import transposed_offset
 from offloadlab.formats.tflite.vocabulary import ACTIVATIONS, OPERATORS, TYPE_CODES, options_class
 from offloadlab.ir import Node, TensorType, Value
-from offloadlab.ops import kernel_steps, products, registry, unary, windows
+from offloadlab.ops import Trait, has, kernel_steps, products, registry, unary, windows
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,6 @@ class Step:
 
 Steps = Iterator[Step]
 _NAMES = {op: name for name, (op, _) in reversed(OPERATORS.items())} | {"requantize": "QUANTIZE"}
-# TFLite fixes the quantization of these operators' results.
-_FIXED_SCALE = {
-    *("sigmoid", "tanh", "softmax", "max_pool2d", "avg_pool2d", "resize", "pad", "reshape", "transpose"),
-    *("slice", "depth_to_space", "space_to_depth", "reduce_max", "reduce_min", "clip"),
-}
 
 
 def lower(node: Node) -> Steps:
@@ -43,11 +38,17 @@ def lower(node: Node) -> Steps:
         return _followed_by(
             replace(node, attrs={**node.attrs, "activation": "none"}), node.output.type, activation
         )
-    if node.op in _FIXED_SCALE and node.output.quant and node.input(0).quant:
+    if _fixes_scale(node) and node.output.quant and node.input(0).quant:
         usual = registry.infer(node.op, node.inputs, node.attrs)[0]
         if usual.quant != node.output.quant and usual.dtype == node.output.dtype:
             return _followed_by(node, usual, "requantize")
     return _LOWERINGS.get(node.op, _direct)(node)
+
+
+def _fixes_scale(node: Node) -> bool:
+    """Whether TFLite leaves no choice in the quantization of the node's one result."""
+    follows_operand = has(node, Trait.KEEPS_SCALE) and not has(node, Trait.JOINS)
+    return len(node.outputs) == 1 and (follows_operand or has(node, Trait.FIXED_SCALE))
 
 
 def _followed_by(node: Node, between: TensorType, op: str) -> Steps:
@@ -125,7 +126,6 @@ _DIRECT: dict[str, Callable[[Node, Any], tuple[list[Any], dict[str, Any]]]] = {
     "unstack": lambda n, a: ([], {"axis": a["axis"], "num": len(n.outputs)}),
     "tile": lambda n, a: ([a["repeats"]], {}),
     "broadcast_to": lambda n, a: ([a["shape"]], {}),
-    "gather": lambda n, a: ([], {"axis": a["axis"], "batchDims": a["batch_dims"]}),
 }
 
 
@@ -313,10 +313,26 @@ def _at_result_scale(node: Node, name: str, **fields: Any) -> Steps:
     """For operators whose kernels take the stored values of all operands as they are."""
     inputs, quant = list(node.operands), node.output.quant
     for place, x in enumerate(node.operands):
-        if x.quant and quant and x.quant != quant and (name, x.dtype) != ("CONCATENATION", "uint8"):
+        as_it_is = node.attrs.get("ignores_scales") or (name, x.dtype) == ("CONCATENATION", "uint8")
+        if x.quant and quant and x.quant != quant and not as_it_is:
             inputs[place] = Value(replace(x.type, quant=quant))
             yield _step("QUANTIZE", [x], [inputs[place]])
     yield _step(name, inputs, node.outputs, **fields)
+
+
+def _negative(node: Node) -> Steps:
+    x = node.input(0)
+    if x.quant is None:
+        return _direct(node)
+    # NEG would negate the stored values, whatever they stand for.
+    return lower(Node("subtract", (_scalar(x.type.zero_point, x), x), node.outputs))
+
+
+def _gather(node: Node) -> Steps:
+    x, indices, axis = node.input(0), node.input(1), node.attrs["axis"]
+    if indices.data is not None and (indices.data < 0).any():
+        indices = ops.constant(indices.data + (indices.data < 0) * x.shape[axis], indices.dtype)
+    yield _step("GATHER", [x, indices], node.outputs, axis=axis, batchDims=node.attrs["batch_dims"])
 
 
 def _split(node: Node) -> Steps:
@@ -362,6 +378,8 @@ _LOWERINGS: dict[str, Callable[[Node], Steps]] = {
     "concatenate": lambda node: _at_result_scale(node, "CONCATENATION", axis=node.attrs["axis"]),
     "bias_add": _bias_add,
     "clip": _clip,
+    "gather": _gather,
+    "negative": _negative,
     "pad": _pad,
     "split": _split,
     "slice": _slice,

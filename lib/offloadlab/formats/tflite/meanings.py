@@ -206,7 +206,27 @@ def _gather(op: Operator) -> Meaning:
     return (0, 1), {
         "axis": op.axis(op.options.axis),
         "batch_dims": op.axis(shared, 1) if shared < 0 else shared,
+        **_index_range(op),
     }
+
+
+def _index_range(op: Operator) -> dict[str, Any]:
+    """To TFLite a negative index is an error. That makes no difference to stored indices that have none."""
+    indices = op.operand(1).data
+    return {} if indices is not None and (indices >= 0).all() else {"negative_indices": False}
+
+
+def _extreme(op: Operator) -> Meaning:
+    """TFLite's MAXIMUM and MINIMUM compare stored values, even if their scales differ."""
+    quants = {op.operand(0).quant, op.operand(1).quant, op.results[0].quant}
+    return (0, 1), {"ignores_scales": True} if len(quants) > 1 else {}
+
+
+def _negative(op: Operator) -> Meaning:
+    # On quantized data, NEG negates the stored values whatever they stand for, and wraps around.
+    if op.operand(0).quant:
+        raise NotCanonical
+    return (0,), {}
 
 
 def _resize(op: Operator) -> Meaning:
@@ -254,6 +274,9 @@ _BY_OP: dict[str, Callable[[Operator], Meaning]] = {
     "space_to_depth": lambda op: ((0,), {"block": op.options.blockSize, "layout": "NHWC"}),
     "tile": lambda op: ((0,), {"repeats": tuple(op.integers(1))}),
     "gather": _gather,
+    "gather_nd": lambda op: ((0, 1), _index_range(op)),
+    **dict.fromkeys(("maximum", "minimum"), _extreme),
+    "negative": _negative,
     "resize": _resize,
 }
 _BY_NAME: dict[str, Callable[[Operator], Meaning]] = {

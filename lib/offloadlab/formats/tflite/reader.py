@@ -13,7 +13,7 @@ import numpy as np
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count
 from offloadlab.formats.tflite import binding, opaque, tensors
-from offloadlab.formats.tflite.file import File, Spelling
+from offloadlab.formats.tflite.file import File, RawTensor, Spelling
 from offloadlab.formats.tflite.meanings import NotCanonical, Operator, meaning
 from offloadlab.formats.tflite.parsing import parse
 from offloadlab.formats.tflite.scales import check_scales
@@ -27,6 +27,7 @@ from offloadlab.formats.tflite.vocabulary import (
 )
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
 from offloadlab.ops import registry
+from offloadlab.ops.arithmetic import LITERT
 from offloadlab.ops.kernel_steps import MixedTypesError
 
 # What following the offsets of a damaged flatbuffer raises.
@@ -66,6 +67,18 @@ def read(
         ) from error
 
 
+def _is_compiled(file: File, codes: Sequence[tuple[str, bool]]) -> bool:
+    """Whether an NPU's compiler wrote it: a custom operator reads scratch memory, which nothing fills."""
+    main = file.model.subgraphs[0]
+    operators = main.operators or ()
+    custom = [operator for operator in operators if codes[operator.opcodeIndex][1]]
+    if not custom:
+        return False
+    filled = {*numbers(main.inputs), *(t for operator in operators for t in numbers(operator.outputs)), -1}
+    unfilled = (main.tensors[t] for operator in custom for t in numbers(operator.inputs) if t not in filled)
+    return any(not tensor.isVariable and not len(file.buffer(tensor.buffer)) for tensor in unfilled)
+
+
 class _Reader:
     def __init__(self, file: File) -> None:
         if not file.model.subgraphs or not file.model.subgraphs[0].tensors:
@@ -76,7 +89,7 @@ class _Reader:
         self.tensors = self.main.tensors
         self.names = [text(tensor.name) for tensor in self.tensors]
         self.codes = [(operator_name(code), is_custom(code)) for code in file.model.operatorCodes or ()]
-        self.compiled = ("ethos-u", True) in self.codes
+        self.compiled = _is_compiled(file, self.codes)
         self.values: dict[int, Value] = {}
         self.unusable: set[Value] = set()
         """State and non-numbers, which only opaque operators may touch."""
@@ -124,14 +137,18 @@ class _Reader:
             raise ModelError(f"It refers to tensor {index}, but has only {len(self.tensors)}. It is damaged.")
         return index
 
+    def _value(self, index: int, type: TensorType, data: Any = None, is_scratch: bool = False) -> Value:
+        tensor = self.tensors[index]
+        raw = RawTensor(self.file, tensor) if is_scratch or not tensors.is_plain(tensor) else None
+        return Value(type, self.names[index], data, encoding=raw)
+
     def _keep(self, index: int, value: Value) -> Value:
-        # Several of Vela's operators may each fill a part of one tensor. Each gives a value of its own.
+        # Several compiled operators may each fill a part of one tensor. Each gives a value of its own.
         if index in self.values and not self.compiled:
             raise ModelError(f"{self._title(index)} is written twice. Export the model again.")
         self.values[index], self.file.tensor_index[value] = value, index
         tensor = self.tensors[index]
         if not tensors.is_plain(tensor):
-            self.file.verbatim.add(value)
             blockwise = tensor.quantization is not None and tensor.quantization.details is not None
             if tensor.isVariable or blockwise or not tensors.has_dtype(tensor):
                 self.unusable.add(value)
@@ -148,7 +165,8 @@ class _Reader:
             self.rebound.update(
                 (old, new) for old, new in zip(type.shape, value.shape, strict=True) if old != new
             )
-            self._keep(index, binding.as_constant(value, constants[name]) if name in constants else value)
+            data = binding.as_constant(value, constants[name]).data if name in constants else None
+            self._keep(index, self._value(index, value.type, data))
         return tuple(self.values[index] for index in indices if not self.values[index].is_constant)
 
     def operand(self, index: int, by_opaque: bool) -> Value:
@@ -163,7 +181,7 @@ class _Reader:
             )
         if len(raw) or not type.size or tensor.sparsity:
             try:
-                return self._keep(index, Value(type, name, tensors.tensor_data(tensor, type, raw)))
+                return self._keep(index, self._value(index, type, tensors.tensor_data(tensor, type, raw)))
             except ModelError as error:
                 raise ModelError(
                     f"{self._title(index)} {error}. Download or export the model again."
@@ -172,9 +190,8 @@ class _Reader:
             raise ModelError(
                 f"{self._title(index)} has no data, and nothing gives it. Export the model again."
             )
-        value = self._keep(index, Value(type, name, np.broadcast_to(np.zeros((), type.dtype), type.shape)))
-        self.file.verbatim.add(value)
-        return value
+        zeros = np.broadcast_to(np.zeros((), type.dtype), type.shape)
+        return self._keep(index, self._value(index, type, zeros, is_scratch=True))
 
     def nodes(self) -> tuple[Node, ...]:
         operators = self.main.operators or []
@@ -244,9 +261,19 @@ class _Reader:
         source = Source("tflite", name, spelling)
         if op == "shape":
             shape = np.array(operands[0] and operands[0].shape, types[0].dtype)
-            return Node(op, inputs, (Value(types[0], names[0], shape),), attrs, index, names[0], source)
+            return Node(
+                op, inputs, (Value(types[0], names[0], shape),), attrs, index, names[0], source
+            ).defining()
         return registry.make_node(
-            op, inputs, attrs, types, names=names, index=index, name=names[0], source=source
+            op,
+            inputs,
+            attrs,
+            types,
+            names=names,
+            index=index,
+            name=names[0],
+            source=source,
+            arithmetic=LITERT,
         )
 
     def _rebind_reshape(self, inputs: Sequence[Any], attrs: dict[str, Any], result: int) -> bool:
@@ -286,7 +313,7 @@ class _Reader:
                 raise NotCanonical
             if declared.quant and declared.quant.per_channel and op not in ("quantize", "reinterpret"):
                 raise NotCanonical
-            # Vela drops reshapes, so the operators that it leaves to the host reshape as they go.
+            # A compiler may drop reshapes, so the operators that it leaves to the host reshape as they go.
             if declared.shape != found.shape and not (self.compiled and declared.size == found.size):
                 if declared.shape and not self.rebound and not binding.dynamic_axes(self.tensors[t]):
                     self._note(
@@ -315,10 +342,12 @@ class _Reader:
             types = [opaque.rebatched(type, self.rebound) for type in types]
         for t, type in zip(written, types, strict=True):
             tensors.check_size(type, self._title(t))
-        outputs = tuple(Value(type, self.names[t]) for t, type in zip(written, types, strict=True))
+        outputs = tuple(self._value(t, type) for t, type in zip(written, types, strict=True))
         attrs = opaque.attributes(operator, name if custom else None)
         spelling = Spelling(
             self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types)
         )
         label = outputs[0].name if outputs else ""
-        return Node(OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, spelling))
+        return Node(
+            OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, spelling)
+        ).defining()

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.tflite.file import File, Spelling
+from offloadlab.formats.tflite.file import File, RawTensor, Spelling
 from offloadlab.formats.tflite.lowering import Step, lower
 from offloadlab.formats.tflite.opaque import calls_subgraphs
 from offloadlab.formats.tflite.vocabulary import TYPE_CODES, numbers
@@ -63,8 +63,17 @@ def _spelling(node: Node) -> Spelling | None:
     return spelling if unchanged or node.op == OPAQUE else None
 
 
+def _has_qdq_groups(graph: Graph) -> bool:
+    """In ONNX such a group is a quantized operator. Elsewhere it is meant to compute in floats."""
+    return graph.origin.format == "onnx"
+
+
+def _dequantizes_weights(node: Node) -> bool:
+    return node.op == "dequantize" and node.input(0).quant is not None
+
+
 def _inlined(call: Node) -> Iterator[Node]:
-    body = fuse_graph(call.attrs["graph"])
+    body = fuse_graph(call.attrs["graph"], _has_qdq_groups(call.attrs["graph"]))
     outer = dict(zip(body.inputs, call.operands, strict=True))
     for inner, result in zip(body.outputs, call.outputs, strict=True):
         if not inner.is_constant:
@@ -90,8 +99,6 @@ class _Writer:
         self.codes: dict[tuple[Any, ...], int] = {}
         self.copied_buffers: dict[tuple[File, int], int] = {}
         self.sources: list[tuple[Node, ...]] = []
-        self.files: dict[File, None] = {}
-        """Those that the written nodes were read from."""
         self.computed: set[Value] = set()
         file = graph.origin.encoding
         is_whole = isinstance(file, File) and file.boundary == (graph.inputs, graph.outputs)
@@ -99,11 +106,13 @@ class _Writer:
 
     def written(self) -> Written:
         work = [(node, _spelling(node), sources) for node, sources in self._nodes()]
+        read = {value for node, _, _ in work if not node.is_folded for value in node.operands}
         work = [
-            (node, spelling, sources) for node, spelling, sources in work if spelling or not node.is_folded
+            (node, spelling, sources)
+            for node, spelling, sources in work
+            if spelling or not node.is_folded or (_dequantizes_weights(node) and node.output in read)
         ]
         self.computed = {value for node, _, _ in work for value in node.outputs}
-        self.files = dict.fromkeys(spelling.file for _, spelling, _ in work if spelling)
         if self.whole and len(self.graph.nodes) == len(self.whole.model.subgraphs[0].operators or ()):
             self._keep_tensor_order(self.whole)
         else:
@@ -130,8 +139,8 @@ class _Writer:
 
     def _nodes(self) -> Iterator[tuple[Node, tuple[Node, ...]]]:
         """What is to be written, each with the graph's nodes that it stands for."""
-        fused = fuse_graph(self.graph)
-        units = [] if fused is self.graph else fused_units(self.graph)
+        fused = fuse_graph(self.graph, _has_qdq_groups(self.graph))
+        units = [] if fused is self.graph else fused_units(self.graph, _has_qdq_groups(self.graph))
         members = {unit.nodes[-1].outputs: unit.nodes for unit in units}
         for node in fused.nodes:
             for part in _inlined(node) if node.op == CALL else [node]:
@@ -140,7 +149,6 @@ class _Writer:
     def _keep_tensor_order(self, file: File) -> None:
         """Signatures, and metadata such as a memory plan, refer to tensors by index."""
         values = {index: value for value, index in file.tensor_index.items()}
-        self.files[file] = None
         for index, tensor in enumerate(file.model.subgraphs[0].tensors):
             if index not in values:
                 self._append(self._copied_tensor(file, tensor))
@@ -216,10 +224,8 @@ class _Writer:
         return self.indices[value]
 
     def _new_tensor(self, value: Value) -> Any:
-        file = next((file for file in self.files if value in file.tensor_index), None)
-        original = file and file.model.subgraphs[0].tensors[file.tensor_index[value]]
-        if file and value in file.verbatim:
-            return self._copied_tensor(file, original)
+        if isinstance(value.encoding, RawTensor):
+            return self._copied_tensor(value.encoding.file, value.encoding.tensor)
         if value.missing:
             raise ModelError(f"Cannot write {value!r}, whose contents are missing: {value.missing}.")
         if value.dtype not in TYPE_CODES:

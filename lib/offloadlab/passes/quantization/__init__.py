@@ -6,8 +6,8 @@ from typing import Any
 from offloadlab.base.errors import InputError
 from offloadlab.datasets.feed import dataset_for
 from offloadlab.ir import Graph
-from offloadlab.passes.quantization.folding import with_tails_fused
-from offloadlab.passes.quantization.rewrite import rewritten
+from offloadlab.passes.fusion import with_tails_fused
+from offloadlab.passes.quantization.int8 import in_int8
 from offloadlab.passes.quantization.scales import calibrate, choose_scales, stated_ranges
 
 
@@ -29,4 +29,4 @@ def quantize(graph: Graph, dataset: Any, *, ranges: Mapping[str, tuple[float, fl
     samples = dataset_for(graph.inputs, dataset).samples(graph)
     fused = with_tails_fused(graph)
     stated = stated_ranges(fused, ranges or {})
-    return rewritten(fused, choose_scales(fused, calibrate(graph, samples), stated), samples)
+    return in_int8(fused, choose_scales(fused, calibrate(graph, samples), stated), samples)

@@ -13,6 +13,7 @@ from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
 from offloadlab.datasets import Samples
 from offloadlab.ir import Array, Graph, Quant, Value
+from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.passes.quantization import spec
 
@@ -66,7 +67,7 @@ def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> di
         )
     tensors, stated = spec.floats_of((*graph.inputs, *graph.producer)), {}
     for name, bounds in ranges.items():
-        named = [value for value in tensors if value.name == name]
+        named = [value for value in tensors if value.name == name and not value.is_constant]
         if len(named) != 1:
             known = listing((repr(value.name) for value in tensors if value.name), most=8)
             raise InputError(
@@ -90,8 +91,9 @@ def choose_scales(
     for group in _sharing_a_scale(graph):
         by_hand = [stated[value] for value in group if value in stated]
         found = [measured[value] if value.data is None else Range.of(value.data) for value in group]
-        makers = [graph.producer[v].op if v in graph.producer else "" for v in group]
-        prescribed = {spec.FIXED.get(op) for op in makers if op not in spec.KEEPING}
+        makers = [graph.producer.get(value) for value in group]
+        sources = [node for node in makers if not (node and has(node, Trait.KEEPS_SCALE))]
+        prescribed = {node and spec.prescribed_scale(node) for node in sources}
         quant = prescribed.pop() if len(prescribed) == 1 and not by_hand else None
         quant = quant or reduce(or_, by_hand or found).quant
         scales |= {value: quant for value in group if not value.is_constant}
@@ -101,7 +103,7 @@ def choose_scales(
 def _sharing_a_scale(graph: Graph) -> Iterator[list[Value]]:
     seen: set[Value] = set()
     for first in spec.floats_of((*graph.inputs, *graph.producer)):
-        if first in seen:
+        if first in seen or first.is_constant:
             continue
         seen.add(first)
         group, visited = [first], set()
@@ -109,7 +111,7 @@ def _sharing_a_scale(graph: Graph) -> Iterator[list[Value]]:
             if value.is_constant:
                 continue
             for node in (graph.producer.get(value), *graph.consumers.get(value, ())):
-                if node and node not in visited and node.op in spec.KEEPING and spec.has_int8_form(node):
+                if node and node not in visited and has(node, Trait.KEEPS_SCALE) and spec.has_int8_form(node):
                     visited.add(node)
                     fresh = [v for v in spec.floats_of((*node.operands, *node.outputs)) if v not in seen]
                     seen.update(v for v in fresh if not v.is_constant)

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
 from offloadlab.comparison.fidelity.fidelity import Fidelity
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats, difference
 from offloadlab.ir import Array
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE

@@ -6,7 +6,8 @@ from importlib.metadata import version
 
 from offloadlab.base.words import count
 from offloadlab.comparison.answer import findings, headline
-from offloadlab.comparison.result import Comparison, OutputResult
+from offloadlab.comparison.measurements import OutputResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import amount
 from offloadlab.views import captions, html
 from offloadlab.views.tables.accuracy import accuracy_tables

@@ -5,7 +5,7 @@ import math
 from offloadlab.base.words import count
 from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.datasets.fitting import real_range
+from offloadlab.ops.quantization import real_range
 from offloadlab.views import html
 from offloadlab.views.tables.accuracy import accuracy_tables
 from offloadlab.views.tables.operators import MOST_ROWS

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.views import captions, style
 
 UNKNOWN = "#E4E7EB"

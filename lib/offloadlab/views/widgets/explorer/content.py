@@ -9,7 +9,8 @@ from markupsafe import Markup
 from offloadlab import backends
 from offloadlab.base.words import count
 from offloadlab.comparison.answer import findings, headline
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.views import captions, html
 from offloadlab.views.pictures.diagram import diagram

@@ -6,7 +6,8 @@ from markupsafe import Markup
 
 from offloadlab import ops
 from offloadlab.base.words import count
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats, amount
 from offloadlab.ir import OPAQUE, Node, Quant
 from offloadlab.ir.text import attribute_text

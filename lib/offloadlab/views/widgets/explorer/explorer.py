@@ -13,7 +13,8 @@ from offloadlab import formats
 from offloadlab.base import limits
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph
 from offloadlab.partitioning.partitioner import node_at
 from offloadlab.views import html, style

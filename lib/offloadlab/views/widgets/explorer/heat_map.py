@@ -7,7 +7,8 @@ from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 
 from offloadlab import formats
-from offloadlab.comparison.result import Comparison, OperatorResult
+from offloadlab.comparison.measurements import OperatorResult
+from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import difference
 from offloadlab.ir import Array
 from offloadlab.views import style

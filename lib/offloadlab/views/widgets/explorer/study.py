@@ -88,14 +88,7 @@ class Study:
         own = tuple(chosen) == first.targets
         if own and set(host) == set(first.host):
             return self._run(first, self.selection)
-        plan = _partitioned(first.graph, chosen, host, first.prune)
-        # An injected fault stands for a bug of its target, so pinning another operator must not cure it.
-        for value, fault in first.faults.items() if own else ():
-            node = first.graph.producer[value]
-            if node.index is not None and (node in plan.home or node not in first.home):
-                plan = partitioning.inject(plan, node.index, fault)
-        packed = any(region.packing for region in first.regions)
-        return self._run(partitioning.pack_io(plan) if packed else plan, self.selection)
+        return self._run(partitioning.repartition(first, targets=chosen, host=host), self.selection)
 
     def _run(self, plan: Plan, selection: Selection) -> Study:
         first = self.first
@@ -154,11 +147,9 @@ def _resolved(target: str | BaseTarget) -> BaseTarget:
     return target if isinstance(target, BaseTarget) else backends.target(target)
 
 
-def _partitioned(
-    graph: Graph, chosen: Sequence[BaseTarget], host: Collection[int] = (), prune: bool = False
-) -> Plan:
+def _partitioned(graph: Graph, chosen: Sequence[BaseTarget]) -> Plan:
     backends.check_is_source(graph)
-    return partitioning.partition(graph, chosen, host=host, prune=prune)
+    return partitioning.partition(graph, chosen)
 
 
 def _begun(plan: Plan, selection: Selection) -> Study:

@@ -20,8 +20,8 @@ RULES: dict[str, arithmetic.Rounding] = {
     "once, ties up": arithmetic.upward,
     "once, ties away": arithmetic.to_nearest,
     "once, ties to even": arithmetic.in_float32,
-    "twice, ties up": arithmetic.twice_upward,
-    "twice, ties away": arithmetic.twice,
+    "twice, ties up": arithmetic.double_rounding_upward,
+    "twice, ties away": arithmetic.double_rounding,
 }
 
 

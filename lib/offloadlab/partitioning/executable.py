@@ -1,19 +1,14 @@
-"""What executes regions, and what it has to say about itself."""
+"""What an engine hands back: a compiled region or model, its cost, and what really runs."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from offloadlab import reference
-from offloadlab.ir import Array, Node, Value
+from offloadlab.ir import Array, Value
 
 if TYPE_CHECKING:
-    from offloadlab.partitioning.region import Region
     from offloadlab.workers.device import Device
 
 EVIDENCE = ("none", "stand-in", "modelled", "simulated", "library", "recorded")
@@ -70,42 +65,3 @@ class WholeModel:
     """What runs the host operators, if it is not the reference. They are then compared as well."""
     defects: tuple[str, ...] = ()
     """What is known to be wrong with it before it runs. Any of them makes a comparison a mismatch."""
-
-
-class Engine(ABC):
-    uses_device = False
-    """Whether regions run in a worker, which a Device can place on another machine."""
-
-    @abstractmethod
-    def info(self, device: Device | None = None) -> EngineInfo:
-        """What will really run. Raises SetupError if nothing can."""
-
-    @abstractmethod
-    def compile(self, region: Region, device: Device | None = None) -> Executable:
-        """Raises TargetError if the accelerator does not take all of the region."""
-
-    def cost(self, regions: Sequence[Region]) -> Cost:
-        """For all of a plan's regions on this engine together."""
-        return Cost()
-
-    def shares_runtime(self, node: Node, runtime: str) -> bool:
-        """Whether this engine runs `node` on the very runtime that the reference uses for it.
-
-        Comparing the two would then prove nothing, and the operator's errors are null.
-        """
-        return False
-
-
-class NoEngine(Engine):
-    """For a target that only describes placement. Its regions run, but check nothing."""
-
-    def info(self, device: Device | None = None) -> EngineInfo:
-        note = "This target has no engine, so its regions run on the reference and nothing is checked."
-        return EngineInfo("the reference, on NumPy", np.__version__, "none", note)
-
-    def compile(self, region: Region, device: Device | None = None) -> Executable:
-        program = reference.prepare(region.graph, region.target.arithmetic)
-        return Executable(program.run, program.trace)
-
-    def shares_runtime(self, node: Node, runtime: str) -> bool:
-        return True

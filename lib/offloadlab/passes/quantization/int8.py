@@ -6,63 +6,69 @@ from typing import Any
 
 import numpy as np
 
+from offloadlab import formats
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count, listing
 from offloadlab.datasets import Samples
-from offloadlab.datasets.fitting import quantized
-from offloadlab.ir import Array, Graph, Node, Quant, Source, TensorType, Value
+from offloadlab.ir import Array, Graph, Node, Quant, TensorType, Value, rewrite
+from offloadlab.ops import Trait, has
 from offloadlab.ops.arithmetic import round_away
-from offloadlab.ops.kernel_steps import IN_STORED_UNITS
 from offloadlab.ops.products import accumulator_quant
+from offloadlab.ops.quantization import quantized
+from offloadlab.ops.registry import stored_attributes
+from offloadlab.passes.qdq import conversion_source, in_qdq_form
 from offloadlab.passes.quantization import spec
-from offloadlab.passes.quantization.qdq import spelled_as_qdq
 from offloadlab.passes.quantization.scales import Range
-from offloadlab.units.fusion import LINEAR_OPS, channel_axis
+from offloadlab.units.fusion import channel_axis
 
 # Half of int32, which leaves the other half for the sum of products.
 _LARGEST_BIAS = 2**30
 # Below this ratio of accumulator scale to result scale, runtimes run out of shift.
 _SMALLEST_MULTIPLIER = 2.0**-24
-_TFLITE_NAMES = {"quantize": "QUANTIZE", "requantize": "QUANTIZE", "dequantize": "DEQUANTIZE"}
 
 
-def rewritten(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> Graph:
-    rewriter = _Rewriter(graph, scales)
-    for node in graph.nodes:
-        rewriter.add(node)
-    outputs = tuple(rewriter.as_int8(value) for value in graph.outputs)
+def in_int8(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> Graph:
+    quantizer = _Quantizer(graph, scales)
+    replacements = {node: quantizer.nodes_for(node) for node in graph.nodes}
     notes = [f"Quantized to int8 on {count(len(samples), 'sample')}, {samples.source}.", *samples.notes]
-    result = Graph(rewriter.inputs, outputs, tuple(rewriter.nodes))
-    if graph.origin.format == "onnx":
-        result = spelled_as_qdq(result)
-    if kept := [result.producer[node.output] for node in rewriter.in_floats]:
-        notes.append(f"Left in floats, having no int8 form: {listing(kept, most=12)}.")
-    return replace(result, origin=replace(graph.origin, notes=tuple(notes)))
+    if quantizer.in_floats:
+        notes.append(f"Left in floats, having no int8 form: {listing(quantizer.in_floats, most=12)}.")
+    outputs = [quantizer.as_int8(value) for value in graph.outputs]
+    result = rewrite(graph, replacements, inputs=quantizer.inputs, outputs=outputs, notes=notes)
+    return in_qdq_form(result) if formats.of(graph).uses_qdq else result
 
 
-class _Rewriter:
+class _Quantizer:
     """Keeps, for each tensor of the float graph, its int8 form, its unquantized form, or both."""
 
     def __init__(self, graph: Graph, scales: Mapping[Value, Quant]) -> None:
-        self._scales, self._format, self._returned = scales, graph.origin.format, set(graph.outputs)
+        self._graph, self._scales, self._returned = graph, scales, set(graph.outputs)
         self._int8: dict[Value, Value] = {}
         self._plain: dict[Value, Value] = {}
-        self.nodes: list[Node] = []
+        self._nodes: list[Node] = []
         self.in_floats: list[Node] = []
         self.inputs = tuple(self._new(value, value in scales) for value in graph.inputs)
 
+    def nodes_for(self, node: Node) -> list[Node]:
+        """What runs in the node's place. Nodes must be given in running order."""
+        self._nodes = []
+        if not node.is_folded:
+            self._add(node)
+            for value in self._returned.intersection(node.outputs):
+                self.as_int8(value)
+        return [replace(new, stands_for=node.source_indices) for new in self._nodes]
+
     def _new(self, value: Value, int8: bool, suffix: str = "") -> Value:
         type = TensorType(value.shape, "int8", self._scales[value]) if int8 else value.type
-        made = Value(type, value.name and value.name + suffix)
+        made = Value(type, value.name and value.name + suffix, encoding=None if int8 else value.encoding)
         (self._int8 if int8 else self._plain)[value] = made
         return made
 
     def _emit(self, node: Node, **changes: Any) -> None:
-        self.nodes.append(replace(node, index=len(self.nodes), **changes))
+        self._nodes.append(replace(node, **changes))
 
     def _convert(self, op: str, source: Value, result: Value, **attrs: str) -> None:
-        spelling = Source("tflite", _TFLITE_NAMES[op]) if self._format == "tflite" else None
-        self.nodes.append(Node(op, (source,), (result,), attrs, len(self.nodes), source=spelling))
+        self._nodes.append(Node(op, (source,), (result,), attrs, source=conversion_source(self._graph, op)))
 
     def as_int8(self, value: Value, quant: Quant | None = None) -> Value:
         """Anything but float32 stays as it is. `quant` is for a constant that must share a scale."""
@@ -84,14 +90,14 @@ class _Rewriter:
             self._convert("dequantize", self._int8[value], self._new(value, False, "_float"))
         return self._plain[value]
 
-    def add(self, node: Node) -> None:
+    def _add(self, node: Node) -> None:
         if not spec.has_int8_form(node):
             self._add_unchanged(node)
             return
         inputs, attrs = self._int8_inputs(node), self._stored_attributes(node)
         # The file's own encoding of the operator describes its float form.
-        source = Source("tflite", node.source.op) if node.source and self._format == "tflite" else None
-        fixed = spec.FIXED.get(node.op)
+        source = node.source and replace(node.source, encoding=None)
+        fixed = spec.prescribed_scale(node)
         if fixed and fixed != self._scales[node.output]:
             first = Value(TensorType(node.output.shape, "int8", fixed))
             self._emit(node, inputs=inputs, outputs=(first,), source=source)
@@ -109,21 +115,21 @@ class _Rewriter:
         )
         self._emit(node, inputs=inputs, outputs=outputs)
         if node.outputs and spec.floats_of((*node.operands, *node.outputs)):
-            self.in_floats.append(self.nodes[-1])
+            self.in_floats.append(node)
 
     def _int8_inputs(self, node: Node) -> tuple[Value | None, ...]:
-        if node.op in LINEAR_OPS:
+        if has(node, Trait.WEIGHTED):
             x = self.as_int8(node.input(0))
             return x, *_weights_and_bias(node, x, self._scales[node.output])
         if node.op == "batch_matmul" and node.input(1).is_constant:
             largest = float(np.abs(_real(node.input(1))).max(initial=0))
             return self.as_int8(node.input(0)), self.as_int8(node.input(1), Quant.of((largest or 1) / 127))
-        shared = self._scales[node.output] if node.op in spec.KEEPING else None
+        shared = self._scales[node.output] if has(node, Trait.KEEPS_SCALE) else None
         return tuple(value and self.as_int8(value, shared) for value in node.inputs)
 
     def _stored_attributes(self, node: Node) -> dict[str, Any]:
         attrs = dict(node.attrs)
-        for key in IN_STORED_UNITS.get(node.op, ()):
+        for key in stored_attributes(node):
             type = TensorType((), "int8", self._scales[node.output])
             attrs[key] = quantized(np.array(attrs[key]), type)[0].item()
         return attrs

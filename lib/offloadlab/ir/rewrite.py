@@ -1,0 +1,173 @@
+"""The one way to change a graph: say what replaces what, and get a new graph.
+
+Operators keep the indices that they have in the user's file, so every row, pin and baseline still means
+the same operator afterwards.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from offloadlab.base.errors import ModelError
+from offloadlab.ir.graph import Graph, defining_nodes
+from offloadlab.ir.node import Node, Value
+
+Replacements = Mapping[Value, Value] | Mapping[Node, Sequence[Node]]
+
+
+def rewrite(
+    graph: Graph,
+    replacements: Replacements,
+    *,
+    inputs: Sequence[Value] | None = None,
+    outputs: Sequence[Value] | None = None,
+    notes: Iterable[str] = (),
+) -> Graph:
+    """A copy of `graph` with some values or nodes replaced, and without the nodes that this leaves unused.
+
+    Untouched nodes keep their index. A new node that takes over from a removed one gets that one's index,
+    and other new nodes get indices above the highest. `Node.stands_for` lists what each replaces.
+
+    Args:
+        graph: The graph to start from, which stays as it is.
+        replacements: Either, for a value, the value that its readers are to read instead: one of the
+            graph's, or one built from those that are known by then (the replaced value included).
+            Or, for a node, the nodes that run in its place.
+        inputs: The new graph's inputs, if they change.
+        outputs: The new graph's outputs, if they change other than by `replacements`.
+        notes: What the user should know about the new graph.
+
+    Returns:
+        A graph with an origin of its own: it has no file's hash or bytes.
+    """
+    draft = _Draft(graph, replacements)
+    results = tuple(map(draft.current, graph.outputs if outputs is None else outputs))
+    return Graph(
+        graph.inputs if inputs is None else tuple(inputs),
+        results,
+        tuple(_numbered(graph, _needed(graph, draft.entries, results))),
+        replace(graph.origin.derived(), notes=tuple(notes)),
+    )
+
+
+def with_indices(graph: Graph) -> Graph:
+    """The graph with a free index for each node that has none of its own, such as the call of a region."""
+    if len(graph.by_index) == len(graph.nodes):
+        return graph
+    free, taken = _free_indices(graph), set[int | None]()
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(replace(node, index=next(free)) if node.index is None or node.index in taken else node)
+        taken.add(node.index)
+    return replace(graph, nodes=tuple(nodes))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A node of the new graph, before it is numbered."""
+
+    node: Node
+    old: Node | None
+    """The node of the old graph that it is, or that it was put in for. None for one at an input."""
+    is_new: bool
+    is_last: bool = True
+    """Whether it is the last of the nodes that were put in for `old`."""
+
+
+class _Draft:
+    """The new nodes in running order.
+
+    A value is defined by one node for good, so every node at or after a change gets new output values.
+    """
+
+    def __init__(self, graph: Graph, replacements: Mapping[Any, Any]) -> None:
+        self._replacements = replacements
+        self._known = {*graph.inputs, *graph.producer}
+        self._current: dict[Value, Value] = {}
+        self.entries: list[_Entry] = []
+        self._replace_values((*graph.inputs, *graph.constants), None)
+        for node in graph.nodes:
+            if node in replacements:
+                self._add_new(replacements[node], node)
+            else:
+                self.entries.append(_Entry(self._rewired(node, is_new=False), node, is_new=False))
+            self._replace_values(node.outputs, node)
+
+    def current(self, value: Value) -> Value:
+        return self._current.get(value, value)
+
+    def _replace_values(self, values: Sequence[Value], producer: Node | None) -> None:
+        pairs = [(old, self._replacements[old]) for old in values if old in self._replacements]
+        if not pairs:
+            return
+        for old, new in pairs:
+            if old.type != new.type:
+                raise ModelError(f"{old!r} cannot be replaced by {new!r}, which has another type.")
+        wanted = [new for _, new in pairs if not new.is_constant]
+        nodes = [node for node in defining_nodes(wanted, self._known)[0] if not node.is_folded]
+        self._add_new(nodes, producer, names={new: old.name for old, new in pairs})
+        self._known.update(value for node in nodes for value in node.outputs)
+        self._current.update({old: self.current(new) for old, new in pairs})
+
+    def _add_new(
+        self, nodes: Sequence[Node], old: Node | None, names: Mapping[Value, str] | None = None
+    ) -> None:
+        for node in nodes:
+            self.entries.append(_Entry(self._rewired(node, True, names or {}), old, True, node is nodes[-1]))
+
+    def _rewired(self, node: Node, is_new: bool, names: Mapping[Value, str] | None = None) -> Node:
+        inputs = tuple(value and self.current(value) for value in node.inputs)
+        if not is_new and inputs == node.inputs:
+            return node
+        if node.is_folded and any(x.data is not self.current(x).data for x in node.operands):
+            raise ModelError(f"{node} is folded, so replace its result and not the constants that it reads.")
+        outputs = tuple(replace(y, name=y.name or (names or {}).get(y, "")) for y in node.outputs)
+        self._current.update(zip(node.outputs, outputs, strict=True))
+        return replace(node, inputs=inputs, outputs=outputs)
+
+
+def _needed(graph: Graph, entries: Sequence[_Entry], outputs: Sequence[Value]) -> list[_Entry]:
+    """Without what nothing reads any more. A node that nothing read before is the user's own, and stays."""
+    read_before, read = {*graph.consumers, *graph.outputs}, set(outputs)
+    needed = []
+    for entry in reversed(entries):
+        was_unread = entry.old is not None and entry.is_last and read_before.isdisjoint(entry.old.outputs)
+        if was_unread or not read.isdisjoint(entry.node.outputs):
+            needed.append(entry)
+            read.update(entry.node.operands)
+    return needed[::-1]
+
+
+def _numbered(graph: Graph, entries: Sequence[_Entry]) -> Iterator[Node]:
+    kept = {entry.old for entry in entries if not entry.is_new}
+    taken = {node.index for node in kept if node}
+    # A pass may say itself which new node carries an index on, by leaving the index on it.
+    claimed = {entry.node.index for entry in entries if entry.is_new}
+    free = _free_indices(graph)
+    for entry in entries:
+        node, old = entry.node, entry.old
+        if entry.is_new:
+            index = node.index
+            if index is None and old and entry.is_last and old.index not in claimed:
+                index = old.index
+            if index is None or index in taken:
+                index = next(free)
+            taken.add(index)
+            node = replace(node, index=index, stands_for=node.stands_for or _replaced(graph, old, kept))
+        yield node if node is old else node.defining()
+
+
+def _replaced(graph: Graph, last: Node | None, kept: set[Node | None]) -> tuple[int, ...]:
+    """The indices of `last`, and of the removed nodes that led to it."""
+    found, pending = set[Node](), [last] if last else []
+    while pending:
+        found.add(node := pending.pop())
+        before = {graph.producer[value] for value in node.operands if value in graph.producer}
+        pending += before - kept - found
+    return tuple(sorted({index for node in found for index in node.source_indices}))
+
+
+def _free_indices(graph: Graph) -> Iterator[int]:
+    used = (index for node in graph.nodes for index in (node.index, *node.stands_for) if index is not None)
+    return itertools.count(max(used, default=-1) + 1)

@@ -1,0 +1,35 @@
+"""Fusing a bias, a batch norm or a ReLU into the operator before it, as int8 kernels expect.
+
+A ReLU that stood alone would also waste the steps of its input on values that it cuts off.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from offloadlab.ir import Graph, Node
+from offloadlab.units.fusion import absorb
+
+_TAILS = ("bias_add", "batch_norm", "relu", "relu6", "relu_n1_to_1", "clip")
+
+
+def with_tails_fused(graph: Graph) -> Graph:
+    """A view of a float graph: its values are those of `graph`, less the ones inside a fused chain."""
+    return replace(graph, nodes=tuple(_fused_nodes(graph)), origin=graph.origin.derived())
+
+
+def _fused_nodes(graph: Graph) -> Iterator[Node]:
+    returned, absorbed = set(graph.outputs), set()
+
+    def only_reader(node: Node) -> Node | None:
+        if node.is_folded or len(node.outputs) != 1 or node.output in returned:
+            return None
+        readers = graph.consumers.get(node.output, ())
+        return readers[0] if len(readers) == 1 and node.output.type.is_float else None
+
+    for node in graph.nodes:
+        if node in absorbed:
+            continue
+        while (tail := only_reader(node)) and tail.op in _TAILS and (longer := absorb(node, tail)):
+            absorbed.add(tail)
+            node = longer
+        yield node

@@ -1,0 +1,124 @@
+"""The whole check of one model, as `offloadlab check` and its notebook both run it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from offloadlab import backends, examples, formats, partitioning
+from offloadlab.base.errors import InputError
+from offloadlab.base.files import PathLike
+from offloadlab.comparison.result import Comparison
+from offloadlab.comparison.run import compare
+from offloadlab.comparison.run_recorded import compare_recorded
+from offloadlab.datasets import Dataset
+from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
+from offloadlab.workers.device import Device
+
+
+@dataclass(frozen=True)
+class Gates:
+    """What a result must meet beyond its own verdict."""
+
+    changes: Changes | None
+    """Against the baseline, if there is one."""
+    evidence_shortfall: str | None
+
+    @staticmethod
+    def of(
+        result: Record, baseline: Record | PathLike | None, margin: float, evidence: str | None
+    ) -> "Gates":
+        changes = regressions(result, baseline, margin) if baseline else None
+        return Gates(changes, evidence_shortfall(result, evidence))
+
+    @property
+    def objections(self) -> tuple[str, ...]:
+        """Each gate that is missed, as the end of a sentence."""
+        worse = self.changes is not None and not self.changes.passed
+        found = (self.evidence_shortfall, "the result is worse than the baseline." if worse else None)
+        return tuple(filter(None, found))
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """What `ol.check` found.
+
+    Attributes:
+        result: The comparison. Its `plan` has the placement and the graph.
+        changes: What changed since the baseline, or None without one.
+        objections: The gates that the result misses, whatever its verdict.
+        passed: Whether the result passed and there is no objection.
+    """
+
+    result: Comparison
+    changes: Changes | None
+    objections: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        return self.result.passed and not self.objections
+
+
+def check(
+    model: PathLike | None = None,
+    target: str | None = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    host: Iterable[int] = (),
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    weights: bool = True,
+    inputs: PathLike | None = None,
+    labels: PathLike | None = None,
+    dataset_options: Mapping[str, Any] | None = None,
+    outputs: PathLike | None = None,
+    arithmetic: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    device: PathLike | None = None,
+    baseline: PathLike | None = None,
+    margin: float = DEFAULT_MARGIN,
+    require_evidence: str | None = None,
+) -> Check:
+    """Load, partition and compare a model, all from files: what `offloadlab check` does.
+
+    Args:
+        model: The model's file. None is the bundled model.
+        target: A name from `offloadlab targets`. None picks one that suits the model.
+        options: The target's options.
+        host: The indices of operators to keep on the host.
+        shapes: Sizes for dynamic axes, by input name.
+        weights: False places an ONNX model without reading its external data, and checks no numbers.
+        inputs: The samples, in any file or folder that `ol.Dataset` reads. Without them the bundled model
+            gets its digits, and any other gets generated inputs.
+        labels: A file with the class of each sample.
+        dataset_options: More arguments for `ol.Dataset`, such as `mean` and `std`.
+        outputs: Outputs recorded on a board for `inputs`, to compare in place of the engine's.
+        arithmetic: The reference's rounding. None is the one that the target is held to.
+        atol: An absolute bound on the error of the outputs.
+        rtol: A bound on that error relative to the reference's value.
+        device: A device file, to run the engine on another machine.
+        baseline: An earlier result file. Getting worse than it does not pass.
+        margin: The share by which cost and errors may grow over the baseline's.
+        require_evidence: The weakest evidence that may pass, such as "simulated".
+
+    Returns:
+        The comparison, with whatever else stands against passing.
+
+    Example:
+        >>> ol.check(ol.examples.model(), "xnnpack").passed
+        True
+    """
+    if inputs is None and (labels is not None or outputs is not None or dataset_options):
+        raise InputError("labels, outputs and dataset_options describe samples, so they need inputs.")
+    graph = formats.load(model or examples.model(), shapes=shapes, weights=weights)
+    backends.check_is_source(graph)
+    plan = partitioning.partition(graph, [backends.chosen(graph, target, options or {})], host=host)
+    samples = None if model else examples.dataset()
+    if inputs is not None:
+        samples = Dataset(inputs, labels, **(dataset_options or {}))
+    board = Device.load(device) if device else None
+    if outputs is None:
+        result = compare(plan, samples, atol, rtol, arithmetic=arithmetic, device=board)
+    else:
+        result = compare_recorded(plan, samples, outputs, atol, rtol, arithmetic, board)
+    gates = Gates.of(result.to_dict(), baseline, margin, require_evidence)
+    return Check(result, gates.changes, gates.objections)
