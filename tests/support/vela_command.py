@@ -8,7 +8,7 @@ import numpy as np
 
 import offloadlab as ol
 from offloadlab.backends.ethos_u import compiled
-from offloadlab.backends.ethos_u.commands import read_payload
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
 
 
 def run_vela(model, folder, *arguments, accelerator="ethos-u55-128"):

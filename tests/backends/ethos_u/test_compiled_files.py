@@ -7,7 +7,7 @@ import pytest
 
 import offloadlab as ol
 from offloadlab.backends.ethos_u import compiled
-from offloadlab.backends.ethos_u.constants import uses
+from offloadlab.backends.ethos_u.supplied.constants import uses
 from offloadlab.backends.ethos_u.target import accelerator_of
 from offloadlab.cli import main
 from tests.support import vela_models as models

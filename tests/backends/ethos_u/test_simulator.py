@@ -10,16 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import offloadlab as ol
-from offloadlab.backends.ethos_u import compiled, vela
-from offloadlab.backends.ethos_u.arithmetic import rescale
-from offloadlab.backends.ethos_u.commands import NAMES, read_payload
-from offloadlab.backends.ethos_u.operations import Convolution, decode
-from offloadlab.backends.ethos_u.simulator import Simulator
+from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.simulator.executor import Simulator
+from offloadlab.backends.ethos_u.simulator.operations import Convolution
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.simulator.u55.arithmetic import rescale
+from offloadlab.backends.ethos_u.simulator.u55.registers import COMMANDS
+from offloadlab.backends.ethos_u.vela import worker
 from tests.support import vela_models
 from tests.support.oracles import random_inputs
 from tests.support.vela_command import first_stream, with_changed_command, with_flipped_constant
 
-OPCODES = {name: opcode for opcode, name in NAMES.items()}
+OPCODES = {name: opcode for opcode, name in COMMANDS.items()}
 U55_128 = 0x1807
 
 
@@ -45,7 +47,7 @@ def copy_of_4x4(**changes):
 
 def execute(payload, tap=None):
     arena = np.arange(80, dtype=np.uint8)
-    Simulator(payload, {0: np.frombuffer(bytes(80), np.uint8), 1: arena}, vela.decompress).run(tap)
+    Simulator(payload, {0: np.frombuffer(bytes(80), np.uint8), 1: arena}, worker.decompress).run(tap)
     return arena[64:].reshape(4, 4).tolist()
 
 
@@ -121,7 +123,7 @@ def small():
     net.activation = lambda: 0
     y = vela_models.conv(net, net.input((1, 8, 8, 8)), (3, 3), (1, 1), vela_models.SAME, (1, 1))
     arguments = ["--accelerator-config=ethos-u55-128", "--memory-mode=Sram_Only"]
-    data = vela.compile_model(net.finish(y), arguments, None, {}).model
+    data = worker.compile_model(net.finish(y), arguments, None, {}).model
     inputs = random_inputs(ol.load(data))
     return data, inputs, ol.run(ol.load(data), inputs)[0]
 
@@ -135,7 +137,7 @@ def outcome(data, inputs, good):
 
 def test_a_corrupted_weight_byte_changes_the_result_or_is_an_error(small):
     data, inputs, good = small
-    operations = decode(read_payload(compiled.payload(first_stream(data))))
+    operations = read_payload(compiled.payload(first_stream(data))).operations()
     convolution = next(operation for operation in operations if isinstance(operation, Convolution))
     (weights,), (scales,) = convolution.weights, convolution.scales
     addresses = [

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.backends.ethos_u import vela
 from offloadlab.backends.ethos_u.reasons import violations
+from offloadlab.backends.ethos_u.vela import worker
 from tests.support import vela_models as models
 from tests.support.needs import corpus
 from tests.support.vela_command import run_vela, summary_in
@@ -207,7 +207,7 @@ def test_weights_in_dram_are_not_reported_as_no_flash():
 
 def test_a_user_s_ini_file_is_used(tmp_path):
     slow = "[System_Config.Slow]\ninherit=System_Config.Ethos_U55_High_End_Embedded\nSram_clock_scale=0.05\n"
-    (tmp_path / "board.ini").write_text(f"{vela.default_config()}\n{slow}")
+    (tmp_path / "board.ini").write_text(f"{worker.default_config()}\n{slow}")
     target = ol.target(TARGET, config=tmp_path / "board.ini", system_config="Slow", memory_mode="Shared_Sram")
     assert target.settings == {"config": "board.ini", "system_config": "Slow", "memory_mode": "Shared_Sram"}
     slower, usual = (

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
-from offloadlab.backends.ethos_u import compiled, vela
-from offloadlab.backends.ethos_u.commands import read_payload
-from offloadlab.backends.ethos_u.operations import decode
+from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.vela import worker
 from tests.support.oracles import litert_outputs, random_inputs
 from tests.support.vela_faults import UNUSABLE, WRONG_ALONE, WRONG_TOGETHER
 
@@ -17,18 +17,18 @@ EVERY = WRONG | {name: build for name, (build, _) in UNUSABLE.items()}
 
 @pytest.fixture(autouse=True)
 def _that_version():
-    if vela.version() != "5.2.0":
+    if worker.version() != "5.2.0":
         pytest.skip("these are faults of Vela 5.2.0")
 
 
 def by_vela(data, *arguments):
     """Vela is given the generator's own bytes, so neither our writer nor our taps take part."""
-    return ol.load(vela.compile_model(data, [f"--accelerator-config={TARGET}", *arguments], None, {}).model)
+    return ol.load(worker.compile_model(data, [f"--accelerator-config={TARGET}", *arguments], None, {}).model)
 
 
 def operations(name):
     (stream,) = compiled.npu_operators(by_vela(EVERY[name]()))
-    return [op for op in decode(read_payload(compiled.payload(stream))) if op.name != "DMA"]
+    return [op for op in read_payload(compiled.payload(stream)).operations() if op.name != "DMA"]
 
 
 @pytest.mark.parametrize("name", WRONG)

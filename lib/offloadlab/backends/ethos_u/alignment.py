@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from offloadlab.backends.ethos_u.compiled import is_npu_operator, npu_operators
-from offloadlab.backends.ethos_u.compiler import Task
+from offloadlab.backends.ethos_u.vela.compiler import Task
 from offloadlab.ir import Graph, Node, Value
 
 

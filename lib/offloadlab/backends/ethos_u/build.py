@@ -12,9 +12,9 @@ import numpy as np
 
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.alignment import Alignment, align
-from offloadlab.backends.ethos_u.compiler import Compilation, Complaint, Options, Task, compile_model
-from offloadlab.backends.ethos_u.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
+from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats import tflite
 from offloadlab.ir import Array, Graph, Node, Value
@@ -30,7 +30,7 @@ class SourceFile:
 
     graph: Graph
     written: tflite.Written
-    spelled: Graph
+    serialized: Graph
     """That file, read back. Its operators are the ones that Vela reports on."""
 
     @staticmethod
@@ -46,8 +46,8 @@ class SourceFile:
 
     @cached_property
     def by_name(self) -> Mapping[str, Value]:
-        spelled = self.spelled
-        return {value.name: value for value in (*spelled.inputs, *spelled.producer)}
+        serialized = self.serialized
+        return {value.name: value for value in (*serialized.inputs, *serialized.producer)}
 
     @cached_property
     def originals(self) -> Mapping[str, Value]:
@@ -56,7 +56,7 @@ class SourceFile:
 
     def nodes_of(self, operator: Node) -> tuple[Node, ...]:
         """The graph's own nodes behind an operator of the file."""
-        return self.written.operators[self.spelled.position[operator]]
+        return self.written.operators[self.serialized.position[operator]]
 
     def in_graph(self, values: Mapping[Value, Array]) -> dict[Value, Array]:
         """Results of the file, by the graph's own values."""
@@ -81,7 +81,7 @@ class SourceFile:
         tensors = (*model.inputs, *model.producer)
         meaning = {value: self.by_name[value.name] for value in tensors if value.name in self.by_name}
         # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
-        tasks = compilation.tasks if len(self.spelled.origin.encoding.model.subgraphs) == 1 else None
+        tasks = compilation.tasks if len(self.serialized.origin.encoding.model.subgraphs) == 1 else None
         return Build(self, model, meaning, compilation, tasks)
 
 
@@ -100,7 +100,7 @@ class Build:
 
     @cached_property
     def alignment(self) -> Alignment:
-        return align(self.source.spelled, self.model, self.meaning, self.tasks or ())
+        return align(self.source.serialized, self.model, self.meaning, self.tasks or ())
 
     @cached_property
     def complaints(self) -> Mapping[Node, Complaint]:
@@ -109,15 +109,18 @@ class Build:
         for complaint in self.compilation.complaints:
             name = _PLAIN_NAME.match(complaint.tensor)
             value = self.source.by_name.get(name[1]) if name else None
-            if value and value in self.source.spelled.producer:
+            if value and value in self.source.serialized.producer:
                 finding = self.source.with_real_names(complaint.finding)
-                found.setdefault(self.source.spelled.producer[value], complaint._replace(finding=finding))
+                found.setdefault(self.source.serialized.producer[value], complaint._replace(finding=finding))
         return found
 
     @cached_property
     def _results(self) -> Mapping[str, Result]:
-        spelled = self.source.spelled
-        return {value.name: Result(value, spelled.position[node]) for value, node in spelled.producer.items()}
+        serialized = self.source.serialized
+        return {
+            value.name: Result(value, serialized.position[node])
+            for value, node in serialized.producer.items()
+        }
 
     @cached_property
     def _served(self) -> Sequence[tuple[Task, Node]]:
@@ -178,12 +181,12 @@ class Build:
 
     def executable(self, arithmetic: str | None = None, fallback: bool = True) -> Executable:
         """Takes and gives the source graph's tensors."""
-        program, spelled = compiled.prepare(self.model, arithmetic, fallback), self.source.spelled
-        inputs = paired(self.model.inputs, spelled.inputs, self.meaning)
-        outputs = paired(self.model.outputs, spelled.outputs, self.meaning)
+        program, serialized = compiled.prepare(self.model, arithmetic, fallback), self.source.serialized
+        inputs = paired(self.model.inputs, serialized.inputs, self.meaning)
+        outputs = paired(self.model.outputs, serialized.outputs, self.meaning)
 
         def execute(arrays: Sequence[Array], tapped: bool) -> dict[Value, Array]:
-            values = dict(zip(spelled.inputs, arrays, strict=True))
+            values = dict(zip(serialized.inputs, arrays, strict=True))
             given = [values[original].reshape(copy.shape) for copy, original in inputs]
             tap_for = (lambda node, memory: Recorder(self._taps[node], memory, values)) if tapped else None
             found = program.trace(given, tap_for)
@@ -206,7 +209,7 @@ class Build:
         busy = {task.source for task in self.tasks or ()}
         idle = [
             (node.input(0), node.output)
-            for node in self.source.spelled.nodes
+            for node in self.source.serialized.nodes
             if node.op == "reshape" and node.index not in busy and node not in self.alignment.on_host
         ]
         for known, unknown in [*((y, x) for x, y in reversed(idle)), *(idle if self.tasks else ())]:

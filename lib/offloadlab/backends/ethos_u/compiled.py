@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.backends.ethos_u import vela
-from offloadlab.backends.ethos_u.commands import StreamError
-from offloadlab.backends.ethos_u.memory import ARENA, CONSTANTS, FAST, Memory
-from offloadlab.backends.ethos_u.simulator import UNWRITTEN, Simulator, Tap
+from offloadlab.backends.ethos_u.simulator.executor import UNWRITTEN, Simulator, Tap
+from offloadlab.backends.ethos_u.simulator.memory import ARENA, CONSTANTS, FAST, Memory
+from offloadlab.backends.ethos_u.simulator.operations import StreamError
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError, WorkerError
 from offloadlab.base.limits import TENSOR_BYTES
@@ -150,6 +150,6 @@ def _arena_offsets(graph: Graph) -> dict[Value, int]:
 
 def decompress(stream: bytes) -> Array:
     try:
-        return vela.decompress(stream)
+        return vela_worker.decompress(stream)
     except WorkerError as error:
         raise StreamError(f"its weight stream cannot be decoded ({' '.join(str(error).split())}).") from None

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from offloadlab.backends.ethos_u import vela
 from offloadlab.backends.ethos_u.build import Build, SourceFile
-from offloadlab.backends.ethos_u.compiler import Options
-from offloadlab.backends.ethos_u.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
+from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
@@ -26,7 +26,7 @@ class EthosUEngine(Engine):
         self._options, self._supplied_file = options, supplied_file
 
     def info(self, device: Device | None = None) -> EngineInfo:
-        return EngineInfo("Ethos-U simulator", f"for Vela {vela.version()}", "simulated", _NOTE)
+        return EngineInfo("Ethos-U simulator", f"for Vela {vela_worker.version()}", "simulated", _NOTE)
 
     def compile(self, region: Region, device: Device | None = None) -> Executable:
         return self._build(region).executable()

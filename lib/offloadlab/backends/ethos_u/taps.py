@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offloadlab.backends.ethos_u.compiler import Allocation, Task
-from offloadlab.backends.ethos_u.memory import BRICK, Memory
-from offloadlab.backends.ethos_u.operations import FeatureMap, Operation, Transfer
+from offloadlab.backends.ethos_u.simulator.memory import BRICK, Memory
+from offloadlab.backends.ethos_u.simulator.operations import FeatureMap, Operation, Transfer
+from offloadlab.backends.ethos_u.vela.compiler import Allocation, Task
 from offloadlab.ir import Array, Value
 
 

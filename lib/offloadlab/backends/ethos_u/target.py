@@ -9,12 +9,12 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
-from offloadlab.backends.ethos_u import vela
 from offloadlab.backends.ethos_u.build import Build, SourceFile
-from offloadlab.backends.ethos_u.compiler import Options
 from offloadlab.backends.ethos_u.engine import EthosUEngine
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
-from offloadlab.backends.ethos_u.supplied import adopt, hardware_of
+from offloadlab.backends.ethos_u.supplied.adoption import adopt, hardware_of
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
+from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
@@ -85,7 +85,7 @@ class EthosU(Toolchain):
         if all(value.is_constant for value in graph.outputs):
             return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
         source = SourceFile.of(graph)
-        is_float = is_float_model(source.spelled)
+        is_float = is_float_model(source.serialized)
         notes = [f"This is {FLOAT_MODEL}."] if is_float else []
         try:
             build, defects = self._build(source, notes)
@@ -116,7 +116,7 @@ class EthosU(Toolchain):
             notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
         else:
             build, defects = source.compile(self._options), ()
-        if len(source.spelled.outputs) < len(source.graph.outputs):
+        if len(source.serialized.outputs) < len(source.graph.outputs):
             notes.append(_CONSTANT_OUTPUT)
         if build.is_estimated and build.alignment.on_npu:
             notes.append(_memory_note(build))
@@ -124,7 +124,7 @@ class EthosU(Toolchain):
 
     def _refusals(self, build: Build, is_float: bool) -> dict[int, list[Refusal]]:
         refusals: dict[int, list[Refusal]] = {}
-        for operator in build.source.spelled.nodes:
+        for operator in build.source.serialized.nodes:
             if operator not in build.alignment.on_npu and not operator.is_folded:
                 found = [FLOAT_MODEL] * is_float + self._reasons(build, operator)
                 for node in build.source.nodes_of(operator):
@@ -190,7 +190,7 @@ def _checked_config(path: Path | None, system_config: str | None, memory_mode: s
     title = "Vela's vela.ini" if own else str(path)
     parser = configparser.ConfigParser()
     try:
-        text = vela.default_config() if own or path is None else path.read_text(encoding="utf-8")
+        text = vela_worker.default_config() if own or path is None else path.read_text(encoding="utf-8")
         parser.read_string(text, title)
     except (OSError, ValueError, configparser.Error) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0]

@@ -1,6 +1,6 @@
 """The Ethos-U command streams of a plan, operation by operation."""
 
-from offloadlab.backends.ethos_u.disassembly import Disassembly, Line
+from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly, Line
 from offloadlab.base.words import count
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, html

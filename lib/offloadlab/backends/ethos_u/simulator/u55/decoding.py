@@ -1,27 +1,31 @@
-"""What the registers mean at each operation of a command stream.
+"""What the registers of Ethos-U55 and U65 mean at each operation."""
 
-Registers keep their values until they are set again, so each operation is a snapshot of the ones it uses.
-The records are named tuples because a stream can hold tens of thousands of operations.
-"""
-
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from offloadlab.backends.ethos_u.commands import OPERATIONS, Stream, StreamError
-from offloadlab.base.errors import Error, UnsupportedError
+from offloadlab.backends.ethos_u.simulator.commands import Registers
+from offloadlab.backends.ethos_u.simulator.operations import (
+    SHRAM,
+    Convolution,
+    Elementwise,
+    FeatureMap,
+    Operation,
+    OutputStage,
+    Pooling,
+    Scale,
+    Shape,
+    Span,
+    StreamError,
+    Transfer,
+    Window,
+)
+from offloadlab.base.errors import UnsupportedError
 
-Registers = Mapping[str, int]
-Shape = tuple[int, int, int]
-"""Height, width and depth."""
 T = TypeVar("T")
-
-SHRAM = -1
-"""Stands for the on-chip buffer where a region number is expected."""
 
 _ROUNDINGS = {0: "double", 2: "natural"}
 _POOLS = {0: "MAX_POOL", 1: "AVERAGE_POOL", 2: "REDUCE_SUM"}
@@ -31,133 +35,9 @@ _UPSCALES = {0: None, 1: "nearest", 2: "zeros"}
 _RANGES = {0: None, 2: "uint8", 3: "int8", 5: "int16"}
 _BUILT_IN_FUNCTIONS = {3: "tanh", 4: "sigmoid"}
 _FIRST_TABLE = 16
-_REMEDY = " If a fresh compile gives the same, the fault is Vela's and not damage to the file."
 
 
-class Span(NamedTuple):
-    region: int
-    address: int
-    length: int
-
-
-class FeatureMap(NamedTuple):
-    """Up to four tiles in one region: 0 and 1 are the upper left and right, 2 and 3 the lower."""
-
-    shape: Shape
-    dtype: np.dtype
-    zero_point: int
-    bricks: bool
-    """NHCWB16, in which channels are stored sixteen at a time, rather than NHWC."""
-    region: int
-    bases: tuple[int, ...]
-    strides: tuple[int, int, int]
-    """Bytes between rows, between columns, and between bricks."""
-    left_width: int
-    upper_heights: tuple[int, int]
-    """Of tiles 0 and 1."""
-
-
-class Scale(NamedTuple):
-    multiplier: int
-    shift: int
-
-
-class Window(NamedTuple):
-    taps: tuple[int, int]
-    strides: tuple[int, int]
-    dilation: tuple[int, int]
-    padding: tuple[int, int, int, int]
-    """Top, left, bottom and right."""
-    upscale: str | None
-    extent: tuple[int, int]
-    """The rows and columns covered by all positions of the window, padding included."""
-
-
-class OutputStage(NamedTuple):
-    """What happens to every result: scaling, the zero point, clamping and perhaps a table."""
-
-    scale: Scale | None
-    """None when each channel has its own in the scale stream."""
-    rounding: str
-    low: int
-    high: int
-    table: int | None
-    range: np.dtype
-    """The type of the clamped value, which decides how a table is indexed."""
-
-
-class Transfer(NamedTuple):
-    offset: int
-    name: str
-    source: Span
-    destination: Span
-
-
-class Convolution(NamedTuple):
-    offset: int
-    name: str
-    ifm: FeatureMap
-    ofm: FeatureMap
-    output: OutputStage
-    window: Window
-    weights: tuple[Span, ...]
-    """One stream per core, as for `scales`."""
-    scales: tuple[Span, ...]
-    block_depth: int
-    part_kernel_first: bool
-
-
-class Pooling(NamedTuple):
-    offset: int
-    name: str
-    ifm: FeatureMap
-    ofm: FeatureMap
-    output: OutputStage
-    window: Window
-
-
-class Elementwise(NamedTuple):
-    offset: int
-    name: str
-    ifm: FeatureMap
-    ofm: FeatureMap
-    output: OutputStage
-    ifm2: FeatureMap | int | None
-    """A scalar has its zero point removed already."""
-    swapped: bool
-    rescaled: str | None
-    """Which operand of ADD or SUB, "a" or "b", takes `opa` in full. With None both take 16-bit factors."""
-    opa: Scale
-    opb: int
-    operand_rounding: str
-
-
-Computation = Convolution | Pooling | Elementwise
-Operation = Transfer | Computation
-
-
-def decode(stream: Stream) -> tuple[Operation, ...]:
-    registers: dict[str, int] = defaultdict(int)
-    starts = set(OPERATIONS.values())
-    operations = []
-    for offset, name, value in stream.commands():
-        if name not in starts:
-            registers[name] = value
-            continue
-        try:
-            operations.append(_operation(offset, name, value, registers))
-        except Error as error:
-            raise located(error, name, offset) from None
-    return tuple(operations)
-
-
-def located(error: Error, name: str, offset: int) -> Error:
-    """The same error, saying which operation met it."""
-    remedy = _REMEDY if isinstance(error, StreamError) else ""
-    return type(error)(f"{name} at offset 0x{offset:x} of the Ethos-U command stream: {error}{remedy}")
-
-
-def _operation(offset: int, command: str, mode: int, registers: Registers) -> Operation:
+def decode(offset: int, command: str, mode: int, registers: Registers) -> Operation:
     if command == "DMA_START":
         return Transfer(offset, "DMA", _dma_end(registers, "SRC"), _dma_end(registers, "DST"))
     shape = (registers["OFM_HEIGHT_M1"] + 1, registers["OFM_WIDTH_M1"] + 1, registers["OFM_DEPTH_M1"] + 1)

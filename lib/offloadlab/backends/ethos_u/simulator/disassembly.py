@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from offloadlab.backends.ethos_u.commands import read_payload
-from offloadlab.backends.ethos_u.memory import region_name
-from offloadlab.backends.ethos_u.operations import (
+from offloadlab.backends.ethos_u.simulator.memory import region_name
+from offloadlab.backends.ethos_u.simulator.operations import (
     Computation,
     Convolution,
     Elementwise,
@@ -16,8 +15,8 @@ from offloadlab.backends.ethos_u.operations import (
     Span,
     Transfer,
     Window,
-    decode,
 )
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.base.words import count
 
 _SHOWN = 40
@@ -45,7 +44,7 @@ class Disassembly:
     def lines(self) -> tuple[Line, ...]:
         lines, operator = [], ""
         # Vela names no operator for a DMA, which fetches for the operation that follows it.
-        for operation in reversed(decode(read_payload(self.payload))):
+        for operation in reversed(read_payload(self.payload).operations()):
             operator = self.operators.get(operation.offset, operator)
             lines.append(Line(operation.offset, operator, operation.name, *_describe(operation)))
         return tuple(reversed(lines))

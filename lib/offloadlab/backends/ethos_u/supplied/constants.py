@@ -5,19 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offloadlab.backends.ethos_u import arithmetic, compiled
-from offloadlab.backends.ethos_u.commands import Hardware, StreamError, read_payload
-from offloadlab.backends.ethos_u.memory import CONSTANTS
-from offloadlab.backends.ethos_u.operations import (
+from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.simulator.commands import Hardware
+from offloadlab.backends.ethos_u.simulator.memory import CONSTANTS
+from offloadlab.backends.ethos_u.simulator.operations import (
     Computation,
     Convolution,
     FeatureMap,
     Span,
+    StreamError,
     Transfer,
-    decode,
 )
-from offloadlab.backends.ethos_u.simulator import table_span
-from offloadlab.backends.ethos_u.weights import Layout, read_scales, read_weights
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.simulator.u55 import arithmetic
+from offloadlab.backends.ethos_u.simulator.u55.kernels import table_span
+from offloadlab.backends.ethos_u.simulator.u55.weights import Layout, read_scales, read_weights
 from offloadlab.ir import Array, Node
 
 
@@ -74,7 +76,7 @@ def uses(node: Node) -> Iterator[Use]:
     def stored(spans: Sequence[Span]) -> list[slice]:
         return [part for span in spans if (part := _origin(span, list(transfers.values())))]
 
-    for operation in decode(stream):
+    for operation in stream.operations():
         if isinstance(operation, Transfer):
             # Buffers are reused, and the latest transfer into one has to come last.
             transfers.pop(operation.destination, None)

@@ -10,10 +10,13 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from offloadlab.backends.ethos_u import compiled, differences
+from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.build import Build, SourceFile, paired
-from offloadlab.backends.ethos_u.commands import OPERATIONS, Hardware, read_payload
-from offloadlab.backends.ethos_u.compiler import Options, compiled_file
+from offloadlab.backends.ethos_u.simulator.commands import Hardware
+from offloadlab.backends.ethos_u.simulator.operations import Transfer
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.supplied import differences
+from offloadlab.backends.ethos_u.vela.compiler import Options, compiled_file
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.formats import tflite
@@ -126,14 +129,8 @@ def _skeleton(model: Graph) -> list[object]:
 
 def _computations(node: Node) -> dict[int, tuple[object, ...]]:
     """By offset, what each operation but a DMA is and how much it writes; not its addresses or scales."""
-    registers: dict[str, int] = {}
-    found: dict[int, tuple[object, ...]] = {}
-    for offset, name, value in read_payload(compiled.payload(node)).commands():
-        registers[name] = value
-        if name in OPERATIONS.values() and name != "DMA_START":
-            sizes = (registers.get(f"OFM_{axis}_M1") for axis in ("HEIGHT", "WIDTH", "DEPTH"))
-            found[offset] = (name, value, *sizes)
-    return found
+    operations = read_payload(compiled.payload(node)).operations()
+    return {op.offset: (op.name, op.ofm.shape) for op in operations if not isinstance(op, Transfer)}
 
 
 def _outline(model: Graph) -> list[object]:
@@ -178,7 +175,7 @@ def _stranger(model: Graph, why: str) -> TargetError:
 
 
 def _check_ends(source: SourceFile, model: Graph, meaning: dict[Value, Value]) -> None:
-    graph = source.spelled
+    graph = source.serialized
     read = [value for value in graph.inputs if value in graph.consumers]
     computed = [value for value in graph.outputs if value in graph.producer and not value.is_constant]
     ends = (("input", model.inputs, graph.inputs, read), ("output", model.outputs, graph.outputs, computed))

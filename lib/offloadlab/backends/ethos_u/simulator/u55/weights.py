@@ -1,17 +1,14 @@
 """The weight and scale streams of a convolution, put back into the order of a kernel."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from offloadlab.backends.ethos_u.commands import Hardware, StreamError
-from offloadlab.backends.ethos_u.operations import Convolution
+from offloadlab.backends.ethos_u.simulator.commands import Decompress, Hardware
+from offloadlab.backends.ethos_u.simulator.operations import Convolution, StreamError
 from offloadlab.ir import Array
-
-Decompress = Callable[[bytes], Array]
-"""Expands one compressed stream into its signed 9-bit weights, in stream order."""
 
 _INPUT_GROUP = 8
 _SUB_KERNEL = 8
@@ -30,6 +27,7 @@ class Layout(NamedTuple):
     input_bytes: int
     block_depth: int
     micro_block_depth: int
+    """How many output channels are computed together."""
 
     @staticmethod
     def of(operation: Convolution, hardware: Hardware) -> "Layout":
@@ -46,7 +44,7 @@ class Layout(NamedTuple):
             operation.window.dilation,
             operation.ifm.dtype.itemsize,
             operation.block_depth,
-            hardware.micro_block_depth,
+            4 if hardware.macs == 32 else 8,
         )
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.build import Build, paired
-from offloadlab.backends.ethos_u.commands import read_payload
-from offloadlab.backends.ethos_u.constants import Channels, Use, uses
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.supplied.constants import Channels, Use, uses
 from offloadlab.base.errors import UnsupportedError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Node, Value
@@ -86,7 +86,7 @@ def _unequal(ours: Any, theirs: Any, path: tuple[str | int, ...] = ()) -> Iterat
 
 def other_boundaries(build: Build) -> Iterator[str]:
     """An application takes these scales from the file, so equal integers would mean other numbers."""
-    model, source = build.model, build.source.spelled
+    model, source = build.model, build.source.serialized
     for kind, copies, originals in (
         ("input", model.inputs, source.inputs),
         ("output", model.outputs, source.outputs),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from offloadlab.backends.ethos_u import vela
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.base.errors import TargetError, WorkerError
 
 _SHAPE = [f"ofm_shape_{axis}" for axis in "nhwc"]
@@ -127,9 +127,9 @@ def compiled_file(content: bytes, options: Options) -> bytes:
     return _run_vela(content, options, {}).model
 
 
-def _run_vela(content: bytes, options: Options, columns: Mapping[str, Sequence[str]]) -> vela.Output:
+def _run_vela(content: bytes, options: Options, columns: Mapping[str, Sequence[str]]) -> vela_worker.Output:
     try:
-        return vela.compile_model(content, options.flags, options.config_text, columns)
+        return vela_worker.compile_model(content, options.flags, options.config_text, columns)
     except WorkerError as error:
         raise TargetError(
             f"The model cannot be compiled for {options.accelerator}. {error} If one kind of operator is "

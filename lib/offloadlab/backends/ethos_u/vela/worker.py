@@ -10,7 +10,7 @@ from offloadlab.workers.program import Program
 from offloadlab.workers.worker import worker
 
 PROGRAM = Program(
-    "Vela", Path(__file__).with_name("vela_child.py"), "ethosu", "Run `pip install ethos-u-vela`."
+    "Vela", Path(__file__).with_name("worker_child.py"), "ethosu", "Run `pip install ethos-u-vela`."
 )
 
 

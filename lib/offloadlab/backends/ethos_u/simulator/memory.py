@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import DTypeLike
 
-from offloadlab.backends.ethos_u.commands import StreamError
-from offloadlab.backends.ethos_u.operations import SHRAM, FeatureMap, Span
+from offloadlab.backends.ethos_u.simulator.operations import SHRAM, FeatureMap, Span, StreamError
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.ir import Array
 

@@ -1,0 +1,79 @@
+"""Executes one command stream. It is given bytes and never sees the model that they were compiled from."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from offloadlab.backends.ethos_u.simulator.commands import Decompress, Kernel
+from offloadlab.backends.ethos_u.simulator.memory import Memory, Tiles
+from offloadlab.backends.ethos_u.simulator.operations import (
+    SHRAM,
+    Operation,
+    Transfer,
+    located,
+)
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.base.errors import Error
+from offloadlab.ir import Array
+
+Tap = Callable[[Operation, Array], None]
+"""Called after each operation with what it wrote: height × width × depth values, or a DMA's bytes."""
+
+UNWRITTEN = 0xA5
+"""What memory holds before a run. Not zero, so that reading what nothing wrote changes the result."""
+
+
+class Simulator:
+    """A decoded stream bound to its memory regions, which the caller owns, fills and reads."""
+
+    def __init__(self, payload: bytes, regions: Mapping[int, Array], decompress: Decompress) -> None:
+        stream = read_payload(payload)
+        self.hardware = stream.hardware
+        self.operations = stream.operations()
+        self._shram = np.empty(self.hardware.shram_bytes, np.uint8)
+        self.memory = Memory({**regions, SHRAM: self._shram})
+        kernels = self.hardware.architecture.kernels
+        self._kernel_of = kernels(self.hardware, self.memory, decompress, len(self.operations))
+        self._steps = [self._bind(operation) for operation in self.operations]
+
+    def run(self, tap: Tap | None = None) -> None:
+        self._shram.fill(UNWRITTEN)
+        # The products are too small to gain from more threads, which on a busy machine cost dearly.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for operation, step in zip(self.operations, self._steps, strict=True):
+                try:
+                    written = step()
+                except Error as error:
+                    raise located(error, operation.name, operation.offset) from None
+                if tap:
+                    tap(operation, written)
+
+    def _bind(self, operation: Operation) -> Kernel:
+        """Resolves and checks the operation's addresses once, for all runs."""
+        try:
+            if isinstance(operation, Transfer):
+                source = self.memory.span(operation.source)
+                return partial(_copy, source, self.memory.span(operation.destination, writing=True))
+            ofm = self.memory.tiles(operation.ofm, writing=True)
+            return partial(_store, self._kernel_of(operation), ofm)
+        except Error as error:
+            raise located(error, operation.name, operation.offset) from None
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _copy(source: Array, destination: Array) -> Array:
+    destination[...] = source
+    return destination
+
+
+def _store(compute: Kernel, ofm: Tiles) -> Array:
+    """Every input is read before anything is written, because the two may overlap."""
+    values = compute()
+    ofm.write(values)
+    return values

@@ -1,0 +1,1 @@
+"""Checking a compiled file that the user supplies against its source."""

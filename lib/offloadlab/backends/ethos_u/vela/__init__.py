@@ -1,0 +1,1 @@
+"""Arm's Vela compiler, run in a worker."""
