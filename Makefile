@@ -6,7 +6,7 @@ READY := .venv/.ready
 # Set-up writes no bytecode, so without this every process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup report test lint lab bench
+.PHONY: setup report test lint lab bench corpus
 
 setup: $(READY)
 
@@ -31,6 +31,9 @@ lint: $(READY)
 
 lab: $(READY)
 	$(BIN)/offloadlab lab
+
+corpus: $(READY)
+	$(BIN)/python -m tests.support.corpus
 
 bench: $(READY)
 	@set -e; for script in tests/benchmarks/bench_*.py; do \

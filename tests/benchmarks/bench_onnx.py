@@ -11,7 +11,10 @@ from tests.support.timing import best_times, report
 
 
 def running():
-    path, x = corpus("ultraface_rfb_320.onnx"), np.load(corpus("samples/ultraface_rfb_320/face.input.npy"))
+    path, x = (
+        corpus("ultraface_rfb_320.onnx"),
+        np.random.default_rng(0).uniform(-1, 1, (1, 3, 240, 320)).astype("f4"),
+    )
     ours, theirs = reference.prepare(formats.load(path), fallback=False), ReferenceEvaluator(onnx.load(path))
     report("UltraFace", *best_times(5, lambda: ours.run([x]), lambda: theirs.run(None, {"input": x})), 0.2)
 

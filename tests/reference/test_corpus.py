@@ -7,7 +7,7 @@ import pytest
 
 from offloadlab import formats, ir, reference
 from offloadlab.formats import tflite
-from tests.support.needs import corpus
+from tests.support.needs import corpus, published_sample
 from tests.support.oracles import (
     TFLITE_MODELS,
     assert_agrees,
@@ -24,8 +24,8 @@ def load(name):
 
 
 def sample(name):
-    files = sorted(corpus("samples").glob(f"{name}/*.input.npy"))
-    return [np.load(files[0])] if files else random_inputs(load(name))
+    real = published_sample(name)
+    return random_inputs(load(name)) if real is None else [real]
 
 
 @pytest.mark.parametrize("name", TFLITE_MODELS)

@@ -10,7 +10,7 @@ from offloadlab.backends.ethos_u.target import ACCELERATORS
 from offloadlab.ops.arithmetic import short_multiplier
 from offloadlab.ops.kernel_steps import stored_bounds
 from tests.support import vela_models as models
-from tests.support.needs import corpus
+from tests.support.needs import corpus, published_sample
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
 from tests.support.vela_faults import has_known_fault
 
@@ -72,7 +72,7 @@ def test_mlperf_tiny_is_exact_on_every_configuration(name, accelerator):
 )
 def test_larger_int8_models_are_exact(name, sample, regions, on_host):
     plan = ol.partition(ol.load(corpus(f"{name}.tflite")), "ethos-u55-128")
-    result = ol.compare(plan, np.load(corpus(f"samples/{name}/{sample}.input.npy")))
+    result = ol.compare(plan, published_sample(name, sample))
     assert result.verdict == "exact"
     assert (len(plan.regions), sum(row.placement == "host" for row in plan.operators)) == (regions, on_host)
     assert len(measured_alone(result)) >= len(plan.home) - 4
