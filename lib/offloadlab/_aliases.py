@@ -13,7 +13,7 @@ MOVED = {
     "analysis": "comparison",
     "analysis.answer": "comparison.answer",
     "analysis.baseline": "tools.baseline",
-    "analysis.feed": "datasets.feed",
+    "analysis.feed": "datasets.inputs",
     "targets": "backends",
     "targets._common": "backends.common",
     "views.chart": "views.plots.chart",

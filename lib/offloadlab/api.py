@@ -9,11 +9,11 @@ from offloadlab import backends, formats, ir, partitioning, reference
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
+from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.fidelity.fidelity import Fidelity
 from offloadlab.comparison.fidelity.measure import compare_with_original
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare as compare_plan
-from offloadlab.comparison.run_recorded import compare_recorded
 from offloadlab.datasets import Dataset
 from offloadlab.datasets.binding import bind_inputs
 from offloadlab.ir import Array, Graph, Value
@@ -163,7 +163,7 @@ def compare(
         return compare_with_original(cast(Graph, plan), original, inputs, arithmetic)
     if outputs is not None:
         _expect(plan, "compare", Plan, Graph)
-        return compare_recorded(plan, inputs, outputs, atol, rtol, arithmetic, device)
+        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device)
     _expect(plan, "compare", Plan)
     return compare_plan(cast(Plan, plan), inputs, atol, rtol, arithmetic=arithmetic, device=device)
 

@@ -1,6 +1,6 @@
 """Widgets to learn with: each has a few controls, and runs the real targets again when one moves."""
 
-from offloadlab.views.widgets.playground.one_convolution import convolution
-from offloadlab.views.widgets.playground.one_rescaling import rounding
+from offloadlab.views.widgets.playground.convolution import convolution
+from offloadlab.views.widgets.playground.rounding import rounding
 
 __all__ = ["convolution", "rounding"]

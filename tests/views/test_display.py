@@ -107,6 +107,6 @@ def test_the_scope_that_names_share_is_set_aside_but_kept():
     assert (cell.text, cell["title"], cell.span.text) == (names[1], names[1], "net/")
 
 
-def test_spans():
-    assert captions.spans([9, 1, 4, 5, 6, 5]) == "1, 4–6 and 9"
-    assert captions.spans(range(0, 10, 2), most=2) == "0, 2 …"
+def test_index_ranges():
+    assert captions.index_ranges([9, 1, 4, 5, 6, 5]) == "1, 4–6 and 9"
+    assert captions.index_ranges(range(0, 10, 2), most=2) == "0, 2 …"

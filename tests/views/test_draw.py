@@ -8,8 +8,8 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.partitioning import Refusal
 from offloadlab.views import style
+from offloadlab.views.pictures.boxes import MOST_BOXES
 from offloadlab.views.pictures.diagram import diagram
-from offloadlab.views.pictures.outline import MOST_BOXES
 from tests.support.graphs import dags, target_of
 from tests.support.views import (
     ODD_NAMES,

@@ -11,7 +11,7 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.views import style
 from offloadlab.views.plots import chart
-from offloadlab.views.widgets.explorer.heat_map import extremes, folded, heat_map
+from offloadlab.views.widgets.explorer.heat_map import as_cube, extremes, heat_map
 from tests.support.explorer_models import long_plan
 
 
@@ -201,6 +201,6 @@ def test_no_single_error_is_lost_in_a_heat_map(shape, data):
     error = np.zeros(shape, np.int16)
     size = data.draw(st.sampled_from([-7, 7]))
     error.flat[data.draw(st.integers(0, error.size - 1))] = size
-    image = extremes(folded(error, data.draw(st.booleans()))[0])
+    image = extremes(as_cube(error, data.draw(st.booleans()))[0])
     assert image.ndim == 2 and max(image.shape) <= 64
     assert image[image != 0].tolist() == [size]

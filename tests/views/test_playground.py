@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
-from offloadlab.views.widgets.playground import roundings
-from offloadlab.views.widgets.playground.one_convolution import CONTROLS, build
+from offloadlab.views.widgets.playground import requantization
+from offloadlab.views.widgets.playground.convolution import CONTROLS, build
 
 DEFAULTS = {control.name: control.default for control in CONTROLS}
 
@@ -13,7 +13,7 @@ DEFAULTS = {control.name: control.default for control in CONTROLS}
 @pytest.fixture(autouse=True)
 def without_emulation(monkeypatch):
     """ACL under qemu takes seconds to start, and has tests of its own."""
-    monkeypatch.delitem(roundings.KERNELS, "acl")
+    monkeypatch.delitem(requantization.KERNELS, "acl")
 
 
 def text(playground):
@@ -37,7 +37,7 @@ def test_each_target_says_whether_why_not_and_how_far_off():
 
 @pytest.mark.parametrize("control", CONTROLS, ids=lambda control: control.name)
 def test_every_control_changes_the_convolution(control):
-    other = next(stop for stop in control.stops[::-1] if stop != control.default)
+    other = next(stop for stop in control.choices[::-1] if stop != control.default)
     assert not ol.structural_equal(build(DEFAULTS), build(DEFAULTS | {control.name: other}))
 
 

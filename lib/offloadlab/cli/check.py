@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
-    add("--compiled", metavar="FILE", help="verify this Vela-compiled file against MODEL")
+    add("--compiled", metavar="FILE", help="verify this already compiled file against MODEL")
     add("--device", metavar="FILE.json", help="run the engine on this device")
     add(
         "--no-weights",

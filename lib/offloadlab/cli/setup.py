@@ -4,7 +4,7 @@ import argparse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("component", help="the backend to set up, as `offloadlab targets` advises: acl, say")
+    parser.add_argument("component", help="a backend that `offloadlab targets` says to set up, such as acl")
 
 
 def run(args: argparse.Namespace) -> int:

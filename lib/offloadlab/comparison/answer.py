@@ -35,7 +35,7 @@ def headline(result: Measurements) -> str:
 
 
 def findings(result: Measurements) -> Iterator[str]:
-    """What stands behind the verdict, the most pressing first."""
+    """The sentences that explain the verdict, the most important first."""
     yield from _faults(result)
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
@@ -65,8 +65,8 @@ def _named(operators: Sequence[OperatorResult]) -> str:
     return f"{'Operators' if len(operators) > 1 else 'Operator'} {names}"
 
 
-def _principal(operators: Sequence[OperatorResult]) -> list[OperatorResult]:
-    """Without the conversions around an operator that they share an error with."""
+def _without_conversions(operators: Sequence[OperatorResult]) -> list[OperatorResult]:
+    """Leaves out a quantize or dequantize whose error is measured together with another operator's."""
     conversions = ("quantize", "dequantize")
     named = {operator.probe for operator in operators if operator.row.node.op not in conversions}
     return [op for op in operators if op.row.node.op not in conversions or op.probe not in named]
@@ -77,7 +77,7 @@ def _largest(stats: ErrorStats) -> str:
 
 
 def _faults(result: Measurements) -> Iterator[str]:
-    culprits = _principal(result.culprits)
+    culprits = _without_conversions(result.culprits)
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
         worst, stats = max(measured, key=lambda pair: pair[1].excess)
         where = f" at operator {worst.index}" if len({operator.probe for operator in culprits}) > 1 else ""
@@ -121,7 +121,7 @@ def _errors(result: Measurements) -> Iterator[str]:
     if any(stats.largest for stats in outputs + local):
         ending = f"differ by up to {_worst(outputs)}" if any(s.largest for s in outputs) else "are identical"
         yield f"No operator adds more than {_worst(local)} of its own; the outputs {ending}."
-    if biased := _principal([operator for operator in result.operators if operator.biased]):
+    if biased := _without_conversions([operator for operator in result.operators if operator.biased]):
         means = listing((f"{operator.local.bias:+.2f}" for operator in biased if operator.local), most=16)
         verb = "are" if len(biased) > 1 else "is"
         yield f"{_named(biased)} {verb} biased: the errors lean one way ({means} steps on average)."

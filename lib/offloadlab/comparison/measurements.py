@@ -137,14 +137,14 @@ class Tensors:
     arithmetic: str
 
     def alone(self, probe: Probe) -> list[Array]:
-        """What the reference makes of the probe's traced inputs: the yardstick of its local error."""
+        """The reference's outputs for the probe's traced inputs. Local error is measured against them."""
         program = reference.prepare(probe.graph, self.arithmetic)
         return program.run([self.traced[value] for value in probe.graph.inputs])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Measurements:
-    """A `Comparison` without its ways of being shown and stored."""
+    """The data of a `Comparison`, which adds the methods that show and save it."""
 
     plan: Plan
     arithmetic: str

@@ -1,4 +1,4 @@
-"""How far last-bit noise moves the outputs of a model that quantizes floats while it runs.
+"""Tolerances for models that quantize floats at run time.
 
 Two correct float implementations differ in the last bits. In front of a quantizer that flips some
 values by a whole step, and later layers enlarge it, so no fixed tolerance can judge such outputs.

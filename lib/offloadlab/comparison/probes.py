@@ -1,4 +1,4 @@
-"""Which operators stand behind each value that a trace shows."""
+"""Probes: the groups of operators between two traced tensors, whose error is measured together."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
     for node in graph.nodes:
         shown = [value for value in node.outputs if value in observed]
         if shown and not node.is_folded:
-            nodes = tuple(sorted(_behind(graph, node, observed), key=graph.position.__getitem__))
+            nodes = tuple(sorted(_untraced_ancestors(graph, node, observed), key=graph.position.__getitem__))
             probes.append(
                 Probe(
                     nodes,
@@ -41,15 +41,15 @@ def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
     return probes
 
 
-def _behind(graph: Graph, last: Node, observed: Container[Value]) -> Iterator[Node]:
+def _untraced_ancestors(graph: Graph, last: Node, observed: Container[Value]) -> Iterator[Node]:
     seen, pending = {last}, [last]
     while pending:
         node = pending.pop()
         yield node
         hidden = (value for value in node.operands if not value.is_constant and value not in observed)
-        makers = {graph.producer[value] for value in hidden} - seen
-        seen |= makers
-        pending += makers
+        producers = {graph.producer[value] for value in hidden} - seen
+        seen |= producers
+        pending += producers
 
 
 def _is_independent(plan: Plan, node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""What reproduces outputs that were recorded on hardware."""
+"""The findings on a recording (outputs captured on hardware): which arithmetic or engine reproduces it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
-from offloadlab.datasets import fitting, images
+from offloadlab.datasets import conversion, images
 from offloadlab.datasets import labels as labelling
 from offloadlab.datasets.labels import Labels
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
@@ -149,7 +149,7 @@ class Samples:
             try:
                 given = self._given(record)
                 converted = [
-                    fitting.stored(x, v, self._role) for x, v in zip(given, self._values, strict=True)
+                    conversion.stored(x, v, self._role) for x, v in zip(given, self._values, strict=True)
                 ]
             except InputError as error:
                 raise InputError(
@@ -163,8 +163,10 @@ class Samples:
             warnings.warn(sentence, stacklevel=2)
 
     def _given(self, record: Record) -> list[Array]:
-        keys = fitting.keys_for(self._values, record, self._role)
-        arrays = [fitting.shaped(record[k], v, self._role) for k, v in zip(keys, self._values, strict=True)]
+        keys = conversion.keys_for(self._values, record, self._role)
+        arrays = [
+            conversion.shaped(record[k], v, self._role) for k, v in zip(keys, self._values, strict=True)
+        ]
         if self._normalisation is None:
             return arrays
         if len(arrays) > 1:
@@ -267,9 +269,9 @@ def _as_one_sample(source: Source, values: Sequence[Value], role: str) -> Source
     """The source as a single sample, if its arrays are not stacked but already have the values' shapes."""
     if not source.stacked:
         return None
-    keys = fitting.keys_for(values, source.stacked, role)
+    keys = conversion.keys_for(values, source.stacked, role)
     pairs = zip(keys, values, strict=True)
-    if not all(fitting.has_shape(source.stacked[key].shape, value) for key, value in pairs):
+    if not all(conversion.has_shape(source.stacked[key].shape, value) for key, value in pairs):
         if any(not stack.shape for stack in source.stacked.values()):
             raise InputError(f"A single number in {source.description} cannot be a stack of samples.")
         return None

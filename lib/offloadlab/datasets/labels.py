@@ -14,14 +14,14 @@ import numpy as np
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 from offloadlab.base.words import listing
-from offloadlab.datasets import stacks
-from offloadlab.datasets.tables import Row, read_rows, read_text
+from offloadlab.datasets import stacked_arrays
+from offloadlab.datasets.text_files import Row, read_rows, read_text
 from offloadlab.ir import Array
 
 _LABEL_TITLE = re.compile(r"(true|gt)?(labels?|class(es)?|target|category|y|groundtruth)(id|index|idx|name)?")
 _FILE_TITLE = re.compile(r"(file|image|img)?(name|path)|file|image|img")
 _INDEX_TITLE = re.compile(r"|index|idx|id|row|sample(id|index)?")
-# Three digits after the sign could be a thousand, as in 1.000, so that spelling is refused.
+# Three digits after the sign could be a thousand, as in 1.000, so that form is refused.
 _WHOLE = re.compile(r"\+?(\d{1,9})([.,](0{0,2}|0{4,}))?")
 _SCIENTIFIC = re.compile(r"\d(\.\d+)?[eE][+-]?0?[0-8]")
 _NUMERIC = re.compile(r"[+-]?\d[\d.,eE+-]*")
@@ -62,7 +62,7 @@ def from_folders(files: Sequence[str], classes: tuple[str, ...]) -> Labels | Non
 
 
 def from_array(data: Any, source: str, classes: tuple[str, ...]) -> Labels:
-    array = np.atleast_1d(stacks.as_array(data, "labels"))
+    array = np.atleast_1d(stacked_arrays.as_array(data, "labels"))
     if array.size != max(array.shape):
         hot = array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()
         if not hot:
@@ -81,10 +81,10 @@ def from_array(data: Any, source: str, classes: tuple[str, ...]) -> Labels:
 def from_file(path: Path, files: Sequence[str], classes: tuple[str, ...]) -> Labels:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Leave labels out: samples in subfolders take those names.")
-    if stacks.is_numpy_file(path):
+    if stacked_arrays.is_numpy_file(path):
         if path.suffix.lower() in (".xlsx", ".ods"):
             raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
-        found = stacks.in_file(path)
+        found = stacked_arrays.in_file(path)
         if len(found) > 1 and "labels" not in found:
             raise InputError(f"{path} holds {listing(map(repr, found))}, and none is called 'labels'.")
         return from_array(found.get("labels", next(iter(found.values()))).whole(), path.name, classes)
@@ -118,10 +118,10 @@ def _is_number(text: str) -> bool:
 def _split_header(rows: list[Row], classes: tuple[str, ...]) -> tuple[list[str], list[Row]]:
     """The columns' titles, which are empty if there is no header, and the rows below them."""
     above: list[list[str]] = []
-    known = set(map(_plain, classes))
+    known = set(map(_normalised, classes))
     for row in rows[:_TITLE_ROWS]:
         titles = [re.sub(r"[\W_]", "", cell).lower() for cell in row.cells]
-        is_data = any(_NUMERIC.fullmatch(cell) or _plain(cell) in known for cell in row.cells)
+        is_data = any(_NUMERIC.fullmatch(cell) or _normalised(cell) in known for cell in row.cells)
         # The second is how pandas writes a column that has no name.
         if (any(map(_LABEL_TITLE.fullmatch, titles)) and not is_data) or row.cells == ("", "0"):
             return titles, rows[len(above) + 1 :]
@@ -135,14 +135,14 @@ def _column(rows: Sequence[Row], place: int) -> list[str]:
     return [row.cells[place] for row in rows]
 
 
-def _plain(name: str) -> str:
-    """Without case, and with accents spelled one way: macOS stores them apart from their letters."""
+def _normalised(name: str) -> str:
+    """Case-folded and in one Unicode normal form: macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _spellings(name: str) -> list[str]:
+def _name_variants(name: str) -> list[str]:
     """The ways in which a row may name a file, the most exact first."""
-    path = _plain(name).replace("\\", "/")
+    path = _normalised(name).replace("\\", "/")
     parts = path.split("/")
     return [*("/".join(parts[start:]) for start in range(len(parts))), path.rpartition(".")[0]]
 
@@ -150,9 +150,9 @@ def _spellings(name: str) -> list[str]:
 def _file_column(titles: list[str], rows: list[Row], files: Sequence[str], path: Path) -> int | None:
     if not files or len(rows[0].cells) < 2:
         return None
-    known = {spelling for name in files for spelling in _spellings(name)} - {""}
+    known = {variant for name in files for variant in _name_variants(name)} - {""}
     hits = {
-        place: len({cell for cell in _column(rows, place) if not known.isdisjoint(_spellings(cell))})
+        place: len({cell for cell in _column(rows, place) if not known.isdisjoint(_name_variants(cell))})
         for place in range(len(rows[0].cells))
         if not (titles and _LABEL_TITLE.fullmatch(titles[place]))
     }
@@ -193,13 +193,13 @@ def _label_column(titles: list[str], rows: list[Row], taken: set[int | None], pa
 
 
 def _in_order_of(files: Sequence[str], rows: list[Row], key: int, column: int, path: Path) -> list[Row]:
-    owners = Counter(spelling for name in files for spelling in set(_spellings(name)))
-    sample_of = {s: name for name in files for s in _spellings(name) if s and owners[s] == 1}
+    owners = Counter(variant for name in files for variant in set(_name_variants(name)))
+    sample_of = {s: name for name in files for s in _name_variants(name) if s and owners[s] == 1}
     row_of: dict[str, Row] = {}
     for row in rows:
         # Another ending is another file, so the row's own name is not tried without its ending.
-        spellings = _spellings(row.cells[key])[:-1]
-        name = next((sample_of[spelling] for spelling in spellings if spelling in sample_of), None)
+        variants = _name_variants(row.cells[key])[:-1]
+        name = next((sample_of[variant] for variant in variants if variant in sample_of), None)
         if name is not None and row_of.setdefault(name, row).cells[column] != row.cells[column]:
             raise InputError(f"Lines {row_of[name].line} and {row.line} of {path} give {name} two labels.")
     if missing := [name for name in files if name not in row_of]:
@@ -211,10 +211,10 @@ def _numbered(cells: Sequence[tuple[str, str]], source: str, classes: tuple[str,
     """From each label's text and the place where it stands."""
     positions: dict[str, list[int]] = {}
     for number, name in enumerate(classes):
-        positions.setdefault(_plain(name), []).append(number)
+        positions.setdefault(_normalised(name), []).append(number)
     numbers = []
     for text, where in cells:
-        alike = positions.get(_plain(text), [])
+        alike = positions.get(_normalised(text), [])
         named = [number for number in alike if classes[number] == text] or alike
         if len(named) > 1:
             raise InputError(f"{where}: {len(named)} classes are called {text!r}. Use the class's number.")

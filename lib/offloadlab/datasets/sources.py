@@ -10,8 +10,8 @@ from typing import Any
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
-from offloadlab.datasets import images, stacks
-from offloadlab.datasets.stacks import Key, Stack
+from offloadlab.datasets import images, stacked_arrays
+from offloadlab.datasets.stacked_arrays import Key, Stack
 from offloadlab.ir import Array
 
 Record = Mapping[Key, Array]
@@ -41,7 +41,7 @@ def source_of(data: Any) -> Source:
         return _at(user_path(data))
     if isinstance(data, Mapping) or hasattr(data, "__array__"):
         named = data if isinstance(data, Mapping) else {0: data}
-        found = {key: stacks.in_memory(array, _called(key)) for key, array in named.items()}
+        found = {key: stacked_arrays.in_memory(array, _called(key)) for key, array in named.items()}
         return stacked_source("arrays given by the caller", found)
     if isinstance(data, Iterable) and not isinstance(data, bytes):
         samples = list(data)
@@ -60,7 +60,7 @@ def _record(sample: Any) -> Record:
     if isinstance(sample, list | tuple) and sample and all(getattr(item, "ndim", 0) for item in sample):
         sample = dict(enumerate(sample))
     named = sample if isinstance(sample, Mapping) else {0: sample}
-    return {key: stacks.as_array(array, "A sample") for key, array in named.items()}
+    return {key: stacked_arrays.as_array(array, "A sample") for key, array in named.items()}
 
 
 def stacked_source(description: str, found: Mapping[Key, Stack]) -> Source:
@@ -78,9 +78,9 @@ def stacked_source(description: str, found: Mapping[Key, Stack]) -> Source:
 def _at(path: Path) -> Source:
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on names that are too long)
         return _in_folder(path)
-    if images.has_image_suffix(path.name) and not stacks.is_numpy_file(path):
+    if images.has_image_suffix(path.name) and not stacked_arrays.is_numpy_file(path):
         return Source(path.name, 1, folder=path.parent, files=(path.name,))
-    return stacked_source(path.name, stacks.in_file(path))
+    return stacked_source(path.name, stacked_arrays.in_file(path))
 
 
 def _in_folder(folder: Path) -> Source:
@@ -102,7 +102,7 @@ def _in_folder(folder: Path) -> Source:
 
     def records() -> Iterator[Record]:
         for name in files:
-            yield {key: stack.whole() for key, stack in stacks.in_file(folder / name).items()}
+            yield {key: stack.whole() for key, stack in stacked_arrays.in_file(folder / name).items()}
 
     description = f"{'arrays' if arrays else 'images'} in {folder.resolve().name}"
     notes = (note,) if others else ()

@@ -107,7 +107,7 @@ class Graph(Displayable, Caching):
 
     @property
     def unread(self) -> tuple[Value, ...]:
-        """The running results that nothing reads or returns."""
+        """The non-constant results that no node reads and the graph does not return."""
         read = {*self.consumers, *self.outputs}
         return tuple(value for value in self.producer if value not in read and not value.is_constant)
 
@@ -136,16 +136,16 @@ class Graph(Displayable, Caching):
         ]
 
     def folded_ancestors(self, nodes: Iterable[Node]) -> set[Node]:
-        """The folded nodes that give the constants of those nodes, and travel with them."""
+        """The constant-folded nodes that produce those nodes' constants. A subgraph includes them."""
         found: set[Node] = set()
         pending = list(nodes)
         while pending:
             for value in pending.pop().operands:
-                maker = self.producer.get(value) if value.is_constant else None
-                # A node that reads only the shape of a running tensor stays behind; its result is stored.
-                if maker and maker not in found and all(x.is_constant for x in maker.operands):
-                    found.add(maker)
-                    pending.append(maker)
+                producer = self.producer.get(value) if value.is_constant else None
+                # A node that reads only the shape of a non-constant tensor is left out; its result is kept.
+                if producer and producer not in found and all(x.is_constant for x in producer.operands):
+                    found.add(producer)
+                    pending.append(producer)
         return found
 
     def __str__(self) -> str:
@@ -190,8 +190,8 @@ def defining_nodes(values: Iterable[Value], known: Container[Value]) -> tuple[li
 
 def topological(nodes: Sequence[Node]) -> list[Node]:
     """The nodes in an order that can run, as close to the given one as possible."""
-    maker = {value: position for position, node in enumerate(nodes) for value in node.outputs}
-    order = running_order([[maker[value] for value in node.inputs if value in maker] for node in nodes])
+    producer = {value: position for position, node in enumerate(nodes) for value in node.outputs}
+    order = running_order([[producer[value] for value in node.inputs if value in producer] for node in nodes])
     if len(order) < len(nodes):
         stuck = nodes[min(set(range(len(nodes))) - set(order))]
         raise ModelError(f"The graph has a cycle, so {stuck} can never run. Export the model again.")

@@ -67,8 +67,8 @@ class Value:
         constant keeps it, because the nodes that rearranged weights at load belong to no graph. The serial
         is lowered, so that values made in the other process still come after this one.
         """
-        maker = self.made_by if self.is_constant else None
-        return {**vars(self), "made_by": maker, "serial": self.serial - 2**62}
+        producer = self.made_by if self.is_constant else None
+        return {**vars(self), "made_by": producer, "serial": self.serial - 2**62}
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Constraints. The check and its sentence come from one object, so they cannot drift apart."""
+"""Constraints on what a target takes. One object holds a check and its message, so they always agree."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass

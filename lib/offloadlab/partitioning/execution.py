@@ -47,7 +47,7 @@ class Compiled:
         returned = set(self.graph.outputs)
         for stage in self.stages:
             results = stage.run([values[value] for value in stage.inputs])
-            values.update(self._finished(stage, dict(zip(stage.outputs, results, strict=True))))
+            values.update(self._checked(stage, dict(zip(stage.outputs, results, strict=True))))
             for value in stage.inputs:
                 if last_read[value] is stage and value not in returned:
                     values.pop(value, None)
@@ -57,19 +57,19 @@ class Compiled:
         """The same run, keeping the inputs and every value that the engines can show."""
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         for stage in self.stages:
-            values.update(self._finished(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
+            values.update(self._checked(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
         return values
 
-    def _finished(self, stage: _Stage, results: Values) -> Values:
+    def _checked(self, stage: _Stage, results: Values) -> Values:
         """A stage's results, checked against their types, and with any injected fault."""
         for value, array in results.items():
-            maker = self.graph.producer.get(value)
+            producer = self.graph.producer.get(value)
             # An opaque operator's result may have a shape that depends on the data.
-            fits = array.shape == value.shape or (maker is not None and maker.op == OPAQUE)
+            fits = array.shape == value.shape or (producer is not None and producer.op == OPAQUE)
             if not fits or array.dtype != value.dtype:
                 raise TargetError(
                     f"The engine gave {array.dtype} of shape {array.shape} for "
-                    f"{maker or 'a region'}, whose result is {value.type.brief}."
+                    f"{producer or 'a region'}, whose result is {value.type.brief}."
                 )
         faulty = (value for value in stage.outputs if value in self.faults)
         return results | {value: self.faults[value](results[value]) for value in faulty}
@@ -126,7 +126,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
     for node in main.nodes:
         if node.op == CALL and node not in plan.graph.position:
             yield from on_host()
-            yield _calling(node, next(regions), plan, device)
+            yield _region_stage(node, next(regions), plan, device)
         elif not node.is_folded:
             waiting.append(node)
             if not plan.faults.keys().isdisjoint(node.outputs):
@@ -134,7 +134,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
     yield from on_host()
 
 
-def _calling(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:
+def _region_stage(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:
     body, executable = region.unpacked(), _compiled_region(region, device)
     run, trace = executable.run, executable.trace or _unit_by_unit(body, executable, device)
     if region.packing is None:

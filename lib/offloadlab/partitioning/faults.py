@@ -1,4 +1,4 @@
-"""Planting a fault, to see that a test would catch one."""
+"""Fault injection, to show that a test would catch a wrong result."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.partitioner import node_at
 from offloadlab.partitioning.plan import Plan, pack_io
-from offloadlab.partitioning.schedule import Block, finished
+from offloadlab.partitioning.schedule import Block, as_schedule
 from offloadlab.units import Unit
 
 Change = Callable[[Array], Array]
@@ -31,7 +31,7 @@ def inject(plan: Plan, index: int, change: Change) -> Plan:
     fault = _saturating(change, unit.result, plan.faults.get(unit.result))
     faulty = replace(
         plan,
-        steps=finished(plan.graph, steps),
+        steps=as_schedule(plan.graph, steps),
         whole=None,
         faults={**plan.faults, unit.result: fault},
         notes=(*plan.notes, f"A fault is injected on purpose after {node}."),

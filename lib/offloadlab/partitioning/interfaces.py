@@ -1,4 +1,4 @@
-"""Targets, engines and regions. Each refers to the next, so they share a module."""
+"""The interfaces of targets and engines, and regions. They refer to one another, so they share a module."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from offloadlab.formats import Format
 from offloadlab.ir import Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.executable import Cost, EngineInfo, Executable, WholeModel
-from offloadlab.partitioning.listing import to_json
+from offloadlab.partitioning.graph_json import to_json
 from offloadlab.partitioning.packing import Packing, packing_of
 from offloadlab.units import Unit
 
@@ -45,7 +45,7 @@ class ClaimedRegion:
 
 @dataclass(frozen=True)
 class Claim:
-    """A target's answer: what it takes, and why not the rest."""
+    """A target's answer on a graph: the units that it supports, and why it refuses the others."""
 
     units: Sequence[Unit]
     refusals: Mapping[Node, Sequence[Refusal]]
@@ -135,7 +135,7 @@ class Region(Caching):
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Its running operators, as in the model."""
+        """Its operators as the model has them, without the constant-folded ones."""
         return tuple(dict.fromkeys(node for unit in self.units for node in unit.nodes))
 
     @cached_property

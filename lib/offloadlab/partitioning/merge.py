@@ -31,7 +31,7 @@ def fewest(predecessors: Edges, inside: Sequence[bool]) -> list[list[int]]:
 
 
 def certificate(predecessors: Edges, inside: Sequence[bool]) -> list[int]:
-    """A path that enters the accelerator as often as any does, from its first entry to its last."""
+    """The proof of the region count: a path that enters the accelerator as often as any path does."""
     stage = stages(predecessors, inside)
     members = [vertex for vertex, flag in enumerate(inside) if flag]
     if not members:

@@ -83,21 +83,21 @@ def _flatten(values: Sequence[Value], flat: TensorType) -> list[Node]:
     bare = [value if value.quant == flat.quant else ops.reinterpret(value) for value in values]
     pieces = [ops.reshape(value, (value.type.size,)) for value in bare]
     changed = [new for new, old in zip(bare, values, strict=True) if new is not old]
-    return [_maker(value) for value in (*changed, *pieces, ops.concatenate(pieces, axis=0))]
+    return [_producer(value) for value in (*changed, *pieces, ops.concatenate(pieces, axis=0))]
 
 
 def _unflatten(flat: Value, values: Sequence[Value]) -> list[Node]:
     pieces = ops.split(flat, sizes=[value.type.size for value in values], axis=0)
-    nodes = [_maker(pieces[0])]
+    nodes = [_producer(pieces[0])]
     for piece, value in zip(pieces, values, strict=True):
         shaped = ops.reshape(piece, value.shape)
         if value.quant == flat.quant:
-            nodes.append(replace(_maker(shaped), outputs=(value,)))
+            nodes.append(replace(_producer(shaped), outputs=(value,)))
         else:
-            nodes += [_maker(shaped), Node("reinterpret", (shaped,), (value,))]
+            nodes += [_producer(shaped), Node("reinterpret", (shaped,), (value,))]
     return nodes
 
 
-def _maker(value: Value) -> Node:
+def _producer(value: Value) -> Node:
     assert value.made_by is not None, "a builder's result always has its node"
     return value.made_by

@@ -1,4 +1,4 @@
-"""Graph in, Plan out: each target in turn claims units, which are then merged into its regions."""
+"""Partitioning: each target in turn claims the units that it supports, which are merged into regions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from offloadlab.partitioning import merge
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.interfaces import BaseTarget, Claim
 from offloadlab.partitioning.plan import Plan
-from offloadlab.partitioning.schedule import Block, finished, predecessors, with_host
+from offloadlab.partitioning.schedule import Block, as_schedule, predecessors, with_host_units
 from offloadlab.units import Unit, base_units
 
 PINNED = Refusal("pinned to the host with host=", "pinned", kind="pinned")
@@ -66,16 +66,18 @@ def partition(
                 regions.append(region)
                 taken.update(node for unit in region.units for node in unit.own)
         for node, found in refusals.items():
-            reasons.setdefault(node, []).extend(_signed(r, target) if len(targets) > 1 else r for r in found)
+            reasons.setdefault(node, []).extend(
+                _naming_target(r, target) if len(targets) > 1 else r for r in found
+            )
         notes += claim.notes
-    steps = finished(graph, with_host(graph, units, regions))
+    steps = as_schedule(graph, with_host_units(graph, units, regions))
     refused = {node: tuple(found) for node, found in reasons.items()}
     untouched = len(targets) == 1 and regions and len(regions) == len(claim.regions or ())
     whole = claim.whole if untouched else None
     return Plan(graph, tuple(targets), steps, refused, tuple(notes), tuple(map(int, pins)), prune, whole)
 
 
-def _signed(refusal: Refusal, target: BaseTarget) -> Refusal:
+def _naming_target(refusal: Refusal, target: BaseTarget) -> Refusal:
     if refusal.message.startswith(f"{target.name} "):
         return refusal
     return replace(refusal, message=f"{target.name}: {refusal}")
@@ -113,17 +115,17 @@ def _regions(
     # A toolchain knows nothing of earlier targets' regions, and its own could close a cycle with them.
     if claim.regions is not None and not earlier:
         return [Block(block.units, target, block.artifact) for block in claim.regions]
-    return merged(graph, units, earlier, target, claim.units)
+    return merge_units(graph, units, earlier, target, claim.units)
 
 
-def merged(
+def merge_units(
     graph: Graph, units: Sequence[Unit], earlier: Sequence[Block], target: BaseTarget, taken: Sequence[Unit]
 ) -> list[Block]:
     """The regions that the target's policy makes of `taken`, given all units and the earlier regions."""
     claimed = [Block((unit,), target) for unit in taken]
     if target.merge == "none":
         return claimed
-    steps = with_host(graph, units, [*earlier, *claimed])
+    steps = with_host_units(graph, units, [*earlier, *claimed])
     own = set(claimed)
     policy = merge.fewest if target.merge == "fewest" else merge.connected
     groups = policy(predecessors(steps), [step in own for step in steps])
@@ -138,5 +140,5 @@ def _forced(graph: Graph, base: Sequence[Unit], target: BaseTarget) -> Plan:
     claim = target.claim(graph, base, frozenset(), force=True)
     units = _in_model_order(graph, claim.units)
     refusals = tuple(refusal for unit in units for refusal in claim.refusals.get(unit.nodes[-1], ()))
-    steps = finished(graph, [Block(units, target, refusals=refusals)] if units else [])
+    steps = as_schedule(graph, [Block(units, target, refusals=refusals)] if units else [])
     return Plan(graph, (target,), steps, {n: tuple(r) for n, r in claim.refusals.items()}, claim.notes)

@@ -89,11 +89,16 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def home(self) -> Mapping[Node, tuple[Region, Unit]]:
-        """Where each offloaded node is. A shared dequantize goes with its own unit, else its first user."""
+        """The region and unit of each offloaded node.
+
+        A dequantize that several QDQ groups share is placed with its own unit, or else with its first user.
+        """
         places = [(region, unit) for region in self.regions for unit in region.units]
         on_host = {node for step in self.steps if isinstance(step, Unit) for node in step.own}
-        lent = {node: place for place in reversed(places) for node in place[1].shared if node not in on_host}
-        return lent | {node: place for place in places for node in place[1].own}
+        shared = {
+            node: place for place in reversed(places) for node in place[1].shared if node not in on_host
+        }
+        return shared | {node: place for place in places for node in place[1].own}
 
     @cached_property
     def operators(self) -> tuple[Row, ...]:
@@ -120,7 +125,7 @@ class Plan(Displayable, Caching):
         running = dict.fromkeys(
             node
             for step in self.steps
-            for node in (_calling(step) if isinstance(step, Region) else _on_host(step, exported))
+            for node in (_call_nodes(step) if isinstance(step, Region) else _on_host(step, exported))
         )
         folded = sorted(self.graph.folded_ancestors(running), key=self.graph.position.__getitem__)
         return Graph(self.graph.inputs, self.graph.outputs, (*folded, *running), self.graph.origin.derived())
@@ -169,7 +174,7 @@ def pack_io(plan: Plan) -> Plan:
     return replace(plan, steps=steps, whole=None)
 
 
-def _calling(region: Region) -> list[Node]:
+def _call_nodes(region: Region) -> list[Node]:
     body = region.unpacked().graph
     attrs = {"graph": body, "name": region.name, "target": region.target.name}
     call = Node(CALL, body.inputs, body.outputs, attrs)

@@ -1,4 +1,4 @@
-"""Rule targets: an accelerator described as data."""
+"""Rule targets: an accelerator described by a table of patterns and constraints, as in TVM's BYOC."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field

@@ -13,7 +13,7 @@ from offloadlab.units import Unit
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Block:
-    """What runs as one piece: a unit on the host (no target), or a region in the making."""
+    """What is scheduled as one piece: a host unit (no target), or the units of a future region."""
 
     units: tuple[Unit, ...]
     target: BaseTarget | None = None
@@ -22,14 +22,14 @@ class Block:
 
 
 def predecessors(steps: Sequence[Block]) -> list[list[int]]:
-    maker = {value: i for i, step in enumerate(steps) for unit in step.units for value in unit.outputs}
+    producer = {value: i for i, step in enumerate(steps) for unit in step.units for value in unit.outputs}
     return [
-        sorted({maker.get(value, i) for unit in step.units for value in unit.inputs} - {i})
+        sorted({producer.get(value, i) for unit in step.units for value in unit.inputs} - {i})
         for i, step in enumerate(steps)
     ]
 
 
-def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Block]) -> list[Block]:
+def with_host_units(graph: Graph, units: Sequence[Unit], regions: Sequence[Block]) -> list[Block]:
     """The regions and the units left over, in running order. Raises if the regions close a cycle."""
     placed = {node for region in regions for unit in region.units for node in unit.own}
     steps = [*regions, *(Block((unit,)) for unit in units if placed.isdisjoint(unit.own))]
@@ -40,14 +40,14 @@ def with_host(graph: Graph, units: Sequence[Unit], regions: Sequence[Block]) -> 
     return [by_start[position] for position in order]
 
 
-def finished(graph: Graph, steps: Sequence[Block]) -> tuple[Region | Unit, ...]:
-    """Steps that are in running order, as numbered regions and host units."""
-    maker = {value: step for step in steps for unit in step.units for value in unit.outputs}
+def as_schedule(graph: Graph, steps: Sequence[Block]) -> tuple[Region | Unit, ...]:
+    """Turns blocks in execution order into numbered regions, with their outputs, and host units."""
+    producer = {value: step for step in steps for unit in step.units for value in unit.outputs}
     read, exported = set(graph.outputs), set(graph.outputs)
     for step in steps:
         for unit in step.units:
             read.update(unit.inputs)
-            exported.update(value for value in unit.inputs if maker.get(value) is not step)
+            exported.update(value for value in unit.inputs if producer.get(value) is not step)
     schedule: list[Region | Unit] = []
     regions = 0
     for step in steps:

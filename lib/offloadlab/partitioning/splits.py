@@ -1,4 +1,4 @@
-"""Why a target has k regions and not one."""
+"""Explains why a target's operators are split into several regions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

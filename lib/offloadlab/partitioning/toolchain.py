@@ -1,9 +1,9 @@
-"""Toolchain targets: the real toolchain is asked, and its answer is reported."""
+"""Targets whose own compiler or delegate decides the placement, as opposed to rule targets."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning.constraints import Refusal
@@ -20,6 +20,39 @@ class Group:
     """Operator indices. A fused unit goes where its main operator goes; folded operators are ignored."""
     artifact: Any = None
     """Becomes `Region.artifact`, as long as the region stays exactly this group."""
+
+
+class ListingLine(Protocol):
+    """One operation of a compiled region, for reading."""
+
+    @property
+    def offset(self) -> int:
+        """Its position in the compiled code."""
+
+    @property
+    def operator(self) -> str:
+        """The operator of the model that it serves, if that is known."""
+
+    @property
+    def operation(self) -> str: ...
+
+    @property
+    def reads(self) -> str:
+        """A type and an address with a space between them, or an address alone. So is `writes`."""
+
+    @property
+    def writes(self) -> str: ...
+
+    @property
+    def details(self) -> str: ...
+
+
+@runtime_checkable
+class Listing(Protocol):
+    """An artifact that can be disassembled. `ol.show.commands` displays any artifact of this form."""
+
+    @property
+    def lines(self) -> Sequence[ListingLine]: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +77,7 @@ class Toolchain(BaseTarget):
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
         placement = self.place(graph)
         group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
-        silence = (
+        no_reason = (
             Refusal(
                 f"{self.toolchain} does not take this operator, and gives no reason",
                 "no reason",
@@ -61,7 +94,7 @@ class Toolchain(BaseTarget):
             if index in group_of:
                 members[group_of[index]].append(unit)
             elif index is not None and taken.isdisjoint(unit.own):
-                refusals.update(dict.fromkeys(unit.nodes, placement.refusals.get(index) or silence))
+                refusals.update(dict.fromkeys(unit.nodes, placement.refusals.get(index) or no_reason))
         if force:
             # These end up in one error for the whole region, where "this operator" would name none.
             named = {

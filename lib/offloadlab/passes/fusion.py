@@ -9,11 +9,11 @@ from dataclasses import replace
 from offloadlab.ir import Graph, Node
 from offloadlab.units.fusion import absorb
 
-_TAILS = ("bias_add", "batch_norm", "relu", "relu6", "relu_n1_to_1", "clip")
+_FOLLOWERS = ("bias_add", "batch_norm", "relu", "relu6", "relu_n1_to_1", "clip")
 
 
-def with_tails_fused(graph: Graph) -> Graph:
-    """A view of a float graph: its values are those of `graph`, less the ones inside a fused chain."""
+def fuse_followers(graph: Graph) -> Graph:
+    """The float graph with those operators fused. It shares its values with `graph`."""
     return replace(graph, nodes=tuple(_fused_nodes(graph)), origin=graph.origin.derived())
 
 
@@ -29,7 +29,11 @@ def _fused_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         if node in absorbed:
             continue
-        while (tail := only_reader(node)) and tail.op in _TAILS and (longer := absorb(node, tail)):
-            absorbed.add(tail)
+        while (
+            (follower := only_reader(node))
+            and follower.op in _FOLLOWERS
+            and (longer := absorb(node, follower))
+        ):
+            absorbed.add(follower)
             node = longer
         yield node

@@ -10,7 +10,7 @@ from offloadlab.ir import Graph, Node, Source, TensorType, Value, rewrite
 from offloadlab.ops.registry import make_node, stored_attributes
 
 
-def in_qdq_form(graph: Graph) -> Graph:
+def to_qdq(graph: Graph) -> Graph:
     floats: dict[Value, Value] = {}
     groups = {
         node: list(_group(graph, node, floats))

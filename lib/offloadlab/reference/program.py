@@ -1,4 +1,4 @@
-"""A graph with its kernels prepared."""
+"""The interpreter: a graph with a kernel prepared for each node."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from offloadlab.reference.runtimes import (
 )
 
 # Samples run together until their largest tensor has about this many values. More would leave the cache.
-_TOGETHER = 1 << 17
+_BATCH_VALUES = 1 << 17
 
 
 def default_arithmetic(graph: Graph) -> str:
@@ -112,7 +112,7 @@ class Program:
             return
         largest = max((value.type.size for step in self._steps for value in step.node.outputs), default=1)
         remaining = iter(samples)
-        while group := list(islice(remaining, min(256, max(1, _TOGETHER // max(1, largest))))):
+        while group := list(islice(remaining, min(256, max(1, _BATCH_VALUES // max(1, largest))))):
             stacks = {
                 value: np.stack(column) for value, *column in zip(self.graph.inputs, *group, strict=True)
             }

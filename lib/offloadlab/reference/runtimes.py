@@ -69,7 +69,7 @@ def _format_of(node: Node) -> formats.Format:
 
 
 def needs_whole_model(node: Node) -> bool:
-    """Variables' handles and strings cannot pass between runtimes, and without results only state changes."""
+    """Whether the node cannot run alone: it reads or gives variable handles or strings, or has no output."""
     passed = (value for value in (*node.operands, *node.outputs) if not value.is_constant)
     return not node.outputs or any(value.dtype == "object" for value in passed)
 

@@ -135,6 +135,6 @@ def _image(kind: str, encoded: str, output: NotebookNode) -> Markup:
 def without_local_paths(text: str) -> str:
     """Paths below this machine's usual folders are cut to their last part."""
     roots = [Path.cwd(), Path.home(), tempfile.gettempdir(), sys.prefix, shipped("notebooks").parent]
-    spelled = {str(root) for root in (*roots, *site.getsitepackages())} - {os.sep}
-    choice = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True)))
+    folders = {str(root) for root in (*roots, *site.getsitepackages())} - {os.sep}
+    choice = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
     return re.sub(rf"(?<![\w/])(?:{choice})/(?:[^\s/'\"]+/)*", "", text)

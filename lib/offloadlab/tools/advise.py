@@ -11,7 +11,7 @@ from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.partitioning import Plan, Region, repartition
 from offloadlab.tools.causes import causes
-from offloadlab.tools.footprint import Footprint, imagined, macs
+from offloadlab.tools.footprint import Footprint, estimated_regions, macs
 from offloadlab.units import Unit
 
 if TYPE_CHECKING:
@@ -69,10 +69,10 @@ class WhatIf(Displayable):
         return {name: (before[name], after[name]) for name in before}
 
     def __str__(self) -> str:
-        spelled = {
+        formatted = {
             n: ["unknown" if x is None else f"{x:,}" for x in pair] for n, pair in self.figures.items()
         }
-        return "\n".join(f"{name}: {before} → {after}" for name, (before, after) in spelled.items())
+        return "\n".join(f"{name}: {before} → {after}" for name, (before, after) in formatted.items())
 
     def __repr__(self) -> str:
         return f"<what if: {self.after.summary}>"
@@ -136,38 +136,38 @@ def advise(plan: Plan) -> Advice:
         raise InputError(f"ol.advise takes a plan (from ol.partition), not {type(plan).__name__}.")
     target, total = plan.targets[0], max(macs(plan.units), 1)
     offloaded = {unit for region in plan.regions for unit in region.units}
-    best = imagined(plan, target, offloaded)
+    best = estimated_regions(plan, target, offloaded)
     now = Footprint.of(best)
 
     def suggestion(problem: str, remedy: str, about: Iterable[Unit], then: set[Unit]) -> Suggestion:
-        after = Footprint.of(imagined(plan, target, then))
+        after = Footprint.of(estimated_regions(plan, target, then))
         saved = (now.regions - after.regions, now.boundary_bytes - after.boundary_bytes)
         gained = (after.macs - now.macs) / total
         return Suggestion(problem, remedy, _indices(about), *saved, gained, pin=_indices(offloaded - then))
 
-    def worth(item: Suggestion) -> tuple[float, int, int]:
+    def rank(item: Suggestion) -> tuple[float, int, int]:
         # Where each unit is a region of its own, offloading more always adds regions.
-        tidier = item.regions_saved / now.regions if merges else 0
-        return round(tidier + item.compute_gained, 3), item.boundary_bytes_saved, len(item.operators)
+        fewer_regions = item.regions_saved / now.regions if merges else 0
+        return round(fewer_regions + item.compute_gained, 3), item.boundary_bytes_saved, len(item.operators)
 
     merges = target.merge != "none" and now.regions > 0
     found = [suggestion(c.problem, c.remedy, c.units, offloaded | set(c.units)) for c in causes(plan)]
-    if merges and (slight := _slight(best, total)):
-        kept = offloaded - {unit for region in slight for unit in region.units}
-        found.append(suggestion(*_offloading_less(plan, best, slight, total), kept))
-    return Advice(plan, tuple(sorted(found, key=worth, reverse=True)), _basis(plan, now))
+    if merges and (negligible := _negligible(best, total)):
+        kept = offloaded - {unit for region in negligible for unit in region.units}
+        found.append(suggestion(*_offloading_less(plan, best, negligible, total), kept))
+    return Advice(plan, tuple(sorted(found, key=rank, reverse=True)), _basis(plan, now))
 
 
-def _slight(regions: Sequence[Region], total: int) -> list[Region]:
+def _negligible(regions: Sequence[Region], total: int) -> list[Region]:
     """Regions with next to no arithmetic, if two or more. One alone is better mended than given up."""
-    slight = [region for region in regions if macs(region.units) < _NEGLIGIBLE * total / len(regions)]
-    return slight if 2 <= len(slight) < len(regions) else []
+    negligible = [region for region in regions if macs(region.units) < _NEGLIGIBLE * total / len(regions)]
+    return negligible if 2 <= len(negligible) < len(regions) else []
 
 
 def _offloading_less(
-    plan: Plan, regions: Sequence[Region], slight: Sequence[Region], total: int
+    plan: Plan, regions: Sequence[Region], negligible: Sequence[Region], total: int
 ) -> tuple[str, str, list[Unit]]:
-    kept = [region for region in regions if region not in slight]
+    kept = [region for region in regions if region not in negligible]
     share = sum(macs(region.units) for region in kept) / total
     downstream = {value for region in kept for value in region.outputs}
     behind = []
@@ -178,7 +178,7 @@ def _offloading_less(
     host = [unit for unit in behind if unit.nodes[-1] not in plan.home]
     labels = listing(dict.fromkeys(unit.view.label for unit in host), most=10)
     body = f"The network itself, with {share:.1%} of the compute, fits in {count(len(kept), 'region')}."
-    if host and min(region.index for region in slight) > max(region.index for region in kept):
+    if host and min(region.index for region in negligible) > max(region.index for region in kept):
         problem = f"{body} All other regions come from the post-processing behind it ({labels})."
         return problem, "Cut the model at the network's heads, or pin all behind them to the host.", host
     problem = f"{body} The other regions hold next to no arithmetic."

@@ -7,9 +7,9 @@ from typing import Any
 from offloadlab import backends, examples, formats, partitioning
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
+from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare
-from offloadlab.comparison.run_recorded import compare_recorded
 from offloadlab.datasets import Dataset
 from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
 from offloadlab.workers.device import Device
@@ -117,8 +117,8 @@ def check(
         samples = Dataset(inputs, labels, **(dataset_options or {}))
     board = Device.load(device) if device else None
     if outputs is None:
-        result = compare(plan, samples, atol, rtol, arithmetic=arithmetic, device=board)
+        result = compare_plan(plan, samples, atol, rtol, arithmetic=arithmetic, device=board)
     else:
-        result = compare_recorded(plan, samples, outputs, atol, rtol, arithmetic, board)
+        result = compare_recording(plan, samples, outputs, atol, rtol, arithmetic, board)
     gates = Gates.of(result.to_dict(), baseline, margin, require_evidence)
     return Check(result, gates.changes, gates.objections)

@@ -1,4 +1,4 @@
-"""What a placement amounts to, for a real plan or for one that is only imagined."""
+"""The regions, boundary bytes and MACs of a placement: a real plan's, or a hypothetical one's."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from offloadlab import ops
 from offloadlab.partitioning import BaseTarget, Plan, Region
-from offloadlab.partitioning.partitioner import merged
-from offloadlab.partitioning.schedule import finished, with_host
+from offloadlab.partitioning.partitioner import merge_units
+from offloadlab.partitioning.schedule import as_schedule, with_host_units
 from offloadlab.units import Unit
 
 
@@ -32,8 +32,12 @@ def macs(units: Iterable[Unit]) -> int:
     return sum(ops.macs(node) or 0 for unit in units for node in unit.fused)
 
 
-def imagined(plan: Plan, target: BaseTarget, offloaded: Set[Unit]) -> list[Region]:
+def estimated_regions(plan: Plan, target: BaseTarget, offloaded: Set[Unit]) -> list[Region]:
     """The regions that `target`'s policy would make of those units of the plan, with nothing compiled."""
     graph, units = plan.graph, plan.units
-    regions = merged(graph, units, [], target, [unit for unit in units if unit in offloaded])
-    return [step for step in finished(graph, with_host(graph, units, regions)) if isinstance(step, Region)]
+    regions = merge_units(graph, units, [], target, [unit for unit in units if unit in offloaded])
+    return [
+        step
+        for step in as_schedule(graph, with_host_units(graph, units, regions))
+        if isinstance(step, Region)
+    ]

@@ -10,8 +10,8 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare
 from offloadlab.ir import Array, Graph
 from offloadlab.partitioning import repartition
 from offloadlab.tools import bug_report
@@ -93,7 +93,7 @@ def _shrink(units: list[Unit], fails: Callable[[Sequence[Unit]], bool]) -> None:
 
 
 class _Search:
-    """Tries sub-models, and remembers the last one that failed."""
+    """Tries sub-models, and keeps the last one that failed."""
 
     def __init__(self, result: Comparison) -> None:
         tensors = result.tensors
@@ -126,4 +126,4 @@ class _Search:
         only_bounds = not result.culprits and all(output.explained for output in result.outputs)
         atol, rtol = (result.atol, result.rtol) if only_bounds else (None, None)
         inputs = [self._values[value] for value in graph.inputs]
-        return compare(plan, inputs, atol, rtol, arithmetic=result.arithmetic, device=result.device)
+        return compare_plan(plan, inputs, atol, rtol, arithmetic=result.arithmetic, device=result.device)

@@ -22,8 +22,8 @@ from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
 from offloadlab.base.words import listing
 from offloadlab.comparison import answer
-from offloadlab.comparison.run import compare
-from offloadlab.datasets.feed import feed_of
+from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.datasets.inputs import samples_for
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, partition
 from offloadlab.tools import executors
@@ -174,7 +174,7 @@ def _named(models: Sequence[Any]) -> list[tuple[str, Any]]:
 
 def _fingerprint(graph: Graph, inputs: Any) -> str:
     digest = hashlib.sha256(f"{graph.origin.sha256}".encode())
-    for sample in feed_of(graph, inputs):
+    for sample in samples_for(graph, inputs):
         for array in sample:
             digest.update(array.tobytes())
     return digest.hexdigest()
@@ -183,7 +183,7 @@ def _fingerprint(graph: Graph, inputs: Any) -> str:
 def _run(graph: Graph, target: str | BaseTarget, options: Mapping[str, Any], inputs: Any) -> Row:
     try:
         resolved = target if isinstance(target, BaseTarget) else backends.target(target, **options)
-        result = compare(partition(graph, [resolved]), inputs)
+        result = compare_plan(partition(graph, [resolved]), inputs)
     except Error as error:
         return _failed(error)
     record, engine = result.to_dict(), result.engines[resolved]

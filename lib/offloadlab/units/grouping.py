@@ -16,7 +16,7 @@ _UNFUSED = (
 
 
 def base_units(graph: Graph, qdq: bool = True) -> list[Unit]:
-    """In running order: one unit per QDQ group, unless `qdq` is false, and one per other running node."""
+    """In running order: one unit per QDQ group, unless `qdq` is false, and one per other unfolded node."""
     running = [node for node in graph.nodes if not node.is_folded]
     groups = {unit.nodes[-1]: unit for unit in quantized_units(graph)} if qdq else {}
     if not groups:

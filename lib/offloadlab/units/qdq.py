@@ -51,10 +51,10 @@ class _Finder:
     def group(self, node: Node) -> Unit | None:
         graph = self._graph
         floats = [value for value in node.operands if value.type.is_float and not value.is_constant]
-        makers = [graph.producer.get(value) for value in floats]
-        if not all(_is_conversion(maker, "dequantize") for maker in makers):
+        producers = [graph.producer.get(value) for value in floats]
+        if not all(_is_conversion(producer, "dequantize") for producer in producers):
             return None
-        dequantizers = {maker.output: maker for maker in makers if maker}
+        dequantizers = {producer.output: producer for producer in producers if producer}
         leading = tuple(sorted(dequantizers.values(), key=graph.position.__getitem__))
         if _is_conversion(node, "quantize"):
             change = replace(node, op="requantize", inputs=leading[0].inputs, attrs={"rounding": "upward"})
@@ -69,7 +69,7 @@ class _Finder:
         quantizers = [end for end in ends if end and _is_conversion(end, "quantize")]
         if len(quantizers) < len(ends) or not self._can_wait_for_last(quantizers):
             return None
-        stored = {value: maker.input(0) for value, maker in dequantizers.items()}
+        stored = {value: producer.input(0) for value, producer in dequantizers.items()}
         inputs = _quantized_inputs(node, stored)
         fused = inputs and _view(
             replace(activated or node, inputs=inputs), [end.output for end in quantizers]
@@ -107,13 +107,13 @@ def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | N
 def _stored_constant(value: Value) -> Value | None:
     """The integers that a constant was dequantized from, rearranged as the constant has been since."""
     moves: list[Node] = []
-    maker = value.made_by
-    while maker is not None and maker.op in ("transpose", "reshape"):
-        moves.append(maker)
-        maker = maker.input(0).made_by
-    if maker is None or maker.op != "dequantize" or not value.is_constant:
+    producer = value.made_by
+    while producer is not None and producer.op in ("transpose", "reshape"):
+        moves.append(producer)
+        producer = producer.input(0).made_by
+    if producer is None or producer.op != "dequantize" or not value.is_constant:
         return None
-    integers = maker.input(0)
+    integers = producer.input(0)
     try:
         for move in reversed(moves):
             integers = make_node(move.op, (integers,), move.attrs).output

@@ -12,13 +12,15 @@ _Bindings = dict[Op | Operand, tuple[Value, Unit | None]]
 
 
 class Search:
-    """Hands out disjoint matches. Only the last unit of a match is read from outside it, so
-    contracting one can never close a cycle."""
+    """Finds matches that do not overlap.
+
+    Only a match's last unit is read from outside it, so merging a match can never create a cycle.
+    """
 
     def __init__(self, graph: Graph, units: Sequence[Unit], free: Iterable[Unit]) -> None:
         self.free = set(free)
         self._position = {unit: position for position, unit in enumerate(units)}
-        self._maker = {value: unit for unit in units for value in unit.outputs}
+        self._producer = {value: unit for unit in units for value in unit.outputs}
         self._returned = set(graph.outputs)
         self._readers: dict[Value, list[Unit]] = {}
         self._by_op: dict[str, list[Unit]] = {}
@@ -68,7 +70,7 @@ class Search:
             yield from self._match_op(pattern, value, bound)
 
     def _match_op(self, pattern: Op, value: Value, bound: _Bindings) -> Iterator[_Bindings]:
-        unit = self._maker.get(value)
+        unit = self._producer.get(value)
         if unit is not None and unit in self.free:
             node = unit.view
             if node.op in pattern.names and (pattern.where is None or pattern.where(node)):

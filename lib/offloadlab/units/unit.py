@@ -1,4 +1,4 @@
-"""A unit keeps its source nodes, for the reference, and a fused view, for rules and engines."""
+"""A unit: nodes that are placed together, both as the file has them and in fused form."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ class Unit:
     nodes: tuple[Node, ...]
     """As in the source graph, in running order, without folded ones."""
     fused: tuple[Node, ...]
-    """The same computation in as few nodes as possible. Reads and gives the very same running values."""
+    """The same computation in as few nodes as possible. Reads and gives the same non-constant values."""
     pattern: str = ""
     captures: Mapping[str, Value] = field(default_factory=dict)
     shared: tuple[Node, ...] = ()
     """The leading dequantize nodes of a QDQ group, which other units may list too."""
     inputs: tuple[Value, ...] = field(init=False)
-    """The running values that it reads from outside, each once."""
+    """The non-constant values that it reads from outside, each once."""
     outputs: tuple[Value, ...] = field(init=False)
     view: Node = field(init=False)
     """The main node. A convolution here carries its bias, activation and result type."""
@@ -50,7 +50,7 @@ class Unit:
 
     @property
     def own(self) -> tuple[Node, ...]:
-        """The nodes that no other unit has as its own."""
+        """Its nodes, without the dequantizes that it shares with other units."""
         return tuple(node for node in self.nodes if node not in self.shared) if self.shared else self.nodes
 
     @property

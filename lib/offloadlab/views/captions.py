@@ -1,4 +1,4 @@
-"""The words that pictures, plots and tables share."""
+"""Captions, labels and colours that pictures, plots and tables share."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -54,7 +54,7 @@ def colour_of(plan: Plan, target: BaseTarget) -> str:
     return style.SERIES[plan.targets.index(target) % 4]
 
 
-def census(nodes: Iterable[Node], most: int | None = None) -> list[str]:
+def operator_counts(nodes: Iterable[Node], most: int | None = None) -> list[str]:
     """Such as ["9 × CONV_2D", "3 × ADD"], the commonest first."""
     kinds = Counter(node.label for node in nodes).most_common()
     shown = kinds if most is None or len(kinds) <= most else kinds[: most - 1]
@@ -64,7 +64,7 @@ def census(nodes: Iterable[Node], most: int | None = None) -> list[str]:
     )
 
 
-def spans(indices: Iterable[int], most: int = 12) -> str:
+def index_ranges(indices: Iterable[int], most: int = 12) -> str:
     """Such as "1, 4–9 and 12"."""
     runs: list[list[int]] = []
     for index in sorted(set(indices)):

@@ -69,8 +69,8 @@ def panel(*children: object) -> Panel:
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
     """`tag("td", text, class_="right")`. Empty attributes are left out."""
-    spelled = "".join(f' {key.rstrip("_")}="{join(value)}"' for key, value in attributes.items() if value)
-    return Markup(f"<{name}{spelled}>{join(*children)}</{name}>")
+    serialized = "".join(f' {key.rstrip("_")}="{join(value)}"' for key, value in attributes.items() if value)
+    return Markup(f"<{name}{serialized}>{join(*children)}</{name}>")
 
 
 def banner(headline: str, sentences: Iterable[object] = (), tone: Tone = "") -> Markup:

@@ -148,13 +148,13 @@ class Fidelity(Displayable):
     @cached_property
     def culprits(self) -> tuple[Layer, ...]:
         """The badly quantized layers, worst first, without those that only inherit such a layer's scale."""
-        found, spoiled = [], set()
+        found, affected = [], set()
         for layer in self.layers:
-            if layer.inherits_from in spoiled:
-                spoiled.add(layer.value)
+            if layer.inherits_from in affected:
+                affected.add(layer.value)
             elif layer.fault:
                 found.append(layer)
-                spoiled.add(layer.value)
+                affected.add(layer.value)
         return tuple(sorted(found, key=lambda layer: layer.own_db))
 
     @property

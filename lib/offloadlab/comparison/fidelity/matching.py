@@ -11,7 +11,7 @@ from offloadlab.base.words import listing
 from offloadlab.ir import OPAQUE, Graph, Node, Value
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.quantization import real_range
-from offloadlab.passes.fusion import with_tails_fused
+from offloadlab.passes.fusion import fuse_followers
 
 CONVERSIONS = frozenset({"quantize", "dequantize", "requantize"})
 """They change how a tensor is stored, not what it stands for."""
@@ -31,12 +31,12 @@ class Match:
 
 def match(quantized: Graph, original: Graph) -> dict[Value, Match]:
     """Every input is matched, or it is an error."""
-    matches = _match_ends(quantized.inputs, original.inputs)
+    matches = _match_interface(quantized.inputs, original.inputs)
     if len(matches) != len(quantized.inputs) or len(matches) != len(original.inputs):
         mine, theirs = (listing(map(repr, graph.inputs), most=4) for graph in (quantized, original))
         raise InputError(f"The quantized model takes {mine}, but the original {theirs}. They are not a pair.")
-    ends = _match_ends(quantized.outputs, original.outputs)
-    fused = with_tails_fused(original)
+    outputs = _match_interface(quantized.outputs, original.outputs)
+    fused = fuse_followers(original)
     named = _by_unique_name(tuple(original.producer))
     own_names = _by_unique_name(tuple(quantized.producer))
     for node in quantized.nodes:
@@ -45,14 +45,18 @@ def match(quantized: Graph, original: Graph) -> dict[Value, Match]:
         if node.op in CONVERSIONS and node.input(0) in matches:
             matches[node.output] = matches[node.input(0)]
             continue
-        twin = _same_operator(node, matches, (fused, original))
+        counterpart = _same_operator(node, matches, (fused, original))
         for place, value in enumerate(node.outputs):
-            namesake = named.get(value.name) if value.name in own_names else None
-            if namesake and _fits(value, namesake) and _may_be(node, original.producer[namesake], matches):
-                matches[value] = Match(namesake, "name")
-            elif twin:
-                matches[value] = Match(twin.outputs[place], "structure")
-    return ends | matches
+            same_name = named.get(value.name) if value.name in own_names else None
+            if (
+                same_name
+                and _fits(value, same_name)
+                and _is_plausible(node, original.producer[same_name], matches)
+            ):
+                matches[value] = Match(same_name, "name")
+            elif counterpart:
+                matches[value] = Match(counterpart.outputs[place], "structure")
+    return outputs | matches
 
 
 def _by_unique_name(values: Sequence[Value]) -> dict[str, Value]:
@@ -65,7 +69,7 @@ def _fits(mine: Value, theirs: Value) -> bool:
     return mine.shape == theirs.shape and alike and not theirs.is_constant
 
 
-def _match_ends(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Match]:
+def _match_interface(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Match]:
     """Inputs or outputs. Converters reorder them, so without names the shapes must leave no choice."""
     named, own = _by_unique_name(theirs), _by_unique_name(mine)
     found = {v: Match(named[n], "name") for n, v in own.items() if n in named and _fits(v, named[n])}
@@ -83,11 +87,11 @@ def _varying(node: Node) -> list[Value]:
     return [value for value in node.operands if not value.is_constant]
 
 
-def _may_be(node: Node, maker: Node, matches: Mapping[Value, Match]) -> bool:
-    """Exporters number their tensors, so equal names prove nothing where the operators contradict them."""
-    if node.op != maker.op:
-        return maker.op in _FOLDED_AWAY or OPAQUE in (node.op, maker.op) or node.op in CONVERSIONS
-    return all(matches[value].original in maker.operands for value in _varying(node) if value in matches)
+def _is_plausible(node: Node, producer: Node, matches: Mapping[Value, Match]) -> bool:
+    """Whether a match by name fits the operators. Exporters number tensors, so names can agree by chance."""
+    if node.op != producer.op:
+        return producer.op in _FOLDED_AWAY or OPAQUE in (node.op, producer.op) or node.op in CONVERSIONS
+    return all(matches[value].original in producer.operands for value in _varying(node) if value in matches)
 
 
 def _same_operator(node: Node, matches: Mapping[Value, Match], graphs: Sequence[Graph]) -> Node | None:
@@ -96,13 +100,13 @@ def _same_operator(node: Node, matches: Mapping[Value, Match], graphs: Sequence[
     inputs = [matches[value].original for value in _varying(node)]
     for graph in graphs:
         readers = graph.consumers.get(inputs[0], ())
-        same = [other for other in readers if _varying(other) == inputs and _computes_as(node, other)]
+        same = [other for other in readers if _varying(other) == inputs and _same_computation(node, other)]
         if len(same) == 1:
             return same[0]
     return None
 
 
-def _computes_as(node: Node, other: Node) -> bool:
+def _same_computation(node: Node, other: Node) -> bool:
     if node.op != other.op or len(node.outputs) != len(other.outputs):
         return False
     mine, theirs = ({k: v for k, v in n.attrs.items() if k not in _NOT_COMPARED} for n in (node, other))
@@ -111,12 +115,12 @@ def _computes_as(node: Node, other: Node) -> bool:
     return (
         mine == theirs
         and all(map(_fits, node.outputs, other.outputs))
-        and _activates_as(node, other)
-        and all(_holds_as(a, b) for a, b in weights if a and b and (a.is_constant or b.is_constant))
+        and _same_activation(node, other)
+        and all(_same_constant(a, b) for a, b in weights if a and b and (a.is_constant or b.is_constant))
     )
 
 
-def _activates_as(node: Node, other: Node) -> bool:
+def _same_activation(node: Node, other: Node) -> bool:
     """A converter may drop a ReLU whose work the result's range does."""
     mine, theirs = (n.attrs.get("activation", "none") for n in (node, other))
     if mine == theirs or mine != "none" or theirs not in REAL_BOUNDS or not node.output.quant:
@@ -125,7 +129,7 @@ def _activates_as(node: Node, other: Node) -> bool:
     return REAL_BOUNDS[theirs][0] - step <= low and high <= REAL_BOUNDS[theirs][1] + step
 
 
-def _holds_as(stored: Value, original: Value) -> bool:
+def _same_constant(stored: Value, original: Value) -> bool:
     """Whether the constant is the original one to within a step."""
     if stored.data is None or original.data is None or stored.shape != original.shape:
         return False

@@ -18,7 +18,7 @@ from offloadlab.comparison.accuracy import Scorer
 from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
 from offloadlab.comparison.fidelity.matching import CONVERSIONS, Match, match
 from offloadlab.comparison.stats import ErrorStats, measure
-from offloadlab.datasets.feed import dataset_for, feed_of
+from offloadlab.datasets.inputs import as_dataset, samples_for
 from offloadlab.ir import Array, Graph, Node, TensorType, Value
 from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
@@ -29,7 +29,7 @@ from offloadlab.passes.quantization.scales import Range
 Values = Mapping[Value, Array]
 
 # Small samples are measured together, until their largest tensor has about this many values.
-_TOGETHER = 1 << 17
+_BATCH_VALUES = 1 << 17
 
 
 def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic: str | None) -> Fidelity:
@@ -41,23 +41,23 @@ def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic
         raise InputError("The original is itself quantized. Pass the float model that it was made from.")
     arithmetic = arithmetic or reference.default_arithmetic(graph)
     matches = match(graph, original)
-    feed = feed_of(graph, None if inputs is None else dataset_for(graph.inputs, inputs))
+    samples = samples_for(graph, None if inputs is None else as_dataset(graph.inputs, inputs))
     ends = {place: value for place, value in enumerate(graph.outputs) if value in matches}
-    scorer = Scorer(graph, feed, ("the float model", "the quantized model"))
-    if feed.labels and len(ends) < len(graph.outputs):
+    scorer = Scorer(graph, samples, ("the float model", "the quantized model"))
+    if samples.labels and len(ends) < len(graph.outputs):
         raise InputError("The models' outputs cannot all be matched, so labels cannot be scored on both.")
-    trials = list(_trials(graph, original, matches))
+    checks = list(_layer_checks(graph, original, matches))
     ours, theirs = reference.prepare(graph, arithmetic), reference.prepare(original)
     layers: list[Layer] = []
     outputs: dict[int, ErrorStats] = {}
-    together = max(1, _TOGETHER // max(1, *(value.type.size for value in matches)))
+    together = max(1, _BATCH_VALUES // max(1, *(value.type.size for value in matches)))
     done = 0
-    with progress(feed.with_originals(), len(feed), "Comparing") as stream:
+    with progress(samples.with_originals(), len(samples), "Comparing") as stream:
         remaining = iter(stream)
         while group := list(islice(remaining, together)):
             traced = _stacked(ours.trace_many(stored for _, stored in group))
             exact = _stacked(theirs.trace_many(_as_floats(graph, original, matches, x) for x, _ in group))
-            found = [trial.run(traced, exact) for trial in trials]
+            found = [check.run(traced, exact) for check in checks]
             layers = [a + b for a, b in zip(layers, found, strict=True)] if done else found
             actual = [_real(value, traced[value]) for value in ends.values()]
             expected = [exact[matches[value].original] for value in ends.values()]
@@ -72,14 +72,14 @@ def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic
         graph,
         original,
         arithmetic,
-        feed.source,
-        len(feed),
+        samples.source,
+        len(samples),
         tuple(layers),
         outputs,
         unmatched=tuple(v for v in graph.producer if not v.is_constant and v not in matches),
         unmatched_original=tuple(v for v in original.producer if not v.is_constant and v not in taken),
         accuracy=scorer.result,
-        notes=notes if inputs is None else feed.notes,
+        notes=notes if inputs is None else samples.notes,
     )
 
 
@@ -111,7 +111,7 @@ def _errors(actual: Array, expected: Array) -> ErrorStats:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _LayerCheck:
     value: Value
     node: Node | None
     match: Match
@@ -145,29 +145,29 @@ class _Trial:
         )
 
 
-def _trials(graph: Graph, original: Graph, matches: Mapping[Value, Match]) -> Iterator[_Trial]:
+def _layer_checks(graph: Graph, original: Graph, matches: Mapping[Value, Match]) -> Iterator[_LayerCheck]:
     returned = set(original.outputs)
     for value in (*graph.inputs, *graph.producer):
         if not _is_quantized(value) or value not in matches:
             continue
-        node, counterpart = _computing(graph, value), matches[value].original
+        node, counterpart = _layer_node(graph, value), matches[value].original
         next_ops = {reader.op for reader in original.consumers.get(counterpart, ())}
         clamp = next_ops.pop() if len(next_ops) == 1 and counterpart not in returned else "none"
         keeps = node and (has(node, Trait.KEEPS_SCALE) or node.op in CONVERSIONS)
         operands = [_stored_form(graph, operand) for operand in node.operands] if node and keeps else []
-        yield _Trial(
+        yield _LayerCheck(
             value,
             node,
             matches[value],
             _in_floats(node, matches) if node else None,
             REAL_BOUNDS.get(clamp, REAL_BOUNDS["none"]),
             next((x for x in operands if x.quant == value.quant and not x.is_constant), None),
-            _joining(graph, value),
+            _scale_sharing_node(graph, value),
         )
 
 
-def _joining(graph: Graph, value: Value) -> Node | None:
-    """The operator, at most a few rearrangements on, that makes the value share its scale with another."""
+def _scale_sharing_node(graph: Graph, value: Value) -> Node | None:
+    """The operator, such as a concatenation a few nodes on, that gives this and other values one scale."""
     for _ in range(4):
         readers = graph.consumers.get(value, ())
         node = next((n for n in readers if has(n, Trait.KEEPS_SCALE) and n.output.quant == value.quant), None)
@@ -177,7 +177,7 @@ def _joining(graph: Graph, value: Value) -> Node | None:
     return None
 
 
-def _computing(graph: Graph, value: Value) -> Node | None:
+def _layer_node(graph: Graph, value: Value) -> Node | None:
     """A float operator and the quantize after it are one layer."""
     node = graph.producer.get(value)
     return graph.producer.get(node.input(0), node) if node and node.op == "quantize" else node
@@ -197,8 +197,10 @@ def _in_floats(node: Node, matches: Mapping[Value, Match]) -> Callable[[Values],
         return None
     floats = {value: _as_float(value) for value in (*node.operands, node.output)}
     inputs: Sequence[Value | None] = [value and floats[value] for value in node.inputs]
-    twin = replace(node, inputs=tuple(inputs), outputs=(floats[node.output],), source=None)
-    program = reference.prepare(Graph(tuple(floats[value] for value in varying), twin.outputs, (twin,)))
+    in_floats = replace(node, inputs=tuple(inputs), outputs=(floats[node.output],), source=None)
+    program = reference.prepare(
+        Graph(tuple(floats[value] for value in varying), in_floats.outputs, (in_floats,))
+    )
 
     def run(exact: Values) -> Array:
         stacks = (exact[matches[value].original].astype(np.float32) for value in varying)

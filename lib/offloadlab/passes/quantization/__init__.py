@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from offloadlab.base.errors import InputError
-from offloadlab.datasets.feed import dataset_for
+from offloadlab.datasets.inputs import as_dataset
 from offloadlab.ir import Graph
-from offloadlab.passes.fusion import with_tails_fused
-from offloadlab.passes.quantization.int8 import in_int8
+from offloadlab.passes.fusion import fuse_followers
+from offloadlab.passes.quantization.int8 import to_int8
 from offloadlab.passes.quantization.scales import calibrate, choose_scales, stated_ranges
 
 
@@ -26,7 +26,7 @@ def quantize(graph: Graph, dataset: Any, *, ranges: Mapping[str, tuple[float, fl
         raise InputError(f"The model is already quantized: it has {done!r}. Pass its float original.")
     if not any(value.dtype == "float32" for value in varying):
         raise InputError("The model computes nothing in float32, so there is nothing to quantize.")
-    samples = dataset_for(graph.inputs, dataset).samples(graph)
-    fused = with_tails_fused(graph)
+    samples = as_dataset(graph.inputs, dataset).samples(graph)
+    fused = fuse_followers(graph)
     stated = stated_ranges(fused, ranges or {})
-    return in_int8(fused, choose_scales(fused, calibrate(graph, samples), stated), samples)
+    return to_int8(fused, choose_scales(fused, calibrate(graph, samples), stated), samples)

@@ -1,4 +1,4 @@
-"""The int8 graph, once every tensor has its scale."""
+"""Rewrites a float graph in int8, given the scale of every tensor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from offloadlab.ops.arithmetic import round_away
 from offloadlab.ops.products import accumulator_quant
 from offloadlab.ops.quantization import quantized
 from offloadlab.ops.registry import stored_attributes
-from offloadlab.passes.qdq import conversion_source, in_qdq_form
+from offloadlab.passes.qdq import conversion_source, to_qdq
 from offloadlab.passes.quantization import spec
 from offloadlab.passes.quantization.scales import Range
 from offloadlab.units.fusion import channel_axis
@@ -27,7 +27,7 @@ _LARGEST_BIAS = 2**30
 _SMALLEST_MULTIPLIER = 2.0**-24
 
 
-def in_int8(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> Graph:
+def to_int8(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> Graph:
     quantizer = _Quantizer(graph, scales)
     replacements = {node: quantizer.nodes_for(node) for node in graph.nodes}
     notes = [f"Quantized to int8 on {count(len(samples), 'sample')}, {samples.source}.", *samples.notes]
@@ -35,7 +35,7 @@ def in_int8(graph: Graph, scales: Mapping[Value, Quant], samples: Samples) -> Gr
         notes.append(f"Left in floats, having no int8 form: {listing(quantizer.in_floats, most=12)}.")
     outputs = [quantizer.as_int8(value) for value in graph.outputs]
     result = rewrite(graph, replacements, inputs=quantizer.inputs, outputs=outputs, notes=notes)
-    return in_qdq_form(result) if formats.of(graph).uses_qdq else result
+    return to_qdq(result) if formats.of(graph).uses_qdq else result
 
 
 class _Quantizer:

@@ -1,4 +1,4 @@
-"""The range that each tensor reaches on real data, and the scale that it gets for that."""
+"""Calibration: the range of each tensor on real data, and the scale and zero point chosen for it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -91,8 +91,8 @@ def choose_scales(
     for group in _sharing_a_scale(graph):
         by_hand = [stated[value] for value in group if value in stated]
         found = [measured[value] if value.data is None else Range.of(value.data) for value in group]
-        makers = [graph.producer.get(value) for value in group]
-        sources = [node for node in makers if not (node and has(node, Trait.KEEPS_SCALE))]
+        producers = [graph.producer.get(value) for value in group]
+        sources = [node for node in producers if not (node and has(node, Trait.KEEPS_SCALE))]
         prescribed = {node and spec.prescribed_scale(node) for node in sources}
         quant = prescribed.pop() if len(prescribed) == 1 and not by_hand else None
         quant = quant or reduce(or_, by_hand or found).quant

@@ -18,7 +18,7 @@ def has_int8_form(node: Node) -> bool:
 
 
 def prescribed_scale(node: Node) -> Quant | None:
-    """That of the int8 result, for an operator that has no choice."""
+    """The output quantization that the specification fixes for an operator such as softmax; else None."""
     if not has(node, Trait.FIXED_SCALE):
         return None
     data = Value(TensorType(node.input(0).shape, "int8", Quant.of(1)))

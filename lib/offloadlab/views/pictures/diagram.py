@@ -23,7 +23,7 @@ from offloadlab.ir import CALL, OPAQUE, Graph, Node, Value
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, style
 from offloadlab.views.html import printable
-from offloadlab.views.pictures.outline import Box, Flow, Item, boxes_of, flow_of, too_long, with_neighbours
+from offloadlab.views.pictures.boxes import Box, Flow, Item, boxes_of, flow_of, too_long, with_neighbours
 from offloadlab.views.pictures.render import Drawing, render
 
 _WHOLE_PLAN = 40
@@ -122,9 +122,9 @@ class _Painter:
                     edges.setdefault((name_of[source], name_of[item]), {})[value] = None
             marked |= {(name_of[source], name_of[item]) for source in self._before_on_paths(item)}
         outputs = self._terminals(dot, "output", flow.graph.outputs)
-        for name, value, giver in zip(outputs, flow.graph.outputs, flow.results, strict=True):
-            if giver is not None:
-                edges.setdefault((name_of[giver], name), {})[value] = None
+        for name, value, producer in zip(outputs, flow.graph.outputs, flow.results, strict=True):
+            if producer is not None:
+                edges.setdefault((name_of[producer], name), {})[value] = None
         stubbed = too_long(list(edges))
         for place, ((tail, head), values) in enumerate(edges.items()):
             start = tail
@@ -224,7 +224,7 @@ class _Painter:
         return "glue" if node.index is None else f"op-{node.index}", title, remarks, tooltip
 
     def _host_lines(self, item: Item, reasons: list[str]) -> list[str]:
-        """Along a chain of host operators, long reasons are spelled out once."""
+        """Along a chain of host operators, long reasons are written once."""
         lines, first = _abridged(reasons), item.node
         for source, _ in item.sources:
             if len(lines) > 2 and source in self._explained and self._explained[source][0] == reasons:
@@ -237,7 +237,7 @@ class _Painter:
         indices = [node.index for node in nodes if node.index is not None] or [0]
         first, last = min(indices), max(indices)
         stem, title = f"run-{first}-{last}", f"{count(len(nodes), 'operator')} in {first}–{last}"
-        lines = captions.census(nodes, most=4)
+        lines = captions.operator_counts(nodes, most=4)
         if closed and box.cluster:
             region = self.regions[box.cluster]
             lines.insert(0, title)
@@ -248,7 +248,7 @@ class _Painter:
                 lines.append(f"{sum(item.cluster is None for item in box.items):,} of them on the host")
         elif self._plan and box.cluster is None:
             title, lines = f"{title} · host", [*lines, *_abridged(self._reasons(nodes))]
-        return stem, title, lines, [title, captions.spans(indices), *captions.census(nodes)]
+        return stem, title, lines, [title, captions.index_ranges(indices), *captions.operator_counts(nodes)]
 
     def _reasons(self, nodes: Sequence[Node]) -> list[str]:
         refusals = self._plan.refusals if self._plan else {}

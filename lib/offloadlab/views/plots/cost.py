@@ -29,9 +29,9 @@ def cycles(plan: Subject, ax: Axes | None = None) -> Axes:
     ax.set_ylim(0, 1.18 * max(1, *estimates.values()))
     ax.yaxis.set_major_formatter(ticker.EngFormatter(sep=" "))
     total = max(1, sum(estimates.values()))
-    dearest = sorted(estimates.items(), key=lambda pair: -pair[1])[:3]
+    costliest = sorted(estimates.items(), key=lambda pair: -pair[1])[:3]
     nodes = placed.graph.by_index
-    marks = ((index, n, f"{index} {nodes[index].label}: {n / total:.0%}") for index, n in dearest if n)
+    marks = ((index, n, f"{index} {nodes[index].label}: {n / total:.0%}") for index, n in costliest if n)
     chart.point_out(ax, marks, style.INK)
     if placed.cost.npu_cycles is not None:
         title += f": {placed.cost.npu_cycles:,} on the accelerator"

@@ -13,7 +13,7 @@ def panel(advice: Advice) -> html.Panel:
         (
             rank,
             html.sentences([html.tag("b", item.problem), item.remedy]),
-            captions.spans(item.operators, most=8),
+            captions.index_ranges(item.operators, most=8),
             _signed(-item.regions_saved),
             _signed(-item.boundary_bytes_saved),
             f"{item.compute_gained:+.1%}" if abs(item.compute_gained) >= 5e-4 else _signed(0),
@@ -51,7 +51,8 @@ def what_if_panel(plans: WhatIf) -> html.Panel:
     )
     return html.panel(
         html.banner(
-            f"With {captions.spans(plans.after.host) or 'nothing'} pinned to the host", [plans.after.summary]
+            f"With {captions.index_ranges(plans.after.host) or 'nothing'} pinned to the host",
+            [plans.after.summary],
         ),
         html.table(("", *numbers), rows, right=numbers, caption=caption),
     )

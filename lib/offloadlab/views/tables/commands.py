@@ -1,17 +1,19 @@
-"""The Ethos-U command streams of a plan, operation by operation."""
+"""The command streams of a plan's compiled regions, operation by operation."""
 
-from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly, Line
 from offloadlab.base.words import count
 from offloadlab.partitioning import Plan
+from offloadlab.partitioning.toolchain import Listing, ListingLine
 from offloadlab.views import captions, html
 
 
 def command_table(plan: Plan, most: int = 40) -> html.Panel:
     """The first `most` operations of the plan's regions, in running order."""
-    streams = {r.index: r.artifact.lines for r in plan.regions if isinstance(r.artifact, Disassembly)}
+    streams = {r.index: r.artifact.lines for r in plan.regions if isinstance(r.artifact, Listing)}
     lines = [(region, line) for region, stream in streams.items() for line in stream]
     if not lines:
-        return html.panel(html.note("There is no command stream: Vela has compiled no region of this plan."))
+        return html.panel(
+            html.note("There is no command stream: no region of this plan was compiled to one.")
+        )
     shown = f"The first {most} of " if len(lines) > most else ""
     return html.panel(
         html.table(
@@ -24,7 +26,7 @@ def command_table(plan: Plan, most: int = 40) -> html.Panel:
     )
 
 
-def _row(region: int, line: Line) -> list[object]:
+def _row(region: int, line: ListingLine) -> list[object]:
     def tensor(text: str) -> object:
         kind, _, address = text.rpartition(" ")
         return html.join(html.tag("div", kind), html.tag("code", html.muted(address)))

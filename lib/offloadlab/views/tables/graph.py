@@ -24,7 +24,7 @@ def summary(graph: Graph) -> html.Panel:
         "Inputs": _values(graph.inputs),
         "Outputs": _values(graph.outputs),
         "Operators": ", ".join(
-            captions.census(running) + [f"{folded:,} folded into constants"] * bool(folded)
+            captions.operator_counts(running) + [f"{folded:,} folded into constants"] * bool(folded)
         ),
         "Work": work + (f", without {count(macs.count(None), 'opaque operator')}" if None in macs else ""),
         "Constants": captions.size(sum(value.type.nbytes for value in graph.constants)),
@@ -51,8 +51,8 @@ def _operators(graph: Graph) -> Markup:
 
 
 def _row(graph: Graph, node: Node, scope: str) -> list[object]:
-    makers = [graph.producer.get(value) for value in node.operands if not value.is_constant]
-    reads = ["input" if m is None else m.label if m.index is None else str(m.index) for m in makers]
+    producers = [graph.producer.get(value) for value in node.operands if not value.is_constant]
+    reads = ["input" if m is None else m.label if m.index is None else str(m.index) for m in producers]
     macs = 0 if node.is_folded else ops.macs(node)
     remark = " (folded)" if node.is_folded else " (opaque)" if node.op == OPAQUE else ""
     return [

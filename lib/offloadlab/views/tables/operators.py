@@ -1,4 +1,4 @@
-"""The one table: for each operator of the user's file, where it runs, why, its error and its cost."""
+"""The operator table: where each operator of the user's file runs, why, its error and its cost."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,7 +21,7 @@ _NUMBERS = {"#", "Local error", "Accum. error", "Cycles"}
 def operator_table(subject: Subject) -> html.Panel:
     plan = captions.plan_of(subject)
     results = {op.index: op for op in subject.operators} if isinstance(subject, Comparison) else {}
-    rows = _most_telling(plan.operators, results)
+    rows = _most_relevant(plan.operators, results)
     scope = captions.common_scope(row.name for row in rows)
     most_cycles = max(plan.cost.cycles.values(), default=0)
     columns: dict[str, Callable[[Row], object]] = {
@@ -68,8 +68,8 @@ def reason_table(subject: Subject) -> html.Panel:
     rows = (
         [
             html.sentences([reason]),
-            ", ".join(captions.census((row.node for row in refused), most=4)),
-            captions.spans(row.index for row in refused),
+            ", ".join(captions.operator_counts((row.node for row in refused), most=4)),
+            captions.index_ranges(row.index for row in refused),
         ]
         for reason, refused in groups[:12]
     )
@@ -78,8 +78,8 @@ def reason_table(subject: Subject) -> html.Panel:
     return html.panel(html.table(columns, rows, caption=f"{captions.evidence(subject)}.{rest}"))
 
 
-def _most_telling(rows: Sequence[Row], results: dict[int, OperatorResult]) -> Sequence[Row]:
-    def dullness(row: Row) -> tuple[bool, bool, bool]:
+def _most_relevant(rows: Sequence[Row], results: dict[int, OperatorResult]) -> Sequence[Row]:
+    def priority(row: Row) -> tuple[bool, bool, bool]:
         result = results.get(row.index)
         return (
             not (result and result.beyond_tolerance),
@@ -87,7 +87,7 @@ def _most_telling(rows: Sequence[Row], results: dict[int, OperatorResult]) -> Se
             not (result and result.biased),
         )
 
-    return sorted(sorted(rows, key=dullness)[:MOST_ROWS], key=lambda row: row.index)
+    return sorted(sorted(rows, key=priority)[:MOST_ROWS], key=lambda row: row.index)
 
 
 def _tone(row: Row, result: OperatorResult | None) -> html.Tone:
@@ -113,7 +113,7 @@ def _why(row: Row, result: OperatorResult | None) -> Markup:
         ran = f"; runs on {result.runs_on or 'no runtime here'}" if result else ""
         lines.append(html.tag("i", f"opaque{ran}"))
     if result and result.fused_with:
-        lines.append(html.muted(f"one error with {captions.spans(result.fused_with, most=4)}"))
+        lines.append(html.muted(f"one error with {captions.index_ranges(result.fused_with, most=4)}"))
     return html.sentences(lines)
 
 

@@ -6,8 +6,8 @@ from offloadlab.base.files import PathLike
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, Plan
+from offloadlab.views.widgets.explorer.experiment import experiment_of
 from offloadlab.views.widgets.explorer.explorer import Explorer
-from offloadlab.views.widgets.explorer.study import study_of
 
 
 def explore(
@@ -21,4 +21,4 @@ def explore(
     `inputs` is as for `ol.compare`. A result brings its own, and other models get random ones.
     `target` replaces that of a result or a plan, and otherwise defaults to one that suits the model.
     """
-    return Explorer(study_of(subject, inputs, target))
+    return Explorer(experiment_of(subject, inputs, target))

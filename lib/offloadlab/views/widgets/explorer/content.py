@@ -19,22 +19,22 @@ from offloadlab.views.tables.operators import operator_table
 from offloadlab.views.tables.plan import cost_facts, target_facts
 from offloadlab.views.widgets.explorer import colours
 from offloadlab.views.widgets.explorer.detail import detail
-from offloadlab.views.widgets.explorer.scene import drawable
-from offloadlab.views.widgets.explorer.study import Study, name_of
+from offloadlab.views.widgets.explorer.experiment import Experiment, name_of
+from offloadlab.views.widgets.explorer.graph_view import drawable
 
 
-def choices(study: Study) -> dict[str, Any]:
+def choices(experiment: Experiment) -> dict[str, Any]:
     """What the controls offer, and where they stand."""
-    names = [name_of(study.first.plan), name_of(study.plan), *backends.all_factories()]
+    names = [name_of(experiment.first.plan), name_of(experiment.plan), *backends.all_factories()]
     return {
-        "model": captions.model_name(study.plan),
+        "model": captions.model_name(experiment.plan),
         "targets": sorted(set(names)),
-        "target": name_of(study.plan),
-        "samples": study.available,
-        "sample": study.selection.sample,
-        "seed": study.selection.seed,
-        "host": list(study.plan.host),
-        "regions": len(study.plan.regions),
+        "target": name_of(experiment.plan),
+        "samples": experiment.available,
+        "sample": experiment.selection.sample,
+        "seed": experiment.selection.seed,
+        "host": list(experiment.plan.host),
+        "regions": len(experiment.plan.regions),
         "colours": list(colours.SCHEMES),
     }
 
@@ -89,7 +89,7 @@ def _error_text(stats: ErrorStats | None) -> str:
     return f"{stats.largest:,.0f}" if stats.integer or not stats.largest else f"{stats.largest:.1e}"
 
 
-def most_telling(result: Comparison) -> OperatorResult | None:
+def most_relevant(result: Comparison) -> OperatorResult | None:
     """A fault if there is one; else the largest local error, a host operator, or the costliest."""
 
     def interest(operator: OperatorResult) -> tuple[float, bool, int]:

@@ -59,7 +59,7 @@ def _errors(operator: OperatorResult) -> object:
     if stats := operator.accumulated:
         lines.append(f" · accumulated {amount(stats.largest, stats.integer)}")
     if operator.fused_with:
-        lines.append(html.muted(f" · one error with {captions.spans(operator.fused_with, most=4)}"))
+        lines.append(html.muted(f" · one error with {captions.index_ranges(operator.fused_with, most=4)}"))
     return html.join(*lines)
 
 

@@ -21,57 +21,59 @@ from offloadlab.views import html, style
 from offloadlab.views.widgets import widget
 from offloadlab.views.widgets.explorer import colours, content
 from offloadlab.views.widgets.explorer.detail import detail
-from offloadlab.views.widgets.explorer.scene import Scene
-from offloadlab.views.widgets.explorer.study import Study, graph_of
+from offloadlab.views.widgets.explorer.experiment import Experiment, graph_of
+from offloadlab.views.widgets.explorer.graph_view import GraphView
 
 _SETTINGS = ("model", "target", "host", "sample", "seed", "colour", "select")
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
-    study: Study
-    scene: Scene
+    experiment: Experiment
+    view: GraphView
     selected: int | None
     colour: str = "placement"
 
     @staticmethod
-    def of(study: Study, colour: str = "placement") -> _State:
-        telling = content.most_telling(study.result)
-        index = telling.index if telling else None
-        return _State(study, replace(Scene.of(study.result), centre=index), index, colour)
+    def of(experiment: Experiment, colour: str = "placement") -> _State:
+        relevant = content.most_relevant(experiment.result)
+        index = relevant.index if relevant else None
+        return _State(experiment, replace(GraphView.of(experiment.result), centre=index), index, colour)
 
     @cached_property
     def operator(self) -> OperatorResult | None:
-        return next((op for op in self.study.result.operators if op.index == self.selected), None)
+        return next((op for op in self.experiment.result.operators if op.index == self.selected), None)
 
     def changed(self, name: str, value: Any) -> _State:
-        study = self.study
+        experiment = self.experiment
         match name:
             case "model":
-                return _State.of(study.of_model(graph_of(value)), self.colour)
+                return _State.of(experiment.with_model(graph_of(value)), self.colour)
             case "target":
-                return self._with(study.on(value))
+                return self._with(experiment.with_target(value))
             case "host":
-                return self._with(study.pinning(value))
+                return self._with(experiment.with_host(value))
             case "sample":
-                return self._with(study.on_sample(value))
+                return self._with(experiment.with_sample(value))
             case "seed":
-                return self._with(study.on_seed(value))
+                return self._with(experiment.with_seed(value))
             case "colour":
                 return replace(self, colour=value)
             case "select":
-                node_at(study.plan.graph, value, "select")
-                return replace(self, selected=int(value), scene=self.scene.revealing(value))
+                node_at(experiment.plan.graph, value, "select")
+                return replace(self, selected=int(value), view=self.view.revealing(value))
             case "region":
-                return replace(self, scene=self.scene.toggling(value))
+                return replace(self, view=self.view.toggling(value))
             case "collapse":
-                return replace(self, scene=self.scene.with_all(value))
+                return replace(self, view=self.view.with_all(value))
         raise InputError(f"The explorer has no setting {name!r}.")
 
-    def _with(self, study: Study) -> _State:
-        same_plan = study.plan is self.study.plan
-        scene = replace(self.scene, result=study.result) if same_plan else Scene.of(study.result)
-        return replace(self, study=study, scene=scene if same_plan else replace(scene, centre=self.selected))
+    def _with(self, experiment: Experiment) -> _State:
+        same_plan = experiment.plan is self.experiment.plan
+        view = replace(self.view, result=experiment.result) if same_plan else GraphView.of(experiment.result)
+        return replace(
+            self, experiment=experiment, view=view if same_plan else replace(view, centre=self.selected)
+        )
 
 
 class Explorer(widget.Widget):
@@ -89,8 +91,8 @@ class Explorer(widget.Widget):
     _message = traitlets.Unicode().tag(sync=True)
     _answered = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, study: Study) -> None:
-        self._state = _State.of(study)
+    def __init__(self, experiment: Experiment) -> None:
+        self._state = _State.of(experiment)
         self._upload = bytearray()
         super().__init__(**_shown(self._state, None))
         self.on_msg(self._answer)
@@ -98,7 +100,7 @@ class Explorer(widget.Widget):
     @property
     def result(self) -> Comparison:
         """The comparison on show. Its `plan` has the target and the pins."""
-        return self._state.study.result
+        return self._state.experiment.result
 
     def set(self, **settings: Any) -> None:
         """Work the controls from Python, in the order given. On an error, nothing changes.
@@ -160,11 +162,11 @@ class Explorer(widget.Widget):
 
 def _shown(state: _State, before: _State | None) -> dict[str, Any]:
     """The traits that differ between the two states."""
-    result = state.study.result
-    before = before if before and before.study is state.study else None
-    shown: dict[str, Any] = {"_svg": state.scene.svg}
+    result = state.experiment.result
+    before = before if before and before.experiment is state.experiment else None
+    shown: dict[str, Any] = {"_svg": state.view.svg}
     if before is None:
-        shown["_choices"] = content.choices(state.study)
+        shown["_choices"] = content.choices(state.experiment)
         shown["_verdict"] = str(content.verdict(result))
         shown["_rows"] = content.rows(result)
     if before is None or before.colour != state.colour:

@@ -35,7 +35,7 @@ def heat_map(result: Comparison, operator: OperatorResult, ax: Axes, sample: str
         chart.nothing(ax, "Error map", "", "The tensor is empty.")
         return
     channels_first = operator.row.node.attrs.get("layout", formats.of(result.plan.graph).layout) == "NCHW"
-    cube, x, y, pooled = folded(errors[kind], channels_first)
+    cube, x, y, pooled = as_cube(errors[kind], channels_first)
     stats = operator.local or operator.accumulated
     _paint(ax, cube, stats.tolerance if stats else 0, bool(stats and stats.integer))
     remarks = [sample, pooled, "Black: NaN or Inf." if np.isinf(cube).any() else ""]
@@ -47,7 +47,7 @@ def _largest(error: Array) -> float:
     return float(np.abs(error).max(initial=0))
 
 
-def folded(error: Array, channels_first: bool) -> tuple[Array, str, str, str]:
+def as_cube(error: Array, channels_first: bool) -> tuple[Array, str, str, str]:
     """As (hidden, rows, columns), with the names of the x and y axes and a word on what is hidden."""
     if error.ndim == 4:
         images = error if channels_first else np.moveaxis(error, 3, 1)

@@ -1,4 +1,4 @@
-"""One convolution, offered to every target."""
+"""The convolution playground: one convolution, offered to every target."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,14 +11,14 @@ from offloadlab import ir, ops, partitioning
 from offloadlab.backends import all_factories, target
 from offloadlab.base.errors import Error, InputError, TargetError
 from offloadlab.base.words import count
+from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare
 from offloadlab.comparison.stats import amount
 from offloadlab.ir import Graph
 from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.views import captions, html
-from offloadlab.views.widgets.playground.board import Control, Playground, Settings, Step
+from offloadlab.views.widgets.playground.playground import Control, Playground, Settings, Update
 
 _SIZES = (*range(1, 17), 20, 24, 28, 32, 48, 64, 96, 128)
 _CHANNELS = (1, 2, 3, 4, 8, 12, 16, 24, 32, 48, 64)
@@ -43,7 +43,7 @@ CONTROLS = (
     Control("output_scale", "Output scale", "slider", 0.2, _SCALES),
 )
 
-# The other sizes of these two NPUs would repeat their rows.
+# By default one size of each of these NPUs is shown, since the others would repeat its row.
 _ETHOS_U = ("ethos-u55-128", "ethos-u65-256")
 
 # A kernel cannot be interrupted, and under emulation a larger one would hold up the next move for long.
@@ -105,22 +105,22 @@ def build(settings: Settings) -> Graph:
     return ir.collect([ops.conv2d(x, w, bias, **options)])
 
 
-def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Step]:
+def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Update]:
     """Every target's answer comes before any of them runs, since asking is the quicker of the two."""
     graph = build(settings)
     outcomes: dict[str, Outcome] = {}
 
-    def step(last: bool = False) -> Step:
-        return Step(_view(graph, settings, targets, outcomes), dict(outcomes), last)
+    def update(last: bool = False) -> Update:
+        return Update(_view(graph, settings, targets, outcomes), dict(outcomes), last)
 
     for name, item in targets.items():
-        yield step()
+        yield update()
         outcomes[name] = _attempt(partitioning.partition, graph, [item])
     for name, plan in outcomes.items():
         if isinstance(plan, Plan) and plan.regions and _is_quick(graph):
-            yield step()
-            outcomes[name] = _attempt(compare, plan)
-    yield step(last=True)
+            yield update()
+            outcomes[name] = _attempt(compare_plan, plan)
+    yield update(last=True)
 
 
 def _attempt(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
@@ -146,7 +146,7 @@ def _view(
         facts.append(f"input scale × weight scale ÷ output scale = {ratio:.4g}")
     else:
         facts.append("floats are not quantized, so the scales only size the weights and the bias")
-    warning = next(filter(None, map(_emptiness, results)), None)
+    warning = next(filter(None, map(_weak_test_warning, results)), None)
     if not _is_quick(graph):
         warning = f"Above {_MOST_MACS:,} MACs the targets are asked, but nothing is run."
     rows = [[html.tight(name), *_cells(outcomes.get(name))] for name in targets]
@@ -163,7 +163,7 @@ def _view(
     )
 
 
-def _emptiness(result: Comparison) -> str | None:
+def _weak_test_warning(result: Comparison) -> str | None:
     """Why agreement on these outputs would say little."""
     if result.example is None or result.example.expected[0].dtype.kind == "f":
         return None

@@ -26,7 +26,7 @@ from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.comparison.verify import check_tolerances, misses
 from offloadlab.datasets import Dataset
 from offloadlab.datasets.binding import bind_inputs
-from offloadlab.datasets.feed import feed_of
+from offloadlab.datasets.inputs import samples_for
 from offloadlab.ir import Array, Graph, Node, Value, missing_weights
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
 
@@ -67,7 +67,7 @@ class _Errors:
         )
 
 
-def compare(
+def compare_plan(
     plan: Plan,
     inputs: Any = None,
     atol: float | None = None,
@@ -81,15 +81,15 @@ def compare(
     graph = plan.graph
     arithmetic = arithmetic or plan.arithmetic
     reference.check_arithmetic(arithmetic)
-    feed = feed_of(graph, inputs)
+    samples = samples_for(graph, inputs)
     obstacle = _obstacle(graph)
     errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
     accuracy = None
     if plan.regions and not obstacle:
-        scorer = Scorer(graph, feed, ("the reference", "the accelerator"))
+        scorer = Scorer(graph, samples, ("the reference", "the accelerator"))
         try:
             run = _Run(plan, arithmetic, device, atol, rtol)
-            with progress(run.each_sample(feed, scorer), len(feed), "Comparing") as stream:
+            with progress(run.each_sample(samples, scorer), len(samples), "Comparing") as stream:
                 errors = reduce(add, stream, errors)
             accuracy = scorer.result
         except UnsupportedError as error:
@@ -104,7 +104,7 @@ def compare(
         plan,
         arithmetic,
         engines,
-        source=feed.source,
+        source=samples.source,
         samples=errors.samples,
         operators=_operator_results(plan, errors, {t: engine.name for t, engine in engines.items()}),
         outputs=tuple(errors.outputs),
@@ -115,12 +115,12 @@ def compare(
         device=device,
         seconds=time.perf_counter() - started,
         accuracy=accuracy,
-        notes=feed.notes,
-        inputs=_kept(inputs, graph),
+        notes=samples.notes,
+        inputs=_copied(inputs, graph),
     )
 
 
-def _kept(inputs: Any, graph: Graph) -> Any:
+def _copied(inputs: Any, graph: Graph) -> Any:
     """The inputs, for running again. Bare arrays are copied, since the caller may fill them anew."""
     if inputs is None or isinstance(inputs, Dataset | str | os.PathLike):
         return inputs
@@ -204,14 +204,14 @@ class _Run:
         if all(result.explained for result in results):
             return results
         moved = noise.sensitivity(graph, self._arithmetic, example.inputs, example.expected)
-        return [_allowing(result, 2 * change) for result, change in zip(results, moved, strict=True)]
+        return [_with_allowance(result, 2 * change) for result, change in zip(results, moved, strict=True)]
 
 
 def _outputs(graph: Graph, values: Mapping[Value, Array]) -> list[Array]:
     return [value.data if value.data is not None else values[value] for value in graph.outputs]
 
 
-def _allowing(result: OutputResult, allowance: float) -> OutputResult:
+def _with_allowance(result: OutputResult, allowance: float) -> OutputResult:
     gap = result.trace_gap
     if gap is None or allowance <= gap.tolerance:
         return result

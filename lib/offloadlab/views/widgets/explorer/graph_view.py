@@ -22,27 +22,27 @@ def drawable(result: Comparison) -> Comparison | Graph:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class GraphView:
     result: Comparison
     collapsed: frozenset[int]
     centre: int | None = None
 
     @staticmethod
-    def of(result: Comparison) -> Scene:
+    def of(result: Comparison) -> GraphView:
         """A large graph starts with its regions collapsed, but for those that hold a fault."""
-        scene = Scene(result, frozenset())
+        view = GraphView(result, frozenset())
         if sum(operator.placement != "folded" for operator in result.operators) <= _MOST_UNCOLLAPSED:
-            return scene
+            return view
         faulty = {operator.region for operator in result.culprits}
         large = (r.index for r in result.plan.regions if len(r.nodes) >= _SMALLEST_COLLAPSED)
-        return Scene(result, frozenset(index for index in large if index not in faulty))
+        return GraphView(result, frozenset(index for index in large if index not in faulty))
 
     @cached_property
     def svg(self) -> str:
         show = () if self.centre is None else [self.centre]
         return diagram(drawable(self.result), collapsed=self.collapsed, show=show).svg
 
-    def revealing(self, index: int) -> Scene:
+    def revealing(self, index: int) -> GraphView:
         """One in which that operator has a box of its own. Folded operators never have."""
         plan = self.result.plan
         node = plan.graph.by_index[index]
@@ -50,14 +50,14 @@ class Scene:
         if node.is_folded or ("svg" in vars(self) and str(index) in _OPERATOR_ID.findall(self.svg)):
             return self
         opened = {plan.home[node][0].index} if node in plan.home else set()
-        return Scene(self.result, self.collapsed - opened, index)
+        return GraphView(self.result, self.collapsed - opened, index)
 
-    def toggling(self, region: int) -> Scene:
+    def toggling(self, region: int) -> GraphView:
         regions = self.result.plan.regions
         if region not in range(len(regions)):
             raise InputError(f"There is no region {region!r}.")
         first = next(node.index for node in regions[region].nodes if not node.is_folded)
-        return Scene(self.result, self.collapsed ^ {region}, first)
+        return GraphView(self.result, self.collapsed ^ {region}, first)
 
-    def with_all(self, collapsed: bool) -> Scene:
+    def with_all(self, collapsed: bool) -> GraphView:
         return replace(self, collapsed=frozenset(range(len(self.result.plan.regions)) if collapsed else ()))

@@ -1,22 +1,22 @@
 // A playground's controls and its result. The result's HTML comes from the kernel, where all text is escaped.
 
 function field(control, model) {
-  const { name, kind, stops } = control;
+  const { name, kind, choices } = control;
   const input = document.createElement(kind === "menu" ? "select" : "input");
   const reading = document.createElement("output");
   input.name = name;
   input.ariaLabel = control.label;
-  if (kind === "menu") input.append(...stops.map((stop) => new Option(stop)));
-  if (kind === "slider") Object.assign(input, { type: "range", min: 0, max: stops.length - 1 });
+  if (kind === "menu") input.append(...choices.map((choice) => new Option(choice)));
+  if (kind === "slider") Object.assign(input, { type: "range", min: 0, max: choices.length - 1 });
   input.oninput = () => {
-    const value = kind === "text" ? input.value : stops[kind === "menu" ? input.selectedIndex : input.value];
+    const value = kind === "text" ? input.value : choices[kind === "menu" ? input.selectedIndex : input.value];
     model.set("_settings", { ...model.get("_settings"), [name]: value });
     model.save_changes();
   };
   const follow = () => {
     const value = model.get("_settings")[name];
     if (kind === "slider") {
-      input.value = stops.indexOf(value);
+      input.value = choices.indexOf(value);
       reading.value = input.ariaValueText = value;
     } else if (input.value !== String(value)) input.value = value;
   };

@@ -1,4 +1,4 @@
-"""Compares outputs recorded on hardware with the reference, and looks for what reproduces them."""
+"""Compares a recording (outputs captured on hardware) with the reference, and finds what reproduces it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from offloadlab.base.errors import Error, InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
 from offloadlab.comparison.recording import RECORDED, Candidate, Recording
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare
 from offloadlab.comparison.stats import measure
 from offloadlab.comparison.verify import check_tolerances, misses
 from offloadlab.datasets import Samples
-from offloadlab.datasets.feed import dataset_for
+from offloadlab.datasets.inputs import as_dataset
 from offloadlab.ir import Array, Graph
 from offloadlab.ops.arithmetic import ARITHMETICS
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 RunMany = Callable[[Iterable[Sequence[Array]]], Iterator[list[Array]]]
 
 
-def compare_recorded(
+def compare_recording(
     model: Plan | Graph,
     inputs: Any,
     outputs: Any,
@@ -47,45 +47,45 @@ def compare_recorded(
     arithmetic = arithmetic or plan.arithmetic
     if inputs is None:
         raise InputError("Recorded outputs need the inputs that they were recorded for. Pass those too.")
-    dataset = dataset_for(graph.inputs, inputs)
-    feed, recorded = (
+    dataset = as_dataset(graph.inputs, inputs)
+    samples, recorded = (
         dataset.samples(graph),
-        Samples(dataset_for(graph.outputs, outputs), graph.outputs, "output"),
+        Samples(as_dataset(graph.outputs, outputs), graph.outputs, "output"),
     )
-    if len(recorded) not in (len(feed), feed.available):
+    if len(recorded) not in (len(samples), samples.available):
         raise InputError(
-            f"There are inputs for {count(len(feed), 'sample')} ({feed.source}), but outputs for "
+            f"There are inputs for {count(len(samples), 'sample')} ({samples.source}), but outputs for "
             f"{len(recorded):,} ({recorded.source}). Give one set of outputs for each sample, in order."
         )
-    runs, notes = _ways_to_compute(plan, arithmetic, device)
+    runs, notes = _candidate_runs(plan, arithmetic, device)
     candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
-    scorer = Scorer(graph, feed, ("the reference", "the recording"))
+    scorer = Scorer(graph, samples, ("the reference", "the recording"))
     bounds = None if atol is None and rtol is None else (atol or 0, rtol or 0)
     totals: list[OutputResult] = []
     worst: tuple[float, Example | None] = (-1, None)
-    given, *copies = tee(feed, 1 + len(runs))
+    given, *copies = tee(samples, 1 + len(runs))
     computed = (run(copy) for run, copy in zip(runs.values(), copies, strict=True))
-    together = zip(given, islice(recorded, len(feed)), *computed, strict=True)
-    with progress(together, len(feed), "Comparing") as stream:
+    together = zip(given, islice(recorded, len(samples)), *computed, strict=True)
+    with progress(together, len(samples), "Comparing") as stream:
         for sample, (arrays, actual, *answers) in enumerate(stream):
             found = [_results(graph, actual, answer, sample, bounds) for answer in answers]
-            candidates = list(map(_counting, candidates, found))
+            candidates = list(map(_with_sample, candidates, found))
             totals = [a + b for a, b in zip(totals, found[0], strict=True)] if sample else found[0]
             scorer.add(sample, answers[0], actual)
             excess = max((result.stats.excess for result in found[0] if result.stats), default=0)
             if excess > worst[0]:
                 worst = excess, Example.copying(sample, arrays, actual, answers[0])
-    recording = Recording(recorded.source, len(feed), tuple(candidates), notes=notes)
-    engine_matches = any(not c.is_arithmetic and c.identical == len(feed) for c in candidates)
+    recording = Recording(recorded.source, len(samples), tuple(candidates), notes=notes)
+    engine_matches = any(not c.is_arithmetic and c.identical == len(samples) for c in candidates)
     if engine_matches and not recording.is_explained:
-        check = compare(plan, dataset, arithmetic=arithmetic, device=device)
+        check = compare_plan(plan, dataset, arithmetic=arithmetic, device=device)
         recording = replace(recording, engine_passes=check.passed)
     return Comparison(
         plan,
         arithmetic,
         dict.fromkeys(plan.targets, RECORDED),
-        source=feed.source,
-        samples=len(feed),
+        source=samples.source,
+        samples=len(samples),
         operators=tuple(_unmeasured(plan)) if plan.targets else (),
         outputs=tuple(totals),
         example=worst[1],
@@ -96,12 +96,12 @@ def compare_recorded(
         seconds=time.perf_counter() - started,
         accuracy=scorer.result,
         recording=recording,
-        notes=(*feed.notes, *recorded.notes),
+        notes=(*samples.notes, *recorded.notes),
         inputs=dataset,
     )
 
 
-def _ways_to_compute(
+def _candidate_runs(
     plan: Plan, arithmetic: str, device: Device | None
 ) -> tuple[Mapping[str, RunMany], tuple[str, ...]]:
     """The chosen arithmetic first, then the others, then the plan's engine. Also what could not be tried."""
@@ -139,7 +139,7 @@ def _results(
     ]
 
 
-def _counting(candidate: Candidate, results: Sequence[OutputResult]) -> Candidate:
+def _with_sample(candidate: Candidate, results: Sequence[OutputResult]) -> Candidate:
     measured = [stats for stats in (candidate.worst, *(result.stats for result in results)) if stats]
     return replace(
         candidate,

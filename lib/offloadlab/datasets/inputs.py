@@ -1,4 +1,4 @@
-"""The samples that a comparison runs, whatever the caller passed."""
+"""Turns the `inputs` argument (a dataset, a path, arrays or None) into samples for a graph."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,18 +11,18 @@ from offloadlab.datasets.sources import Record, Source
 from offloadlab.ir import Graph, Value
 
 
-def dataset_for(values: Sequence[Value], data: Any) -> Dataset:
-    """A dataset, or what makes one. A list with one array for each value is by position, as in `run`."""
+def as_dataset(values: Sequence[Value], data: Any) -> Dataset:
+    """Wraps data in a Dataset, unless it is one. A list with one array for each value goes by position."""
     by_position = isinstance(data, list | tuple) and len(data) == len(values)
     if by_position and all(hasattr(item, "shape") for item in data):
         return Dataset(dict(enumerate(data)))
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
-def feed_of(graph: Graph, inputs: Any) -> Samples:
+def samples_for(graph: Graph, inputs: Any) -> Samples:
     """A dataset or its path gives many samples. Arrays are one sample, and None is a random one."""
     if isinstance(inputs, Dataset | str | os.PathLike):
-        return dataset_for(graph.inputs, inputs).samples(graph)
+        return as_dataset(graph.inputs, inputs).samples(graph)
     if inputs is None:
         return random_dataset(graph, 1).samples(graph)
     return Dataset([dict(enumerate(bind_inputs(graph, inputs)))]).samples(graph)

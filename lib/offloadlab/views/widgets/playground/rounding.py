@@ -1,4 +1,4 @@
-"""One change of scale, as each named arithmetic and each real kernel rounds it."""
+"""The rounding playground: one requantization, as each named arithmetic and each real kernel rounds it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,8 +11,8 @@ from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import count
 from offloadlab.ir import Array
 from offloadlab.views import html, style
-from offloadlab.views.widgets.playground.board import Control, Playground, Settings, Step
-from offloadlab.views.widgets.playground.roundings import (
+from offloadlab.views.widgets.playground.playground import Control, Playground, Settings, Update
+from offloadlab.views.widgets.playground.requantization import (
     ARITHMETICS,
     KERNELS,
     RULES,
@@ -44,17 +44,17 @@ def rounding(**settings: Any) -> Playground:
     return Playground(CONTROLS, _work, settings)
 
 
-def _work(settings: Settings) -> Iterator[Step]:
+def _work(settings: Settings) -> Iterator[Update]:
     problem = Problem(settings["operator"] == "dense", settings["weight"], settings["output_scale"])
     shown = _parsed(settings["values"])
     outcomes: dict[str, Outcome] = {name: source(problem) for name, source in ARITHMETICS.items()}
     for name, source in KERNELS.items():
-        yield Step(_view(problem, shown, outcomes), dict(outcomes))
+        yield Update(_view(problem, shown, outcomes), dict(outcomes))
         try:
             outcomes[name] = source(problem)
         except Error as error:
             outcomes[name] = error
-    yield Step(_view(problem, shown, outcomes), outcomes, last=True)
+    yield Update(_view(problem, shown, outcomes), outcomes, last=True)
 
 
 def _parsed(text: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""A result, with all that it takes to get another: for a different target, sample, pin or model."""
+"""The explorer's comparison, and running it again with another target, sample, pin or model."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from typing import Any
 from offloadlab import backends, examples, formats, partitioning
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
+from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.run import compare
-from offloadlab.datasets.feed import feed_of
+from offloadlab.datasets.inputs import samples_for
 from offloadlab.datasets.random_inputs import random_inputs
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, Plan
@@ -33,7 +33,7 @@ class Selection:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Experiment:
     result: Comparison
     selection: Selection
     first: Comparison
@@ -47,21 +47,21 @@ class Study:
     def available(self) -> int:
         """How many samples there are to choose from."""
         data = self.selection.data
-        return 0 if data is None else len(feed_of(self.plan.graph, data))
+        return 0 if data is None else len(samples_for(self.plan.graph, data))
 
-    def on(self, target: str | BaseTarget) -> Study:
+    def with_target(self, target: str | BaseTarget) -> Experiment:
         if target == name_of(self.first.plan):
             return self._replanned(self.first.plan.targets, self.plan.host)
         return self._replanned([_resolved(target)], self.plan.host)
 
-    def pinning(self, host: Collection[int]) -> Study:
+    def with_host(self, host: Collection[int]) -> Experiment:
         if not isinstance(host, Collection) or isinstance(host, str):
             raise InputError(f"host is a list of operator indices, not {host!r}.")
         for index in host:
             node_at(self.plan.graph, index, "host")
         return self._replanned(self.plan.targets, tuple(sorted(host)))
 
-    def on_sample(self, sample: int | str) -> Study:
+    def with_sample(self, sample: int | str) -> Experiment:
         if not self.available:
             raise InputError("There are no samples to choose from. Pass inputs to ol.explore, or set a seed.")
         if sample == "all":
@@ -72,32 +72,32 @@ class Study:
             )
         return self._run(self.plan, Selection(self.selection.data, sample=int(sample)))
 
-    def on_seed(self, seed: int) -> Study:
+    def with_seed(self, seed: int) -> Experiment:
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"A seed is a whole number, 0 or more, not {seed!r}.")
         return self._run(self.plan, Selection(self.selection.data, seed=int(seed)))
 
-    def of_model(self, graph: Graph) -> Study:
+    def with_model(self, graph: Graph) -> Experiment:
         """On random inputs. The target stays, unless the model is of another format."""
         same = formats.of(graph) is formats.of(self.plan.graph) and self.plan.targets
         chosen = self.plan.targets if same else [backends.chosen(graph, None, {})]
-        return _begun(_partitioned(graph, chosen), Selection(seed=0))
+        return _first_run(_partitioned(graph, chosen), Selection(seed=0))
 
-    def _replanned(self, chosen: Sequence[BaseTarget], host: tuple[int, ...]) -> Study:
+    def _replanned(self, chosen: Sequence[BaseTarget], host: tuple[int, ...]) -> Experiment:
         first = self.first.plan
         own = tuple(chosen) == first.targets
         if own and set(host) == set(first.host):
             return self._run(first, self.selection)
         return self._run(partitioning.repartition(first, targets=chosen, host=host), self.selection)
 
-    def _run(self, plan: Plan, selection: Selection) -> Study:
+    def _run(self, plan: Plan, selection: Selection) -> Experiment:
         first = self.first
         if (
             plan is first.plan
             and first.inputs is selection.data
             and selection.sample is selection.seed is None
         ):
-            return Study(first, selection, first)
+            return Experiment(first, selection, first)
         if not plan.targets:
             raise InputError("These outputs were recorded, so nothing here can run again. Choose a target.")
         result = _compared(
@@ -108,24 +108,24 @@ class Study:
             arithmetic=None if first.arithmetic == first.plan.arithmetic else first.arithmetic,
             device=first.device if plan.targets == first.plan.targets else None,
         )
-        return Study(result, selection, first)
+        return Experiment(result, selection, first)
 
 
-def study_of(subject: Any, inputs: Any, target: str | BaseTarget | None) -> Study:
+def experiment_of(subject: Any, inputs: Any, target: str | BaseTarget | None) -> Experiment:
     selection = Selection(seed=0) if inputs is None else Selection(inputs)
     if isinstance(subject, Comparison):
         given = Selection(seed=0) if subject.inputs is None else Selection(subject.inputs)
-        study = Study(subject, given, subject)
-        study = study if inputs is None else study._run(subject.plan, selection)
-        return study if target is None else study.on(target)
+        experiment = Experiment(subject, given, subject)
+        experiment = experiment if inputs is None else experiment._run(subject.plan, selection)
+        return experiment if target is None else experiment.with_target(target)
     if isinstance(subject, Plan):
-        study = _begun(subject, selection)
-        return study if target is None else study.on(target)
+        experiment = _first_run(subject, selection)
+        return experiment if target is None else experiment.with_target(target)
     if subject is None and inputs is None:
         selection = Selection(examples.dataset(), sample=0)
     graph = graph_of(examples.model() if subject is None else subject)
     chosen = backends.chosen(graph, None, {}) if target is None else _resolved(target)
-    return _begun(_partitioned(graph, [chosen]), selection)
+    return _first_run(_partitioned(graph, [chosen]), selection)
 
 
 def graph_of(model: Any) -> Graph:
@@ -152,18 +152,18 @@ def _partitioned(graph: Graph, chosen: Sequence[BaseTarget]) -> Plan:
     return partitioning.partition(graph, chosen)
 
 
-def _begun(plan: Plan, selection: Selection) -> Study:
+def _first_run(plan: Plan, selection: Selection) -> Experiment:
     result = _compared(plan, selection)
-    return Study(result, selection, result)
+    return Experiment(result, selection, result)
 
 
 def _compared(plan: Plan, selection: Selection, **options: Any) -> Comparison:
     if selection.seed is not None:
         arrays, source = random_inputs(plan.graph, selection.seed), f"random (seed {selection.seed})"
     elif selection.sample is not None:
-        feed = feed_of(plan.graph, selection.data)
-        arrays = next(islice(feed, selection.sample, None))
-        source = f"{feed.name(selection.sample) or f'number {selection.sample}'} of {feed.source}"
+        samples = samples_for(plan.graph, selection.data)
+        arrays = next(islice(samples, selection.sample, None))
+        source = f"{samples.name(selection.sample) or f'number {selection.sample}'} of {samples.source}"
     else:
-        return compare(plan, selection.data, **options)
-    return replace(compare(plan, arrays, **options), source=source)
+        return compare_plan(plan, selection.data, **options)
+    return replace(compare_plan(plan, arrays, **options), source=source)

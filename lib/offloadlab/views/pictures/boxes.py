@@ -19,7 +19,7 @@ _RUNS_PER_GRAPH = 8
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """One running operator, where it runs. A node that two regions share is two items."""
+    """One unfolded operator, where it runs. A node that two regions share is two items."""
 
     node: Node
     cluster: Node | None
@@ -45,14 +45,14 @@ class Flow:
 
 
 def flow_of(graph: Graph, opened: Collection[Node] = ()) -> Flow:
-    """The running operators in order, with the calls in `opened` replaced by what they call."""
+    """The unfolded operators in order, with the calls in `opened` replaced by what they call."""
     items: list[Item] = []
 
-    def add(node: Node, cluster: Node | None, giver: dict[Value, Item | Value]) -> None:
+    def add(node: Node, cluster: Node | None, producer: dict[Value, Item | Value]) -> None:
         if not node.is_folded:
-            read = dict.fromkeys(value for value in node.operands if value in giver)
-            items.append(Item(node, cluster, tuple((giver[value], value) for value in read)))
-            giver.update(dict.fromkeys(node.outputs, items[-1]))
+            read = dict.fromkeys(value for value in node.operands if value in producer)
+            items.append(Item(node, cluster, tuple((producer[value], value) for value in read)))
+            producer.update(dict.fromkeys(node.outputs, items[-1]))
 
     outer: dict[Value, Item | Value] = {value: value for value in graph.inputs}
     for node in graph.nodes:

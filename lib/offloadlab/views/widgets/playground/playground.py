@@ -1,7 +1,7 @@
-"""Controls above a result that is worked out step by step.
+"""The playground widget: controls above a result that arrives as a series of updates.
 
-The browser asks for each next step, so a newer setting never waits for more than one step of an older.
-Every view carries the settings that it was made for, and the browser dims one whose settings have passed.
+The browser requests each update, so a new setting waits for at most one update of the previous setting.
+Every view carries the settings that it was made for, and the browser dims a view that is out of date.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,38 +24,40 @@ class Control:
     label: str
     kind: Literal["slider", "menu", "text"]
     default: Any
-    stops: Sequence[Any] = ()
+    choices: Sequence[Any] = ()
     """The values that a slider or a menu can take."""
 
     def check(self, value: Any) -> None:
         if self.kind == "text" and not isinstance(value, str):
             raise InputError(f"{self.name} is text, such as {self.default!r}, not {value!r}.")
-        if self.kind != "text" and value not in self.stops:
-            raise InputError(f"{self.name} can be {listing(map(repr, self.stops), 'or')}, not {value!r}.")
+        if self.kind != "text" and value not in self.choices:
+            raise InputError(f"{self.name} can be {listing(map(repr, self.choices), 'or')}, not {value!r}.")
 
 
 @dataclass(frozen=True)
-class Step:
+class Update:
     view: html.Panel
     results: Mapping[str, Any]
     last: bool = False
 
 
 class Playground(widget.Widget):
-    _esm = widget.source(__package__, "board.js")
-    _css = widget.stylesheet(__package__, "board.css")
+    _esm = widget.source(__package__, "playground.js")
+    _css = widget.stylesheet(__package__, "playground.css")
 
     _controls: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
     _settings = traitlets.Dict().tag(sync=True)
     _view = traitlets.Dict().tag(sync=True)
 
     def __init__(
-        self, controls: Sequence[Control], work: Callable[[Settings], Iterator[Step]], settings: Settings
+        self, controls: Sequence[Control], work: Callable[[Settings], Iterator[Update]], settings: Settings
     ) -> None:
         self._by_name, self._work = {control.name: control for control in controls}, work
-        self._steps: Iterator[Step] = iter(())
-        self._step = Step(html.panel(), {}, last=True)
-        super().__init__(_controls=[asdict(control) | {"stops": list(control.stops)} for control in controls])
+        self._updates: Iterator[Update] = iter(())
+        self._update = Update(html.panel(), {}, last=True)
+        super().__init__(
+            _controls=[asdict(control) | {"choices": list(control.choices)} for control in controls]
+        )
         self.set(**{control.name: control.default for control in controls} | dict(settings))
         self.observe(self._moved, "_settings")
         self.on_msg(self._asked_for_more)
@@ -63,9 +65,9 @@ class Playground(widget.Widget):
     @property
     def results(self) -> Mapping[str, Any]:
         """What stands behind each row, by the row's name, for the controls as they are now."""
-        while not self._step.last:
+        while not self._update.last:
             self._advance()
-        return self._step.results
+        return self._update.results
 
     def set(self, **settings: Any) -> None:
         """Move controls from Python. On an error, nothing changes."""
@@ -73,44 +75,44 @@ class Playground(widget.Widget):
             if name not in self._by_name:
                 raise InputError(f"There is no control {name!r}. There are {listing(self._by_name)}.")
             self._by_name[name].check(value)
-        wanted = self._settings | {name: _as_stop(self._by_name[name], v) for name, v in settings.items()}
-        *_, step = self._work(wanted)
+        wanted = self._settings | {name: _as_choice(self._by_name[name], v) for name, v in settings.items()}
+        *_, update = self._work(wanted)
         with self.hold_sync():
-            self._show(step, wanted)
+            self._show(update, wanted)
             self._settings = wanted
 
     def _moved(self, _: object) -> None:
         if self._settings != self._view["settings"]:
-            self._steps = self._work(self._settings)
+            self._updates = self._work(self._settings)
             self._advance()
 
     def _asked_for_more(self, *_: object) -> None:
-        if not self._step.last:
+        if not self._update.last:
             self._advance()
 
     def _advance(self) -> None:
-        step = _stopped("The work was interrupted. Move a control to start again.")
+        update = _stopped("The work was interrupted. Move a control to start again.")
         try:
-            step = next(self._steps)
+            update = next(self._updates)
         except Error as error:
-            step = _stopped(str(error))
+            update = _stopped(str(error))
         finally:
-            self._show(step, self._settings)
+            self._show(update, self._settings)
 
-    def _show(self, step: Step, settings: Settings) -> None:
-        self._step = step
+    def _show(self, update: Update, settings: Settings) -> None:
+        self._update = update
         serial = self._view.get("serial", 0) + 1
         self._view = {
             "settings": dict(settings),
-            "html": str(step.view.body),
-            "last": step.last,
+            "html": str(update.view.body),
+            "last": update.last,
             "serial": serial,
         }
 
     def _static(self) -> html.Panel:
         settings = (f"{self._by_name[name].label}: {value}" for name, value in self._settings.items())
         return html.panel(
-            self._step.view,
+            self._update.view,
             html.note(f"A static view. In JupyterLab these are controls. {' · '.join(settings)}."),
         )
 
@@ -118,10 +120,10 @@ class Playground(widget.Widget):
         return f"<playground: {', '.join(f'{name}={value!r}' for name, value in self._settings.items())}>"
 
 
-def _as_stop(control: Control, value: Any) -> Any:
+def _as_choice(control: Control, value: Any) -> Any:
     """A NumPy number, say, becomes the plain one that it equals."""
-    return control.stops[control.stops.index(value)] if control.stops else value
+    return control.choices[control.choices.index(value)] if control.choices else value
 
 
-def _stopped(why: str) -> Step:
-    return Step(html.panel(html.banner(why, tone="fault")), {}, last=True)
+def _stopped(why: str) -> Update:
+    return Update(html.panel(html.banner(why, tone="fault")), {}, last=True)

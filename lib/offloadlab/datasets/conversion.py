@@ -1,4 +1,4 @@
-"""Fitting one sample to a model's tensors: by name, shape and dtype."""
+"""Converts one sample to a model's tensors: matches names, reshapes, and casts or quantizes."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
-from offloadlab.datasets.stacks import Key
+from offloadlab.datasets.stacked_arrays import Key
 from offloadlab.ir import Array, Value
 from offloadlab.ops.quantization import quantized
 
