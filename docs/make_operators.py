@@ -5,8 +5,8 @@ import textwrap
 from pathlib import Path
 
 from offloadlab import ops
-from offloadlab.formats.onnx.conversion import CONVERTERS
-from offloadlab.formats.tflite.vocabulary import OPERATORS
+from offloadlab.formats.onnx.operators.registry import OPERATORS as ONNX
+from offloadlab.formats.tflite.operators.registry import OPERATORS as TFLITE
 
 PAGE = Path(__file__).with_name("operators.md")
 TEMPLATE = """\
@@ -50,10 +50,10 @@ def arguments(function):
 
 def page():
     return TEMPLATE.format(
-        tflite_count=len(OPERATORS),
-        tflite=names(OPERATORS),
-        onnx_count=len(CONVERTERS),
-        onnx=names(CONVERTERS),
+        tflite_count=len(TFLITE),
+        tflite=names(TFLITE),
+        onnx_count=len(ONNX),
+        onnx=names(ONNX),
         builder="\n".join(f"| `{name}` | `{arguments(getattr(ops, name))}` |" for name in ops.__all__),
     )
 

@@ -1,8 +1,10 @@
 import io
 import zipfile
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab import formats, reference
 from offloadlab.base.errors import InputError, LimitError, ModelError
@@ -100,6 +102,26 @@ def test_limits_can_be_met_and_moved(monkeypatch):
         monkeypatch.setenv(variable, "1")
         with pytest.raises(LimitError, match=f"{message}, above the limit of 1.*{variable}"):
             formats.load(cyclic())
+
+
+def test_a_small_file_that_lists_one_table_millions_of_times_is_not_decoded():
+    builder = flatbuffers.Builder(0)
+
+    def repeated(table, times=2000):
+        builder.StartVector(4, times, 4)
+        for _ in range(times):
+            builder.PrependUOffsetTRelative(table)
+        return builder.EndVector()
+
+    tensors = repeated(schema.TensorT().Pack(builder))
+    schema.SubGraphStart(builder)
+    schema.SubGraphAddTensors(builder, tensors)
+    subgraphs = repeated(schema.SubGraphEnd(builder))
+    schema.ModelStart(builder)
+    schema.ModelAddSubgraphs(builder, subgraphs)
+    builder.Finish(schema.ModelEnd(builder), b"TFL3")
+    with pytest.raises(ModelError, match="cut short or damaged"):
+        formats.load(bytes(builder.Output()))
 
 
 def test_a_real_model_cut_anywhere_is_refused():

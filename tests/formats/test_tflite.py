@@ -75,7 +75,7 @@ def test_strided_slice_masks(axes):
     ],
     ids=lambda data: formats.load(data).nodes[0].label,
 )
-def test_other_spellings(data):
+def test_other_serializations(data):
     check(data)
 
 
@@ -279,7 +279,7 @@ def test_the_quick_parser_reads_what_the_generated_one_reads(name):
     assert pack(parse(data, name)) == pack(unpack(data))
 
 
-def test_a_spelled_out_convolution_is_written_as_one():
+def test_an_unfused_convolution_is_written_as_one():
     rng = np.random.default_rng(0)
     x = ops.input("x", (1, 5, 5, 2), "uint8", scale=0.5, zero_point=100)
     w = ops.constant(rng.integers(0, 256, (3, 3, 2, 4)), "uint8", scale=0.25, zero_point=120)

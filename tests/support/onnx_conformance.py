@@ -1,4 +1,7 @@
-"""The ONNX project's own node tests, on our NumPy kernels alone. Run as a module, it prints the counts."""
+"""The ONNX project's own node tests, on our NumPy kernels alone.
+
+Run as a module, it prints the counts, and each case that is missed.
+"""
 
 import collections
 import functools
@@ -80,17 +83,29 @@ def is_right(case, actual, expected):
 
 
 def outcome(case):
-    """ "passed", "refused" or "wrong". Any exception but ol.Error goes through."""
+    """Gives "passed", "refused" or "missed". Any exception but ol.Error goes through."""
     try:
         graph, inputs, expected = loaded(case)
         actual = ol.run(graph, inputs, fallback=False)
     except ol.Error:
         return "refused"
-    return "passed" if is_right(case, actual, expected) else "wrong"
+    return "passed" if is_right(case, actual, expected) else "missed"
+
+
+def miss(case):
+    """The largest absolute error among the values that are beyond the case's own tolerance."""
+    graph, inputs, (wanted,) = loaded(case)
+    (found,) = ol.run(graph, inputs, fallback=False)
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    beyond = ~np.isclose(found, wanted, case.rtol, case.atol, equal_nan=True)
+    return float(np.abs(found.astype(np.float64) - wanted)[beyond].max())
 
 
 if __name__ == "__main__":
-    outcomes = [(is_common(case), outcome(case)) for case in cases()]
+    outcomes = [(case, outcome(case)) for case in cases()]
     print(f"onnx {onnx.__version__}")
     print("all:   ", dict(collections.Counter(result for _, result in outcomes)))
-    print("common:", dict(collections.Counter(result for common, result in outcomes if common)))
+    print("common:", dict(collections.Counter(result for case, result in outcomes if is_common(case))))
+    for case, result in outcomes:
+        if result == "missed":
+            print(f"{miss(case):.1e}  {case.name}")

@@ -61,7 +61,7 @@ def _read(path: Path) -> bytes:
 
 
 def save(graph: Graph, path: PathLike) -> None:
-    """In the format that the path's ending names."""
+    """Writes the graph in the format that the path's suffix names."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A model is saved to a path, not to {type(path).__name__}.")
     by_suffix = {format.suffix: format for format in FORMATS.values()}

@@ -9,9 +9,9 @@ from offloadlab.ir import Graph
 @dataclass(frozen=True, eq=False)
 class Format:
     name: str
-    """As `Origin.format` and result files have it."""
+    """Its name in `Origin.format` and in result files."""
     title: str
-    """As a reader would name it."""
+    """Its name in messages."""
     suffix: str
     read: Callable[..., Graph]
     """Takes the bytes and, by keyword, `name`, `folder`, `shapes`, `constants` and `weights`."""
@@ -25,5 +25,5 @@ class Format:
     uses_qdq: bool
     """Whether a quantized operator is written as dequantize → float operator → quantize."""
     conversion_labels: Mapping[str, str]
-    """What it calls quantize, dequantize and requantize, for the rows of the nodes that a pass adds."""
+    """Its names for quantize, dequantize and requantize, for the rows of the nodes that a pass adds."""
     default_target: str

@@ -31,7 +31,7 @@ _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
 
 
 def recognise(data: bytes, name: str) -> str:
-    """ "tflite" or "onnx"; for anything else, an error that says what it is."""
+    """The name of the data's format. For anything but a model, raises an error that says what it is."""
     if data[4:8] == b"TFL3":
         return "tflite"
     if not data:
@@ -53,7 +53,7 @@ def recognise(data: bytes, name: str) -> str:
 
 
 def _archive(data: bytes) -> str:
-    """Member names stand in a zip file uncompressed, so there is no need to open it."""
+    """What to say of a zip file, going by the names of its members, which are stored uncompressed."""
     names = data[:65536] + data[-65536:]
     if b"data.pkl" in names or b"archive_format" in names:
         return f"is a PyTorch file, not a TFLite or ONNX model. {_EXPORT_TORCH}"

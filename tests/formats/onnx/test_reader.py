@@ -55,6 +55,11 @@ def test_each_quantized_form_runs_on_our_kernels(tmp_path, form, per_channel):
         ("y = MatMul(x, w)", "dense"),
         ("y = MatMul(x, x)", "batch_matmul"),
         ("y = GlobalAveragePool(x)", "avg_pool2d"),
+        (
+            "y = AveragePool<kernel_shape=[2,2], dilations=[2,2], strides=[2,2], ceil_mode=1, "
+            "count_include_pad=1>(x)",
+            "avg_pool2d",
+        ),
         ("y = Clip(x, zero, six)", "relu6"),
         ("y = InstanceNormalization(x, b, b)", "instance_norm"),
         ("y = LayerNormalization(x, b)", "layer_norm"),
@@ -76,6 +81,11 @@ def test_cells_that_ceil_mode_adds_are_not_in_the_divisor(include_pad, expected)
     options = f"kernel_shape=[3], strides=[2], pads=[1,1], ceil_mode=1, count_include_pad={include_pad}"
     graph = ol.load(model_bytes(f"g (float[1,1,4] x) => (float[] y) {{ y = AveragePool<{options}>(x) }}"))
     assert ol.run(graph, np.float32([[[1, 2, 3, 4]]]), fallback=False)[0].ravel().tolist() == expected
+
+
+def test_log_of_a_running_tensor_has_a_kernel():
+    data = model_bytes("g (float[2,8] x) => (float[] y) { y = Log(x) }")
+    assert check_against_runtime(data, [np.abs(floats(2, 8))]).nodes[0].op == "log"
 
 
 def pairs(low, high):

@@ -1,4 +1,4 @@
-"""An ONNX graph in the making, with a unique name for everything in it."""
+"""An ONNX graph that is being written, with a unique name for everything in it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +15,8 @@ Operand = Value | str | Array | None
 
 
 class Names:
+    """Hands out names, with a number added to those that are taken."""
+
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._uses = dict.fromkeys(reserved, 0)
 
@@ -28,6 +30,8 @@ class Names:
 
 
 class Draft:
+    """Adds operators and initializers to a GraphProto. `written` has the ONNX name of each value in it."""
+
     def __init__(self, graph: onnx.GraphProto, reserved: Iterable[str], zeros_if_missing: bool) -> None:
         self.graph = graph
         self.written: dict[Value, str] = {}
@@ -35,7 +39,7 @@ class Draft:
         self._zeros_if_missing = zeros_if_missing
 
     def name(self, operand: Operand) -> str:
-        """Constants are written on first use."""
+        """The operand's ONNX name. A constant becomes an initializer on first use."""
         if operand is None or isinstance(operand, str):
             return operand or ""
         if not isinstance(operand, Value):
@@ -52,7 +56,7 @@ class Draft:
         return np.zeros(constant.shape, constant.dtype)
 
     def is_unwritten_constant(self, value: Value) -> bool:
-        """Such a constant can be stored in whatever arrangement its reader needs."""
+        """Whether it is a constant with no initializer yet, which can still be stored in any arrangement."""
         return value.is_constant and value not in self.written
 
     def _initializer(self, array: Array, wanted: str) -> str:
@@ -60,7 +64,7 @@ class Draft:
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
-    def several(self, count: int, op: str, *operands: Operand, **attributes: Any) -> list[str]:
+    def add_many(self, count: int, op: str, *operands: Operand, **attributes: Any) -> list[str]:
         """Adds an operator with that many results. Attributes that are None are left out."""
         inputs = [self.name(operand) for operand in operands]
         while inputs and not inputs[-1]:
@@ -70,14 +74,14 @@ class Draft:
         return outputs
 
     def add(self, op: str, *operands: Operand, **attributes: Any) -> str:
-        return self.several(1, op, *operands, **attributes)[0]
+        return self.add_many(1, op, *operands, **attributes)[0]
 
     def reshape(self, x: Operand, shape: Iterable[int]) -> str:
         sizes = int64s(shape)
         return self.add("Reshape", x, sizes, allowzero=1 if 0 in sizes else None)
 
     def transpose(self, x: Operand, axes: Iterable[int]) -> Operand:
-        """Constants are rearranged here and now."""
+        """Adds a Transpose, unless the order is unchanged or x is a constant that can be stored so."""
         order = list(axes)
         if order == sorted(order):
             return x
@@ -85,7 +89,7 @@ class Draft:
             return self._initializer(self.data(x).transpose(order), x.name or "constant")
         return self.add("Transpose", x, perm=order)
 
-    def relaid(self, x: Operand, layout: str, wanted: str) -> Operand:
+    def to_layout(self, x: Operand, layout: str, wanted: str) -> Operand:
         return self.transpose(x, map(layout.index, wanted))
 
 

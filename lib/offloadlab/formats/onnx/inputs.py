@@ -16,7 +16,7 @@ from offloadlab.ops.building import constant, integers
 
 
 class Inputs:
-    """A size given to a named axis holds for every input that has an axis of that name."""
+    """Makes the input values. A size given to a symbolic axis holds for all inputs with that axis."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Inputs:
             self._bind(name, shape)
 
     def values(self, quants: Mapping[str, Quant]) -> dict[str, Value]:
-        """By name and in the file's order, with those that became constants."""
+        """The inputs by name and in the file's order, including those that the caller made constants."""
         chosen = dict(self.symbols)
         return {
             name: self._constants.get(name) or self._value(name, chosen, quants.get(name))

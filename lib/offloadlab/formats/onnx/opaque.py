@@ -1,4 +1,4 @@
-"""The result types of operators that we have no converter for."""
+"""The result types of operators that load as opaque nodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,7 +9,7 @@ from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import listing
 from offloadlab.formats.onnx.draft import element_type, type_proto
-from offloadlab.formats.onnx.encoding import Header, is_unsized
+from offloadlab.formats.onnx.serialized import Header, is_unsized
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of
 from offloadlab.ir import TensorType, Value
 
@@ -18,7 +18,7 @@ _SHAPE_OPERAND_SIZE = 256
 
 
 class OpaqueResults:
-    """Makes their values, and remembers which operators the user should be told about."""
+    """Makes the output values of opaque nodes, and notes those whose type is guessed or open."""
 
     def __init__(self, graph: onnx.GraphProto, header: Header, symbols: Mapping[str, int]) -> None:
         self._declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
@@ -92,7 +92,7 @@ def _inferred_types(
 
 
 def _keep_taken_branch(proto: onnx.NodeProto, operands: Mapping[str, Value]) -> None:
-    """With a constant condition, the other branch must not blur the result's shape."""
+    """Gives an If with a constant condition the taken branch twice, so that it alone decides the shape."""
     condition = operands[proto.input[0]].data if proto.op_type == "If" and proto.input else None
     if condition is not None:
         branches = {attribute.name: attribute.g for attribute in proto.attribute}
@@ -101,7 +101,7 @@ def _keep_taken_branch(proto: onnx.NodeProto, operands: Mapping[str, Value]) -> 
 
 
 def dimensions(type: onnx.TypeProto, symbols: Mapping[str, int]) -> list[int | None] | None:
-    """None for each size that is open, or for all if even the rank is."""
+    """The shape, with None for each unknown size. None if even the rank is unknown."""
     if not type.tensor_type.HasField("shape"):
         return None
     return [
@@ -118,7 +118,7 @@ def _static_type(type: onnx.TypeProto, symbols: Mapping[str, int]) -> TensorType
 
 
 def _placeholder(type: onnx.TypeProto, likely_shape: tuple[int, ...]) -> TensorType:
-    """With 1 for each open size."""
+    """A stand-in for a type that is not fully known, with 1 for each unknown size."""
     if not type.tensor_type.elem_type:
         return TensorType((), OBJECT)
     sizes = dimensions(type, {})
@@ -127,7 +127,7 @@ def _placeholder(type: onnx.TypeProto, likely_shape: tuple[int, ...]) -> TensorT
 
 
 def _opened(type: onnx.TypeProto) -> onnx.TypeProto:
-    """A copy without the names of its open sizes: inference gives every operator's the same ones."""
+    """A copy without symbolic axis names, since inference reuses the same ones for every operator."""
     copy = onnx.TypeProto()
     copy.CopyFrom(type)
     for dim in copy.tensor_type.shape.dim:

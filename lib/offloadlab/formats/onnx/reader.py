@@ -1,4 +1,4 @@
-"""ONNX file in, Graph out, with one node for each of the file's operators."""
+"""Reads an ONNX file: one node per operator."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,20 +13,23 @@ from onnx import AttributeProto, helper
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError, ModelError, UnsupportedError
-from offloadlab.formats.onnx.conversion import CONVERTERS, Conversion, NoConversionError
-from offloadlab.formats.onnx.converters.quantized import expected_quants
-from offloadlab.formats.onnx.encoding import (
+from offloadlab.formats.onnx.inputs import Inputs
+from offloadlab.formats.onnx.opaque import OpaqueResults
+from offloadlab.formats.onnx.operators.reading import ReadContext
+from offloadlab.formats.onnx.operators.registry import OPERATORS
+from offloadlab.formats.onnx.operators.scales import expected_quants
+from offloadlab.formats.onnx.serialized import (
     OLDEST_OPSET,
     Header,
-    Spelling,
+    SerializedOperator,
     captured_names,
     domain_of,
     is_unsized,
+    operator_name,
     schema_of,
 )
-from offloadlab.formats.onnx.inputs import Inputs
-from offloadlab.formats.onnx.opaque import OpaqueResults
 from offloadlab.formats.onnx.tensors import Tensors
+from offloadlab.formats.variants import UnsupportedVariantError, require
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, Value, running_order
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.registry import NONSENSE
@@ -35,7 +38,7 @@ from offloadlab.ops.registry import NONSENSE
 _DAMAGE = (*NONSENSE, KeyError, AttributeError)
 _AGAIN = "Download or export it again."
 _LEFT_OUT = "\0left out"
-"""A name that no tensor of a file has."""
+"""The key in `operands` for a weight that `weights=False` left out. No tensor of a file has this name."""
 
 
 def read(
@@ -47,7 +50,7 @@ def read(
     constants: Mapping[str, Any] | None = None,
     weights: bool = True,
 ) -> Graph:
-    """External data lies in `folder`. Without `weights` it is not read, and its tensors are missing."""
+    """Reads a model whose external data is in `folder`. Without `weights`, that data is left unread."""
     title, tensors = name or "The model", Tensors(folder, name, weights)
     model = _parsed(data, title)
     try:
@@ -78,7 +81,7 @@ def _parsed(data: bytes, title: str) -> onnx.ModelProto:
 
 
 def _has_broken_text(model: onnx.ModelProto) -> bool:
-    """Protobuf hands such a field over as bytes."""
+    """Whether a name is not valid UTF-8, which protobuf shows by giving bytes for it."""
     graph = model.graph
     texts = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
     texts += [entry.domain for entry in model.opset_import]
@@ -88,14 +91,10 @@ def _has_broken_text(model: onnx.ModelProto) -> bool:
 
 
 def _copy(message: Any) -> Any:
-    """A part of a parsed file would keep all of the file in memory."""
+    """A copy of a protobuf message. The message itself would keep the whole parsed file in memory."""
     copy = type(message)()
     copy.CopyFrom(message)
     return copy
-
-
-def _label(proto: onnx.NodeProto) -> str:
-    return f"{proto.domain}.{proto.op_type}" if domain_of(proto) else proto.op_type
 
 
 class _Reader:
@@ -135,7 +134,7 @@ class _Reader:
         protos = self._source.node
         order = _running_order(protos)
         # Constant operators come first, since they may hold the scales that the inputs' types need.
-        nodes = {i: self._node(i, protos[i]) for i in order if _label(protos[i]) == "Constant"}
+        nodes = {i: self._node(i, protos[i]) for i in order if operator_name(protos[i]) == "Constant"}
         inputs = self._inputs.values(expected_quants([protos[i] for i in order], self._values))
         self._values |= inputs
         nodes |= {i: self._node(i, protos[i]) for i in order if i not in nodes}
@@ -153,7 +152,7 @@ class _Reader:
         return self._values[name]
 
     def _node(self, index: int, original: onnx.NodeProto) -> Node:
-        proto, label = _copy(original), _label(original)
+        proto, label = _copy(original), operator_name(original)
         title = f"operator {index} ({label})"
         names = [name for name in (*proto.input, *captured_names(proto)) if name]
         operands = {name: self._value(name, f"which {title} reads") for name in names}
@@ -161,7 +160,7 @@ class _Reader:
             self._check(proto, title)
             try:
                 made = self._converted(index, proto, operands)
-            except NoConversionError:
+            except UnsupportedVariantError:
                 made = self._opaque(title, proto, operands)
             self._tensors.embed(proto)
         except (ModelError, InputError) as error:
@@ -171,14 +170,16 @@ class _Reader:
                 f"Cannot read {title}: {error}.{self._shape_advice() or ' ' + _AGAIN}"
             ) from error
         op, inputs, attrs, outputs = made
-        spelling = Spelling(proto, self._header, operands, op, inputs, dict(attrs), outputs)
+        serialized = SerializedOperator(proto, self._header, operands, op, inputs, dict(attrs), outputs)
         for value in outputs:
             if value.name in self._values:
                 raise ModelError(
                     f"The tensor {value.name!r} is given twice, the second time by {title}. {_AGAIN}"
                 )
             self._values[value.name] = value
-        return Node(op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, spelling)).defining()
+        return Node(
+            op, inputs, outputs, attrs, index, proto.name, Source("onnx", label, serialized)
+        ).defining()
 
     def _shape_advice(self) -> str:
         if guessed := self._opaque_results.guessed:
@@ -188,7 +189,7 @@ class _Reader:
         return ""
 
     def _check(self, proto: onnx.NodeProto, title: str) -> None:
-        """What ONNX's shape inference takes for granted."""
+        """Checks the operator against its schema, which ONNX's shape inference takes for granted."""
         domain = domain_of(proto)
         schema = schema_of(proto.op_type, self._header.opsets.get(domain, 1), domain)
         if not domain and self._opset < OLDEST_OPSET:
@@ -222,20 +223,20 @@ class _Reader:
         return value.decode() if isinstance(value, bytes) else value
 
     def _converted(self, index: int, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
-        label, names = _label(proto), [name for name in proto.output if name]
-        if label not in CONVERTERS or not names or any(map(is_unsized, operands.values())):
-            raise NoConversionError
-        conversion = Conversion(label, index, self._opset, [bool(name) for name in proto.output])
+        label, names = operator_name(proto), [name for name in proto.output if name]
+        require(label in OPERATORS and names and not any(map(is_unsized, operands.values())))
+        known = OPERATORS[label]
+        ctx = ReadContext(label, known.op, index, self._opset, [bool(name) for name in proto.output])
         attrs = {attribute.name: self._attribute(attribute, names[0]) for attribute in proto.attribute}
         with np.errstate(all="ignore"):
-            results = conversion.run([operands.get(name) for name in proto.input], attrs)
+            results = known.convert(ctx, [operands.get(name) for name in proto.input], attrs)
         outputs = tuple(
             Value(x.type, name, x.data, x.missing) for x, name in zip(results, names, strict=True)
         )
-        return (*_as_one(conversion, list(operands.values()), results), outputs)
+        return (*_as_one(ctx.nodes, list(operands.values()), results), outputs)
 
     def _opaque(self, title: str, proto: onnx.NodeProto, operands: dict[str, Value]) -> "_Made":
-        """Weights that were left out of its bodies join `operands`, so that it is neither run nor saved."""
+        """An opaque node. If its subgraphs lack weights, one joins `operands` to bar running and saving."""
         left_out = self._tensors.embed(proto) or self._left_out_of_functions
         outputs = self._opaque_results.of(title, proto, operands)
         inputs = (
@@ -260,15 +261,15 @@ _Made = tuple[str, tuple[Value | None, ...], Mapping[str, Any], tuple[Value, ...
 
 
 def _as_one(
-    conversion: Conversion, operands: Sequence[Value], results: Sequence[Value]
+    emitted: Sequence[Node], operands: Sequence[Value], results: Sequence[Value]
 ) -> tuple[str, tuple[Value | None, ...], Mapping[str, Any]]:
-    """The op, inputs and attributes of the one node that stands for what a converter has made."""
+    """The op, inputs and attributes of the one node that stands for all that a `read` function emitted."""
     if all(value.is_constant for value in results):
-        if len(conversion.nodes) == 1 and conversion.nodes[0].outputs == tuple(results):
-            return conversion.nodes[0].op, conversion.nodes[0].inputs, conversion.nodes[0].attrs
+        if len(emitted) == 1 and emitted[0].outputs == tuple(results):
+            return emitted[0].op, emitted[0].inputs, emitted[0].attrs
         return "constant", tuple(operands), {}
     needed, steps = set(results), list[Node]()
-    for node in reversed(conversion.nodes):
+    for node in reversed(emitted):
         if not node.is_folded and not needed.isdisjoint(node.outputs):
             needed.update(node.operands)
             steps.insert(0, node)
@@ -291,7 +292,6 @@ def _running_order(protos: Sequence[onnx.NodeProto]) -> list[int]:
     )
     if len(order) < len(protos):
         stuck = min(set(range(len(protos))) - set(order))
-        raise ModelError(
-            f"The graph has a cycle, so operator {stuck} ({_label(protos[stuck])}) can never run. {_AGAIN}"
-        )
+        name = operator_name(protos[stuck])
+        raise ModelError(f"The graph has a cycle, so operator {stuck} ({name}) can never run. {_AGAIN}")
     return order

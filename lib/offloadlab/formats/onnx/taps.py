@@ -1,7 +1,7 @@
-"""Watching an int8 tensor without changing which kernels ONNX Runtime's CPU provider picks.
+"""Makes int8 tensors extra outputs (taps) without changing the kernels that ONNX Runtime picks.
 
-On x86 it fuses QDQ groups only on uint8. It turns an int8 quantize → dequantize pair into uint8 itself,
-but not if anything else reads the pair, as a tap does. So we turn those pairs for it.
+On x86 its CPU provider fuses QDQ groups only on uint8. It turns an int8 quantize → dequantize pair into uint8
+itself, but not if anything else reads the pair, as a tap does. So we turn those pairs for it.
 """
 
 from collections.abc import Collection
@@ -33,7 +33,7 @@ def private_int8_pairs(graph: Graph, taps: Collection[Value]) -> list[Value]:
 
 
 def store_unsigned(draft: Draft, values: Collection[Value]) -> None:
-    """Each is stored 128 higher, as uint8, and is then known by the name of a copy that is int8 again."""
+    """Rewrites the pair around each value to uint8, and makes the tap a copy that is int8 again."""
     zero_points = {
         draft.written[value]: draft.name(np.array(value.quant.zero_point + 128, np.uint8))
         for value in values

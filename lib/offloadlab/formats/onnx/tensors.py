@@ -1,4 +1,4 @@
-"""Stored tensors, with their data in the model or in external data files."""
+"""Decodes initializers and other stored tensors, from the model or from its external data files."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.onnx.encoding import subgraphs, with_inner_nodes
+from offloadlab.formats.onnx.serialized import subgraphs, with_inner_nodes
 from offloadlab.ir import TensorType, Value
 
 OBJECT = "object"
@@ -66,7 +66,7 @@ class Tensors:
         return Value(type, name, dense)
 
     def embed(self, proto: onnx.NodeProto) -> Value | None:
-        """Brings what its attributes keep in external data files into them.
+        """Copies the external data of the operator's attributes and subgraphs into the operator itself.
 
         Left-out weights become zeros, which serve for placement alone. One of those weights is returned.
         """
@@ -114,7 +114,7 @@ class Tensors:
         return self.external_files[path]
 
     def _is_beside_model(self, folder: Path, location: str, resolved: Path) -> bool:
-        """Download caches link a model and its external data into one store, which counts as its folder."""
+        """Whether a file is in the model's folder, or in the download cache that the model links into."""
         if Path(location).is_absolute() or ".." in Path(location).parts:
             return False
         store = (folder / self._model_name).resolve().parent if self._model_name else None

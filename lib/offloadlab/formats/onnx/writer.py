@@ -1,7 +1,7 @@
-"""Graph in, ONNX file out.
+"""Writes a graph as an ONNX file.
 
-A graph that was read from ONNX, or a part of one, is spelled as its file was, at its file's opset.
-Any other is translated, at the newest opset that ONNX Runtime runs.
+The operators of a graph that was read from ONNX, or of a part of one, are copied, at their file's opset.
+Any other graph is lowered, at the newest opset that ONNX Runtime runs.
 """
 
 import re
@@ -13,19 +13,19 @@ from google.protobuf.message import EncodeError
 from onnx import helper
 
 from offloadlab.base.errors import ModelError, UnsupportedError
-from offloadlab.formats.onnx import translation
+from offloadlab.formats.onnx import lowering
 from offloadlab.formats.onnx.draft import Draft, Names, type_proto
-from offloadlab.formats.onnx.encoding import (
+from offloadlab.formats.onnx.serialized import (
     LACKING_KERNELS,
     OLDEST_OPSET,
     WRITTEN_OPSET,
     Header,
-    Spelling,
+    SerializedOperator,
     domain_of,
     inner_names,
     is_unsized,
+    original_of,
     schema_of,
-    spelling_of,
     subgraphs,
     with_inner_nodes,
 )
@@ -34,7 +34,7 @@ from offloadlab.ir import CALL, Graph, Node, Value
 from offloadlab.ops.composite import COMPOSITE
 
 # Builds of ONNX Runtime for other providers, or on boards, lag behind. What we send them needs no more.
-_OLDEST_TRANSLATED_OPSET = 22
+_OLDEST_LOWERED_OPSET = 22
 _CONVERSIONS = ("quantize", "dequantize")
 _TAG = re.compile(r"<operator (\d+)>")
 
@@ -46,13 +46,13 @@ def write(graph: Graph) -> bytes:
 def for_runtime(
     graph: Graph, taps: Sequence[Value] = (), on_cpu: bool = False, zeros_if_missing: bool = False
 ) -> bytes:
-    """With `taps` as further outputs, and with node names from which `operator_index` can tell the index."""
+    """The model to give ONNX Runtime: `taps` are further outputs, and each node's name holds its index."""
     writer = _Writer(replace(graph, outputs=(*graph.outputs, *taps)), True, zeros_if_missing)
     return writer.serialized(private_int8_pairs(graph, taps) if on_cpu else ())
 
 
 def operator_index(node_name: str) -> int | None:
-    """Also from the name of a node that ONNX Runtime has derived from ours."""
+    """The index in a node name from `for_runtime`, or in one that ONNX Runtime has derived from it."""
     found = _TAG.search(node_name)
     return int(found[1]) if found else None
 
@@ -60,11 +60,11 @@ def operator_index(node_name: str) -> int | None:
 def foreign_quantized(graph: Graph) -> list[Node]:
     """The nodes that compute on quantized data and are not from an ONNX file. They cannot be written."""
     running = (node for node in _all_nodes(graph) if not node.is_folded)
-    return [node for node in running if translation.is_quantized(node) and not _unchanged_spelling(node)]
+    return [node for node in running if lowering.is_quantized(node) and not _unchanged_original(node)]
 
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
-    """With the bodies of calls in place of the calls."""
+    """The graph's nodes, with the body of each call in place of the call."""
     pending = [graph]
     while pending:
         for node in pending.pop().nodes:
@@ -74,19 +74,19 @@ def _all_nodes(graph: Graph) -> Iterator[Node]:
                 yield node
 
 
-def _unchanged_spelling(node: Node) -> Spelling | None:
-    spelling = spelling_of(node)
-    return spelling if spelling and spelling.operands_for(node) is not None else None
+def _unchanged_original(node: Node) -> SerializedOperator | None:
+    original = original_of(node)
+    return original if original and original.operands_for(node) is not None else None
 
 
 def _unpacks_weights(node: Node) -> bool:
-    """Weights in blocks, or of fewer than 8 bits, have no `dequantize`, and are known by their label."""
+    """Whether it dequantizes constant weights. For blockwise or 4-bit ones, only the label shows that."""
     is_ours = node.op == "dequantize" and node.input(0).quant is not None
     return node.is_folded and (is_ours or node.label == "DequantizeLinear")
 
 
 def _is_written(node: Node) -> bool:
-    """Other folded nodes can be replaced by their results."""
+    """Whether the file needs the node. Most folded nodes can be replaced by their results."""
     return not node.is_folded or _unpacks_weights(node)
 
 
@@ -96,20 +96,20 @@ class _Writer:
         self._model = onnx.ModelProto(producer_name="offloadlab")
         self._node_names = Names()
         nodes = list(_all_nodes(graph))
-        spellings = [spelling for spelling in map(spelling_of, nodes) if spelling]
-        self._headers = list(dict.fromkeys(spelling.header for spelling in spellings))
+        originals = [original for original in map(original_of, nodes) if original]
+        self._headers = list(dict.fromkeys(original.header for original in originals))
         self._opset = WRITTEN_OPSET
         if for_runtime:
-            self._opset = max([_OLDEST_TRANSLATED_OPSET, *map(_standard_opset, self._headers)])
+            self._opset = max([_OLDEST_LOWERED_OPSET, *map(_standard_opset, self._headers)])
         self._all_from_file = len(self._headers) == 1 and all(
-            map(_unchanged_spelling, filter(_is_written, nodes))
+            map(_unchanged_original, filter(_is_written, nodes))
         )
         if self._all_from_file:
             self._opset = _standard_opset(self._headers[0])
         # An operator that only a later opset has needs that one, even if no runtime then loads the file.
-        later = (_since(s) for node in nodes if (s := spelling_of(node)) and _has_no_translation(node))
+        later = (_since(s) for node in nodes if (s := original_of(node)) and _cannot_be_lowered(node))
         self._opset = max([self._opset, *(version for version in later if version > WRITTEN_OPSET)])
-        reserved = (name for spelling in spellings for name in inner_names(spelling.proto))
+        reserved = (name for original in originals for name in inner_names(original.proto))
         self._draft = Draft(self._model.graph, reserved, zeros_if_missing)
         # The names of inputs and outputs are the model's interface, so they are served first.
         self._promised = {
@@ -158,18 +158,18 @@ class _Writer:
         model.ir_version = max(helper.find_min_ir_version_for([standard]), 8 if model.functions else 4)
 
     def _add(self, node: Node, index: int | None = None) -> None:
-        """`index` is that of the operator which the node is a piece of."""
+        """Copies, inlines or lowers a node. For a piece of a composite or call, `index` is the whole's."""
         index = node.index if index is None else index
-        spelling = _unchanged_spelling(node)
-        as_in_file = spelling and _standard_opset(spelling.header) == self._opset >= _since(spelling)
+        original = _unchanged_original(node)
+        as_in_file = original and _standard_opset(original.header) == self._opset >= _since(original)
         if node.is_folded and (node.output.missing or not (as_in_file or _unpacks_weights(node))):
             return
-        if spelling and (as_in_file or _has_no_translation(node)):
-            self._copy(node, spelling, index)
+        if original and (as_in_file or _cannot_be_lowered(node)):
+            self._copy(node, original, index)
         elif node.op in (CALL, COMPOSITE):
             self._inline(node, node.attrs["graph" if node.op == CALL else "body"], index)
         else:
-            self._translate(node, index)
+            self._lower(node, index)
 
     def _inline(self, node: Node, body: Graph, index: int | None) -> None:
         draft = self._draft
@@ -180,13 +180,13 @@ class _Writer:
             self._add(inner, index)
         results = [draft.name(value) for value in body.outputs]
         draft.written.update(outside)
-        self._give(node, results, len(draft.graph.node), index)
+        self._name_results(node, results, len(draft.graph.node), index)
 
-    def _translate(self, node: Node, index: int | None) -> None:
+    def _lower(self, node: Node, index: int | None) -> None:
         start = len(self._draft.graph.node)
-        self._give(node, translation.translate(self._draft, node), start, index)
+        self._name_results(node, lowering.lower(self._draft, node), start, index)
 
-    def _give(self, node: Node, results: Sequence[str], start: int, index: int | None) -> None:
+    def _name_results(self, node: Node, results: Sequence[str], start: int, index: int | None) -> None:
         """Puts the node's own names on its results, and on the ONNX nodes from `start` on."""
         draft, protos = self._draft, self._draft.graph.node
         for value, result in zip(node.outputs, results, strict=True):
@@ -200,26 +200,27 @@ class _Writer:
         for proto in protos[start:]:
             proto.name = self._node_name(node, index)
 
-    def _copy(self, node: Node, spelling: Spelling, index: int | None) -> None:
-        if not _same_signature(spelling, self._opset):
+    def _copy(self, node: Node, original: SerializedOperator, index: int | None) -> None:
+        if not _same_signature(original, self._opset):
             raise ModelError(
-                f"{node} is spelled for opset {spelling.header.opsets.get('')}, and cannot share a file "
+                f"{node} was serialized for opset {original.header.opsets.get('')}, and cannot share a file "
                 f"with operators of opset {self._opset}. Convert the model with onnx.version_converter first."
             )
-        operands = spelling.operands_for(node) or {}
+        operands = original.operands_for(node) or {}
         names = {old: self._operand_name(node, value) for old, value in operands.items()}
         proto = self._draft.graph.node.add()
-        proto.CopyFrom(spelling.proto)
+        proto.CopyFrom(original.proto)
         _rename_operands(proto, names)
         results = iter(node.outputs)
-        proto.output[:] = [name and self._new_name(next(results)) for name in spelling.proto.output]
+        proto.output[:] = [name and self._new_name(next(results)) for name in original.proto.output]
         proto.name = self._node_name(node, index)
 
     def _operand_name(self, reader: Node, value: Value) -> str:
-        """A runtime picks integer kernels only if it sees that weights are dequantized integers.
+        """The name of a copied operator's input, after writing the DequantizeLinear that gives it, if any.
 
-        With session.x64quantprecision, ONNX Runtime fails on int8 weights that have two readers.
-        So for it, each reader gets its own.
+        A runtime picks integer kernels only if it sees that weights are dequantized integers. With
+        session.x64quantprecision, ONNX Runtime fails on int8 weights that have two readers, so for a
+        runtime each reader gets its own.
         """
         draft, maker = self._draft, value.made_by
         if not value.is_constant:
@@ -251,7 +252,7 @@ def _standard_opset(header: Header) -> int:
 
 
 def _runnable(opset: int, nodes: Sequence[onnx.NodeProto]) -> int:
-    """One lower, if ONNX Runtime lacks a kernel that it has there, and all nodes can be spelled there."""
+    """The opset to declare: one lower if ONNX Runtime has a needed kernel only there, and all nodes fit."""
     standard = [node for node in nodes if not domain_of(node)]
     if opset != WRITTEN_OPSET or LACKING_KERNELS.isdisjoint(node.op_type for node in standard):
         return opset
@@ -262,25 +263,25 @@ def _runnable(opset: int, nodes: Sequence[onnx.NodeProto]) -> int:
     return opset - 1
 
 
-def _since(spelling: Spelling) -> int:
+def _since(original: SerializedOperator) -> int:
     """The standard opset in which the operator, with all that it contains, got the form it has."""
-    proto, opset = spelling.proto, spelling.header.opsets.get("", OLDEST_OPSET)
+    proto, opset = original.proto, original.header.opsets.get("", OLDEST_OPSET)
     # Opset 29 lets Gemm take data of any rank, and changes nothing for matrices.
-    if opset <= WRITTEN_OPSET or (proto.op_type == "Gemm" and spelling.outputs[0].type.rank == 2):
+    if opset <= WRITTEN_OPSET or (proto.op_type == "Gemm" and original.outputs[0].type.rank == 2):
         return min(opset, WRITTEN_OPSET)
     schemas = (schema_of(inner.op_type, opset) for inner in with_inner_nodes(proto) if not domain_of(inner))
     return max((schema.since_version for schema in schemas if schema), default=0)
 
 
-def _has_no_translation(node: Node) -> bool:
+def _cannot_be_lowered(node: Node) -> bool:
     pieces = node.attrs["body"].nodes if node.op == COMPOSITE else (node,)
-    return _is_written(node) and not all(map(translation.can_translate, pieces))
+    return _is_written(node) and not all(map(lowering.can_lower, pieces))
 
 
-def _same_signature(spelling: Spelling, opset: int) -> bool:
-    """Whether the operator is spelled alike in that opset. Most revisions only admit more dtypes."""
-    proto = spelling.proto
-    own = max(spelling.header.opsets.get("", opset), OLDEST_OPSET)
+def _same_signature(original: SerializedOperator, opset: int) -> bool:
+    """Whether the operator is serialized alike in that opset. Most revisions only admit more dtypes."""
+    proto = original.proto
+    own = max(original.header.opsets.get("", opset), OLDEST_OPSET)
     if domain_of(proto) or own == opset:
         return True
     for inner in with_inner_nodes(proto):

@@ -1,4 +1,4 @@
-"""The little that is worked out about operators we do not know."""
+"""The attributes and result types of operators that load as opaque nodes."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from offloadlab.ir import TensorType
 
 
 def attributes(operator: Any, custom_code: str | None) -> dict[str, Any]:
-    """Its options in a form that can be shown and compared."""
+    """The operator's options in a form that can be shown and compared."""
     attrs: dict[str, Any] = {} if custom_code is None else {"custom_code": custom_code}
     for options in (operator.builtinOptions, operator.builtinOptions2):
         for key, value in vars(options).items() if options else ():
@@ -27,7 +27,7 @@ def calls_subgraphs(operator: Any) -> bool:
 
 
 def result_types(name: str, operator: Any, declared: list[TensorType]) -> list[TensorType]:
-    """Converters leave the shapes of SSD detectors' last operator out of the file."""
+    """The declared types, except for an SSD's post-processing, whose shapes converters leave out."""
     if name != "TFLite_Detection_PostProcess" or len(declared) != 4 or operator.customOptions is None:
         return declared
     from flatbuffers import flexbuffers
@@ -38,5 +38,5 @@ def result_types(name: str, operator: Any, declared: list[TensorType]) -> list[T
 
 
 def rebatched(type: TensorType, sizes: Mapping[int, int]) -> TensorType:
-    """A guess, which running the operator checks."""
+    """The type with its first axis mapped through `sizes`. It is a guess, which a run then checks."""
     return replace(type, shape=(*(sizes.get(size, size) for size in type.shape[:1]), *type.shape[1:]))

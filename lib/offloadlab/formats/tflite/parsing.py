@@ -1,7 +1,12 @@
-"""From bytes to the schema's objects.
+"""Decodes a TFLite flatbuffer into the generated schema's objects.
 
-The generated code decodes everything rare. The tables that a model has thousands of are read here, field by
-field in the schema's order, which takes a quarter of the time.
+The tables that a model has thousands of are decoded here, by the order of their fields, and the generated
+code decodes the rest. It could decode everything, but for two things:
+
+- It cannot stop early. A damaged file whose offsets point at the same tables again and again takes it time
+  that grows with the square of the size, over 3 seconds for 2.5 kB, and the limit on operators could be
+  checked only after all are decoded.
+- A model of thousands of operators takes three times as long to load with it.
 """
 
 import struct
@@ -18,7 +23,7 @@ _MOST_FIELDS = 32
 
 
 class _Outline(schema.Model):
-    """Hides the two large vectors from the generated code."""
+    """A Model without its subgraphs and buffers, so that the generated code decodes only the rest."""
 
     def SubgraphsIsNone(self) -> bool:
         return True
@@ -27,7 +32,7 @@ class _Outline(schema.Model):
 
 
 def parse(data: bytes, title: str) -> Any:
-    """The ModelT. Damage shows as struct.error, or as one of Python's own errors."""
+    """Gives the ModelT. A damaged file raises struct.error, IndexError or the like."""
     decoder, root, outline = _Decoder(data), _UINT(data, 0)[0], _Outline()
     outline.Init(data, root)
     model = schema.ModelT.InitFromObj(outline)
@@ -38,14 +43,14 @@ def parse(data: bytes, title: str) -> Any:
 
 
 class _Decoder:
-    """A table is given by its position, and a field by its offset from there, which is 0 if it is absent."""
+    """In its methods, `table` is a position in the file, and `field` an offset from there, 0 if absent."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.layouts: dict[int, tuple[int, ...]] = {}
         self.plain_options: dict[tuple[int, int, bytes], Any] = {}
         self.budget = len(data)
-        """Offsets may point at one table many times, so a small file could otherwise take for ever."""
+        """The bytes of table offsets that may still be followed. An intact file has no more than its size."""
 
     def fields(self, table: int) -> tuple[int, ...]:
         vtable = table - _INT(self.data, table)[0]
@@ -145,7 +150,7 @@ class _Decoder:
         )
 
     def options(self, kind: int, table: int) -> Any:
-        """Equal tables of plain numbers are decoded once, and shared."""
+        """An operator's options. Equal tables of plain numbers are decoded once, and cached."""
         fields, vtable = self.fields(table), table - _INT(self.data, table)[0]
         size = _USHORT(self.data, vtable + 2)[0]
         key = (kind, vtable, self.data[table + 4 : table + size])

@@ -12,19 +12,14 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count
-from offloadlab.formats.tflite import binding, opaque, tensors
-from offloadlab.formats.tflite.file import File, RawTensor, Spelling
-from offloadlab.formats.tflite.meanings import NotCanonical, Operator, meaning
+from offloadlab.formats.tflite import opaque, tensors
+from offloadlab.formats.tflite.inputs import as_constant, check_names, dynamic_axes, with_shape
+from offloadlab.formats.tflite.operators.reading import ReadContext
+from offloadlab.formats.tflite.operators.registry import OPERATORS
 from offloadlab.formats.tflite.parsing import parse
-from offloadlab.formats.tflite.scales import check_scales
-from offloadlab.formats.tflite.vocabulary import (
-    OPERATORS,
-    is_custom,
-    numbers,
-    operator_name,
-    options_class,
-    text,
-)
+from offloadlab.formats.tflite.schema_values import is_custom, numbers, operator_name, text
+from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
+from offloadlab.formats.variants import UnsupportedVariantError, require
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import LITERT
@@ -32,10 +27,6 @@ from offloadlab.ops.kernel_steps import MixedTypesError
 
 # What following the offsets of a damaged flatbuffer raises.
 _DAMAGE = (struct.error, AttributeError, KeyError, *registry.NONSENSE)
-_CHOOSES_DTYPE = {
-    *("cast", "quantize", "dequantize", "requantize", "softmax", "arg_max", "arg_min"),
-    *("conv2d", "conv2d_transpose", "dense", "batch_matmul", "multiply"),
-}
 
 
 def read(
@@ -92,11 +83,13 @@ class _Reader:
         self.compiled = _is_compiled(file, self.codes)
         self.values: dict[int, Value] = {}
         self.unusable: set[Value] = set()
-        """State and non-numbers, which only opaque operators may touch."""
+        """Variables, and tensors that are not plain numbers, which only opaque operators may touch."""
         self.oddities: dict[str, list[str]] = {}
+        """For each harmless fault of the file, the tensors or operators that have it."""
         self.bound: list[str] = []
+        """The notes on input axes that were bound to a size."""
         self.rebound: dict[int, int] = {}
-        """For each changed size of an input, the new one."""
+        """For each input size that the caller changed: from the size in the file to the new one."""
         self.types = [self._type(index) for index in range(len(self.tensors))]
 
     def _title(self, index: int) -> str:
@@ -139,7 +132,7 @@ class _Reader:
 
     def _value(self, index: int, type: TensorType, data: Any = None, is_scratch: bool = False) -> Value:
         tensor = self.tensors[index]
-        raw = RawTensor(self.file, tensor) if is_scratch or not tensors.is_plain(tensor) else None
+        raw = SerializedTensor(self.file, tensor) if is_scratch or not tensors.is_plain(tensor) else None
         return Value(type, self.names[index], data, encoding=raw)
 
     def _keep(self, index: int, value: Value) -> Value:
@@ -158,19 +151,19 @@ class _Reader:
         self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]
     ) -> tuple[Value, ...]:
         indices = [self._checked(index) for index in numbers(self.main.inputs)]
-        binding.check_names([self.names[index] for index in indices], shapes, constants)
+        check_names([self.names[index] for index in indices], shapes, constants)
         for index in indices:
             name, type = self.names[index], self.types[index]
-            value = binding.with_shape(Value(type, name), self.tensors[index], shapes.get(name), self.bound)
+            value = with_shape(Value(type, name), self.tensors[index], shapes.get(name), self.bound)
             self.rebound.update(
                 (old, new) for old, new in zip(type.shape, value.shape, strict=True) if old != new
             )
-            data = binding.as_constant(value, constants[name]).data if name in constants else None
+            data = as_constant(value, constants[name]).data if name in constants else None
             self._keep(index, self._value(index, value.type, data))
         return tuple(self.values[index] for index in indices if not self.values[index].is_constant)
 
     def operand(self, index: int, by_opaque: bool) -> Value:
-        """A tensor that no operator has written is a constant, state, or an accelerator's scratch memory."""
+        """The value of a tensor. One that no operator has written is a constant, state or scratch memory."""
         if index in self.values:
             return self.values[index]
         tensor, type = self.tensors[self._checked(index)], self.types[index]
@@ -224,7 +217,7 @@ class _Reader:
         known = name in OPERATORS and not custom
         operands = tuple(None if t == -1 else self.operand(t, by_opaque=not known) for t in needed)
         try:
-            node = self._canonical(index, name, operator, operands, written) if known else None
+            node = self._known_node(index, name, operator, operands, written) if known else None
         except (ModelError, *registry.NONSENSE) as error:
             if not self.compiled:
                 hint = f" {self.bound[0]}" if self.bound and not str(error).endswith("data.") else ""
@@ -233,32 +226,35 @@ class _Reader:
                 )
                 raise ModelError(f"Operator {index} ({name}) has no meaning. {reason}{hint}") from None
             node = None
-        node = node or self._opaque(index, name, custom, operator, operands, written)
+        node = node or self._opaque_node(index, name, custom, operator, operands, written)
         for t, value in zip(written, node.outputs, strict=True):
             self._keep(t, value)
         return node
 
-    def _canonical(
+    def _known_node(
         self, index: int, name: str, operator: Any, operands: tuple[Value | None, ...], written: list[int]
     ) -> Node | None:
+        """The node for a registered operator. None if this variant of it has to stay opaque."""
         if not self.unusable.isdisjoint(operands) or not all(
             tensors.is_plain(self.tensors[t]) for t in written
         ):
             return None
-        table, options = options_class(name), operator.builtinOptions
-        if table and not isinstance(options, table):
-            options = table()
+        known, options = OPERATORS[name], operator.builtinOptions
+        if known.options and not isinstance(options, known.options):
+            options = known.options()
         declared, names = [self.types[t] for t in written], [self.names[t] for t in written]
         try:
-            op, places, attrs = meaning(Operator(name, operands, options, declared))
-            inputs = tuple(operands[place] if place < len(operands) else None for place in places)
-            check_scales(op, inputs, declared)
-            respelled = op == "reshape" and self._rebind_reshape(inputs, attrs, written[0])
-            types = self._result_types(op, inputs, attrs, written)
-        except (NotCanonical, MixedTypesError):
+            spec = known.read(ReadContext(name, operands, options, declared))
+            op, attrs, positions = spec.op or known.op, spec.attrs, tuple(spec.inputs)
+            inputs = tuple(operands[i] if i < len(operands) else None for i in positions)
+            if known.check_scales:
+                known.check_scales([x.type for x in inputs[:2] if x], declared[0])
+            changed = op == "reshape" and self._rebind_reshape(inputs, attrs, written[0])
+            types = self._result_types(op, inputs, attrs, written, known.chooses_dtype)
+        except (UnsupportedVariantError, MixedTypesError):
             return None
-        spelling = None if respelled else Spelling(self.file, operator, operands, places, op, attrs, types)
-        source = Source("tflite", name, spelling)
+        serialized = SerializedOperator(self.file, operator, operands, positions, op, attrs, types)
+        source = Source("tflite", name, None if changed else serialized)
         if op == "shape":
             shape = np.array(operands[0] and operands[0].shape, types[0].dtype)
             return Node(
@@ -277,11 +273,11 @@ class _Reader:
         )
 
     def _rebind_reshape(self, inputs: Sequence[Any], attrs: dict[str, Any], result: int) -> bool:
-        """Converters often write the batch size that they saw into a RESHAPE's constant."""
+        """Adapts a RESHAPE to a new batch size, and says whether it did. Converters often hard-code one."""
         shape, size = attrs["shape"], inputs[0].type.size
         if not self.rebound or not shape:
             return False
-        dynamic = binding.dynamic_axes(self.tensors[result])
+        dynamic = dynamic_axes(self.tensors[result])
         rebatched = opaque.rebatched(self.types[result], self.rebound)
         if not dynamic and rebatched.size == size and rebatched.rank == len(shape):
             # In a shape such as (1, -1, 4), the -1 would swallow the batch.
@@ -298,7 +294,12 @@ class _Reader:
         return True
 
     def _result_types(
-        self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], written: list[int]
+        self,
+        op: str,
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+        written: list[int],
+        chooses_dtype: bool,
     ) -> tuple[TensorType, ...]:
         """Shapes are inferred, as LiteRT infers them; dtypes and quantization are the file's."""
         if op == "shape":
@@ -309,13 +310,11 @@ class _Reader:
         types = []
         for t, found in zip(written, inferred, strict=True):
             declared = self.types[t]
-            if declared.dtype != found.dtype and op not in _CHOOSES_DTYPE:
-                raise NotCanonical
-            if declared.quant and declared.quant.per_channel and op not in ("quantize", "reinterpret"):
-                raise NotCanonical
+            require(declared.dtype == found.dtype or chooses_dtype)
+            require(not (declared.quant and declared.quant.per_channel) or op in ("quantize", "reinterpret"))
             # A compiler may drop reshapes, so the operators that it leaves to the host reshape as they go.
             if declared.shape != found.shape and not (self.compiled and declared.size == found.size):
-                if declared.shape and not self.rebound and not binding.dynamic_axes(self.tensors[t]):
+                if declared.shape and not self.rebound and not dynamic_axes(self.tensors[t]):
                     self._note(
                         self._title(t), "has another shape in the file than its operator gives, which is used"
                     )
@@ -323,7 +322,7 @@ class _Reader:
             types.append(declared)
         return tuple(types)
 
-    def _opaque(
+    def _opaque_node(
         self,
         index: int,
         name: str,
@@ -344,10 +343,10 @@ class _Reader:
             tensors.check_size(type, self._title(t))
         outputs = tuple(self._value(t, type) for t, type in zip(written, types, strict=True))
         attrs = opaque.attributes(operator, name if custom else None)
-        spelling = Spelling(
+        serialized = SerializedOperator(
             self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types)
         )
         label = outputs[0].name if outputs else ""
         return Node(
-            OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, spelling)
+            OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, serialized)
         ).defining()

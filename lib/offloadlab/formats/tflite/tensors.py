@@ -1,4 +1,4 @@
-"""A file's tensors as types and constant data."""
+"""Decodes the type, the quantization and the constant data of a file's tensors."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.tflite.vocabulary import DTYPES, TYPE_NAMES, numbers
+from offloadlab.formats.tflite.schema_values import DTYPES, TYPE_NAMES, numbers
 from offloadlab.ir import Array, Quant, TensorType
 from offloadlab.ops.kernel_steps import dtype_range
 
@@ -22,14 +22,14 @@ def has_dtype(tensor: Any) -> bool:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether a Value says all there is to say about it."""
+    """Whether a Value fully describes the tensor: it is no variable, and is not sparse or packed."""
     quantization = tensor.quantization
     custom = quantization is not None and quantization.details is not None
     return tensor.type in DTYPES and not (tensor.isVariable or tensor.sparsity or custom)
 
 
 def tensor_type(tensor: Any, oddities: list[str]) -> TensorType:
-    """Errors and `oddities` are the ends of sentences that start with the tensor's name."""
+    """Appends harmless faults to `oddities`. Those and its errors read on from the tensor's name."""
     if tensor.type not in TYPE_NAMES:
         raise ModelError(f"has the unknown element type {tensor.type}")
     shape = tuple(numbers(tensor.shape))
@@ -100,13 +100,13 @@ def tensor_data(tensor: Any, type: TensorType, raw: Array) -> Array:
 
 
 def _widened(raw: Array, dtype: str, bits: int) -> Array:
-    """Several numbers share each byte, the first in its lowest bits."""
+    """Unpacks 4-bit or 2-bit numbers into a byte each. The first lies in the lowest bits."""
     lifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     return ((raw[:, None] << lifts).view(dtype) >> (8 - bits)).ravel()
 
 
 def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
-    """Each level of the tree is one axis, or one axis within a block, and is dense or lists its children."""
+    """Expands a sparse tensor. Each axis, and each axis within a block, is stored dense or as CSR."""
     order, blocked, rank = numbers(sparsity.traversalOrder), numbers(sparsity.blockMap), len(shape)
     block = [1] * rank
     for level, axis in enumerate(order):

@@ -1,4 +1,4 @@
-"""Writes a graph as a TFLite file. Operators that came from one are written as they were spelled there."""
+"""Writes a graph as a TFLite file. Operators that came from one are copied, and the others are lowered."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,20 +10,23 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.tflite.file import File, RawTensor, Spelling
-from offloadlab.formats.tflite.lowering import Step, lower
+from offloadlab.formats.tflite.lowering import lower
 from offloadlab.formats.tflite.opaque import calls_subgraphs
-from offloadlab.formats.tflite.vocabulary import TYPE_CODES, numbers
+from offloadlab.formats.tflite.operators.registry import OPERATORS
+from offloadlab.formats.tflite.operators.writing import OperatorSpec
+from offloadlab.formats.tflite.schema_values import TYPE_CODES, numbers
+from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
 from offloadlab.ops.registry import NONSENSE
 from offloadlab.units import fuse_graph, fused_units
 
 _ALIGNMENT = 16
-_LOWEST_VERSION = {"BROADCAST_TO": 2}
 
 
 @dataclass(frozen=True)
 class Written:
+    """A TFLite file, and where the graph's values and nodes are in it."""
+
     data: bytes
     tensors: Mapping[Value, int]
     """The tensor index of each value. Values inside a fused chain have none."""
@@ -32,7 +35,7 @@ class Written:
 
 
 def write(graph: Graph, plain_names: bool = False) -> Written:
-    """With `plain_names`, tensor N is called "tN" and no axis is marked dynamic, as toolchains need."""
+    """Serializes a graph. For toolchains, `plain_names` calls tensor N "tN" and marks no axis dynamic."""
     try:
         return _Writer(graph, plain_names).written()
     except flatbuffers.builder.BuilderSizeError:
@@ -47,24 +50,25 @@ class _AlignedBuffer(schema.BufferT):
         return super().Pack(builder)
 
 
-def _spelling(node: Node) -> Spelling | None:
-    """How its file spelled the node, unless a pass has changed more than where its operands come from."""
-    spelling = node.source.encoding if node.source else None
-    if not isinstance(spelling, Spelling) or len(node.inputs) != len(spelling.places):
+def _unchanged_original(node: Node) -> SerializedOperator | None:
+    """The node as its file serialized it, unless a pass has changed more than where its inputs come from."""
+    original = node.source.encoding if node.source else None
+    if not isinstance(original, SerializedOperator) or len(node.inputs) != len(original.input_positions):
         return None
     before = [
-        spelling.operands[place] if place < len(spelling.operands) else None for place in spelling.places
+        original.operands[position] if position < len(original.operands) else None
+        for position in original.input_positions
     ]
     unchanged = (
-        (node.op, node.attrs) == (spelling.op, spelling.attrs)
-        and tuple(value.type for value in node.outputs) == spelling.results
+        (node.op, node.attrs) == (original.op, original.attrs)
+        and tuple(value.type for value in node.outputs) == original.results
         and [x and x.type for x in before] == [x and x.type for x in node.inputs]
     )
-    return spelling if unchanged or node.op == OPAQUE else None
+    return original if unchanged or node.op == OPAQUE else None
 
 
 def _has_qdq_groups(graph: Graph) -> bool:
-    """In ONNX such a group is a quantized operator. Elsewhere it is meant to compute in floats."""
+    """Whether dequantize → operator → quantize means a quantized operator, and not one in floats."""
     return graph.origin.format == "onnx"
 
 
@@ -73,6 +77,7 @@ def _dequantizes_weights(node: Node) -> bool:
 
 
 def _inlined(call: Node) -> Iterator[Node]:
+    """The nodes of the called graph, wired to the call's own inputs and outputs."""
     body = fuse_graph(call.attrs["graph"], _has_qdq_groups(call.attrs["graph"]))
     outer = dict(zip(body.inputs, call.operands, strict=True))
     for inner, result in zip(body.outputs, call.outputs, strict=True):
@@ -103,14 +108,15 @@ class _Writer:
         file = graph.origin.encoding
         is_whole = isinstance(file, File) and file.boundary == (graph.inputs, graph.outputs)
         self.whole: File | None = file if is_whole else None
+        """The file that the graph was read from, if the graph is still all of it."""
 
     def written(self) -> Written:
-        work = [(node, _spelling(node), sources) for node, sources in self._nodes()]
+        work = [(node, _unchanged_original(node), sources) for node, sources in self._nodes()]
         read = {value for node, _, _ in work if not node.is_folded for value in node.operands}
         work = [
-            (node, spelling, sources)
-            for node, spelling, sources in work
-            if spelling or not node.is_folded or (_dequantizes_weights(node) and node.output in read)
+            (node, original, sources)
+            for node, original, sources in work
+            if original or not node.is_folded or (_dequantizes_weights(node) and node.output in read)
         ]
         self.computed = {value for node, _, _ in work for value in node.outputs}
         if self.whole and len(self.graph.nodes) == len(self.whole.model.subgraphs[0].operators or ()):
@@ -118,16 +124,14 @@ class _Writer:
         else:
             self.whole = None
         self.main.inputs = [self._tensor(value) for value in self.graph.inputs]
-        for node, spelling, sources in work:
-            for operator in (
-                [self._respelled(node, spelling)] if spelling else map(self._operator, lower(node))
-            ):
+        for node, original, sources in work:
+            for operator in [self._rewired(node, original)] if original else map(self._operator, lower(node)):
                 self.main.operators.append(operator)
                 self.sources.append(sources)
         self.main.outputs = [self._tensor(value) for value in self.graph.outputs]
         self.model.subgraphs = [self.main]
         callers = [
-            spelling.file for _, spelling, _ in work if spelling and calls_subgraphs(spelling.operator)
+            original.file for _, original, _ in work if original and calls_subgraphs(original.operator)
         ]
         if file := self.whole or next(iter(callers), None):
             self.model.subgraphs += [self._copied_subgraph(file, other) for other in file.model.subgraphs[1:]]
@@ -147,7 +151,7 @@ class _Writer:
                 yield part, members.get(node.outputs) or (node,)
 
     def _keep_tensor_order(self, file: File) -> None:
-        """Signatures, and metadata such as a memory plan, refer to tensors by index."""
+        """Gives every tensor its old index, which signatures and metadata such as a memory plan rely on."""
         values = {index: value for value, index in file.tensor_index.items()}
         for index, tensor in enumerate(file.model.subgraphs[0].tensors):
             if index not in values:
@@ -224,7 +228,7 @@ class _Writer:
         return self.indices[value]
 
     def _new_tensor(self, value: Value) -> Any:
-        if isinstance(value.encoding, RawTensor):
+        if isinstance(value.encoding, SerializedTensor):
             return self._copied_tensor(value.encoding.file, value.encoding.tensor)
         if value.missing:
             raise ModelError(f"Cannot write {value!r}, whose contents are missing: {value.missing}.")
@@ -243,14 +247,15 @@ class _Writer:
             )
         return tensor
 
-    def _respelled(self, node: Node, spelling: Spelling) -> Any:
-        file, operands = spelling.file, list(spelling.operands)
-        for place, value in zip(spelling.places, node.inputs, strict=True):
-            if place < len(operands):
-                operands[place] = value
+    def _rewired(self, node: Node, original: SerializedOperator) -> Any:
+        """A copy of the original operator that reads and writes the node's values."""
+        file, operands = original.file, list(original.operands)
+        for position, value in zip(original.input_positions, node.inputs, strict=True):
+            if position < len(operands):
+                operands[position] = value
         if self.plain_names and node.op in ("conv2d", "dense") and not node.optional_input(2):
             return self._operator(list(lower(node))[-1])
-        operator = self._copied_operator(file, spelling.operator)
+        operator = self._copied_operator(file, original.operator)
         operator.inputs = [self._tensor(value) for value in operands]
         operator.outputs = [self._tensor(value) for value in node.outputs]
         if not self.whole and operator.intermediates is not None:
@@ -261,12 +266,13 @@ class _Writer:
             ]
         return operator
 
-    def _operator(self, step: Step) -> Any:
-        table = type(step.options).__name__.removesuffix("T") if step.options else "NONE"
+    def _operator(self, spec: OperatorSpec) -> Any:
+        known = OPERATORS[spec.name]
+        table = known.options.__name__.removesuffix("T") if known.options else "NONE"
         return schema.OperatorT(
-            self._code(getattr(schema.BuiltinOperator, step.name), _LOWEST_VERSION.get(step.name, 1)),
-            inputs=[self._tensor(value) for value in step.inputs],
-            outputs=[self._tensor(value) for value in step.outputs],
+            self._code(getattr(schema.BuiltinOperator, spec.name), known.version),
+            inputs=[self._tensor(value) for value in spec.inputs],
+            outputs=[self._tensor(value) for value in spec.outputs],
             builtinOptionsType=getattr(schema.BuiltinOptions, table),
-            builtinOptions=step.options,
+            builtinOptions=known.options and known.options(**spec.options),
         )

@@ -6,8 +6,8 @@ from typing import Any
 
 from offloadlab.base.errors import InputError, ModelError
 from offloadlab.base.words import listing
+from offloadlab.formats.tflite.schema_values import numbers
 from offloadlab.formats.tflite.tensors import check_size
-from offloadlab.formats.tflite.vocabulary import numbers
 from offloadlab.ir import Value
 from offloadlab.ops.building import constant, integers
 
@@ -24,7 +24,7 @@ def check_names(names: Sequence[str], *choices: Mapping[str, Any]) -> None:
 
 
 def with_shape(value: Value, tensor: Any, wanted: Sequence[int] | None, notes: list[str]) -> Value:
-    """Files from before dynamic axes were marked can still have their batch changed."""
+    """The input with the wanted shape. If the file marks no axis as dynamic, its batch may still change."""
     dynamic = dynamic_axes(tensor)
     try:
         shape = value.shape if wanted is None else integers(wanted, f"The shape of {value.name!r}")

@@ -1,4 +1,4 @@
-"""What the reader keeps so that the writer can spell a model as its file did."""
+"""What the reader keeps so that the writer can copy whatever no pass has changed."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ LACKING_KERNELS = frozenset({"QuantizeLinear", "DequantizeLinear", "ReduceLogSum
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """What all operators of a file share."""
+    """What all operators of a file share: its opsets, functions and metadata."""
 
     opsets: Mapping[str, int]
     """By domain; the standard one is ""."""
@@ -27,8 +27,8 @@ class Header:
 
 
 @dataclass(frozen=True, eq=False)
-class Spelling:
-    """One operator as it was in its file."""
+class SerializedOperator:
+    """An operator as its file has it, with the node that was made of it. The `encoding` of a Source."""
 
     proto: onnx.NodeProto
     header: Header
@@ -41,7 +41,7 @@ class Spelling:
     outputs: tuple[Value, ...]
 
     def operands_for(self, node: Node) -> dict[str, Value] | None:
-        """The operands, following what a pass has rewired. None if a pass has changed the operator itself."""
+        """`operands` with the node's current inputs put in. None if a pass has changed anything else."""
         if (node.op, node.attrs, len(node.inputs)) != (self.op, self.attrs, len(self.inputs)):
             return None
         if [value.type for value in node.outputs] != [value.type for value in self.outputs]:
@@ -59,9 +59,9 @@ class Spelling:
         return {name: rewired.get(value, value) for name, value in self.operands.items()}
 
 
-def spelling_of(node: Node) -> Spelling | None:
+def original_of(node: Node) -> SerializedOperator | None:
     encoding = node.source and node.source.encoding
-    return encoding if isinstance(encoding, Spelling) else None
+    return encoding if isinstance(encoding, SerializedOperator) else None
 
 
 def is_unsized(value: Value) -> bool:
@@ -74,6 +74,11 @@ def is_unsized(value: Value) -> bool:
 
 def domain_of(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if entry.domain == "ai.onnx" else entry.domain
+
+
+def operator_name(proto: onnx.NodeProto) -> str:
+    """Its op_type, after its domain unless that is the standard one."""
+    return f"{proto.domain}.{proto.op_type}" if domain_of(proto) else proto.op_type
 
 
 @functools.cache
@@ -96,7 +101,7 @@ def with_inner_nodes(proto: onnx.NodeProto) -> list[onnx.NodeProto]:
 
 
 def inner_names(proto: onnx.NodeProto) -> set[str]:
-    """The names that its subgraphs define."""
+    """The names that the operator's subgraphs define."""
     names: set[str] = set()
     for graph in subgraphs(proto):
         names.update(entry.name for entry in (*graph.input, *graph.initializer))
@@ -105,7 +110,7 @@ def inner_names(proto: onnx.NodeProto) -> set[str]:
 
 
 def captured_names(proto: onnx.NodeProto) -> list[str]:
-    """The names from outside that its subgraphs read."""
+    """The names from outside that the operator's subgraphs read."""
     read = [
         name
         for graph in subgraphs(proto)

@@ -8,23 +8,25 @@ import numpy as np
 
 from offloadlab import ops
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.onnx.conversion import Conversion, converts, known, numbers
-from offloadlab.ir import Array, Value
+from offloadlab.formats.onnx.draft import Draft, Operand, int64s
+from offloadlab.formats.onnx.operators.reading import Ints, ReadContext, data_of, numbers
+from offloadlab.formats.onnx.operators.registry import register
+from offloadlab.formats.onnx.operators.writing import channels_first
+from offloadlab.ir import Array, Node, Value
 from offloadlab.ops.building import axis_of, one_of
 from offloadlab.ops.resize2d import COORDINATES
 from offloadlab.ops.resize_nd import Stretch, nearest_cells
 
 
-@converts("Resize", "Upsample", sees_scales=True)
-def _resize(
-    c: Conversion,
+def _read_resize(
+    ctx: ReadContext,
     x: Value,
     region: Value | None = None,
     given_scales: Value | None = None,
     sizes: Value | None = None,
     *,
     scales: Sequence[float] | None = None,
-    axes: Sequence[int] | None = None,
+    axes: Ints = None,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
@@ -35,7 +37,7 @@ def _resize(
     extrapolation_value: float = 0.0,
 ) -> Value:
     coordinates = coordinate_transformation_mode
-    if c.opset < 11:
+    if ctx.opset < 11:
         given_scales, coordinates = region, "asymmetric"
         nearest_mode = "ceil" if min(numbers(given_scales or scales)) < 1 else "floor"
     along = [axis_of(axis, x.type.rank) for axis in axes or range(x.type.rank)]
@@ -59,10 +61,10 @@ def _resize(
         "exclude_outside": bool(exclude_outside),
         "fill": extrapolation_value,
     }
-    x = c.movable(x) if mode == "nearest" and coordinates != "tf_crop_and_resize" else c.plain(x)
-    result = c.emit("resample", x, **attrs)
-    shared = _as_shared_resize(x, attrs)
-    return c.emit("resize", x, size=result.shape[2:], layout="NCHW", **shared) if shared else result
+    x = ctx.per_tensor(x) if mode == "nearest" and coordinates != "tf_crop_and_resize" else ctx.plain(x)
+    result = ctx.emit("resample", x, **attrs)
+    simpler = _as_resize2d(x, attrs)
+    return ctx.emit("resize", x, size=result.shape[2:], layout="NCHW", **simpler) if simpler else result
 
 
 def _sizes_and_ratios(
@@ -81,14 +83,16 @@ def _sizes_and_ratios(
     return [math.floor(n * ratio + 0.5) for n in before], [ratio] * len(before)
 
 
-def _as_shared_resize(x: Value, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The attributes with which `resize`, which targets have rules for, gives the same."""
+def _as_resize2d(x: Value, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The attributes with which the simpler `resize` gives the same result, if any. Targets know only it."""
     kept, stretches = attrs["stretches"][:2], attrs["stretches"][2:]
     if len(stretches) != 2 or any(s.scale != 1 for s in kept) or attrs["coordinates"] == "tf_crop_and_resize":
         return None
     if attrs["method"] == "nearest":
         for coordinates in COORDINATES:
-            if all(np.array_equal(nearest_cells(s, attrs), _shared_cells(s, coordinates)) for s in stretches):
+            if all(
+                np.array_equal(nearest_cells(s, attrs), _resize2d_cells(s, coordinates)) for s in stretches
+            ):
                 return {"method": "nearest", "coordinates": coordinates}
         return None
     coordinates = attrs["coordinates"].removeprefix("pytorch_")
@@ -98,6 +102,18 @@ def _as_shared_resize(x: Value, attrs: Mapping[str, Any]) -> dict[str, Any] | No
     return {"method": "bilinear", "coordinates": coordinates} if fits else None
 
 
-def _shared_cells(stretch: Stretch, coordinates: str) -> Array:
+def _resize2d_cells(stretch: Stretch, coordinates: str) -> Array:
     cells = np.arange(stretch.before).reshape(1, -1, 1, 1)
-    return known(ops.resize(cells, (stretch.after, 1), coordinates=coordinates)).ravel()
+    return data_of(ops.resize(cells, (stretch.after, 1), coordinates=coordinates)).ravel()
+
+
+def _write_resize(draft: Draft, node: Node, x: Operand) -> Operand:
+    shape, coordinates = node.output.shape, node.attrs["coordinates"]
+    sizes = int64s((shape[0], shape[node.attrs["layout"].index("C")], *node.attrs["size"]))
+    rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
+    method = {"nearest_mode": rounding} if node.attrs["method"] == "nearest" else {"mode": "linear"}
+    return draft.add("Resize", x, None, None, sizes, coordinate_transformation_mode=coordinates, **method)
+
+
+register("Resize", "resize", read=_read_resize, write=channels_first(_write_resize), keeps_scale=True)
+register("Upsample", read=_read_resize, sees_scales=True)

@@ -1,4 +1,4 @@
-"""What the reader keeps of a file, so that the writer can spell its operators the same way."""
+"""What the reader keeps of a file, so that the writer can copy whatever no pass has changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from offloadlab.formats.tflite.vocabulary import text
+from offloadlab.formats.tflite.schema_values import text
 from offloadlab.ir import Array, Value
 
 
 @dataclass(eq=False)
 class File:
-    """The `encoding` of a loaded graph's origin. Only the reader changes it."""
+    """A parsed TFLite file, kept as the `encoding` of the graph's origin. Only the reader changes it."""
 
     model: Any
     """The schema's ModelT."""
@@ -23,7 +23,7 @@ class File:
     """The inputs and outputs of the whole graph."""
 
     def buffer(self, index: int) -> Array:
-        """Its bytes. In a file above 2 GB they lie after the flatbuffer."""
+        """The bytes of a buffer. In a file above 2 GB they lie after the flatbuffer."""
         buffers = self.model.buffers or ()
         if not index and not buffers:
             return np.empty(0, np.uint8)
@@ -38,8 +38,8 @@ class File:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class RawTensor:
-    """The `encoding` of a value whose tensor says more than it can: state, scratch memory, packed data."""
+class SerializedTensor:
+    """A tensor that a Value cannot fully describe: state, scratch memory or packed data. Its `encoding`."""
 
     file: File
     tensor: Any
@@ -47,17 +47,17 @@ class RawTensor:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Spelling:
-    """The `encoding` of a node's source."""
+class SerializedOperator:
+    """An operator as its file has it, with the node that was made of it. The `encoding` of a Source."""
 
     file: File
     operator: Any
     """The schema's OperatorT."""
     operands: tuple[Value | None, ...]
     """All of the operator's inputs, including those that became attributes."""
-    places: tuple[int, ...]
+    input_positions: tuple[int, ...]
     """Where each of the node's inputs stands among them."""
     op: str
     attrs: Mapping[str, Any]
     results: tuple[Any, ...]
-    """The types of its outputs."""
+    """The types of the node's outputs."""
