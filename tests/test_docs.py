@@ -8,9 +8,16 @@ from tests.support.needs import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_operator_page_is_what_the_code_gives():
-    generated = runpy.run_path(str(ROOT / "docs/make_operators.py"))["page"]()
-    assert (ROOT / "docs/operators.md").read_text("utf-8") == generated, "run python docs/make_operators.py"
+@pytest.mark.parametrize("name", ["operators", "api"])
+def test_a_generated_page_is_what_the_code_gives(name):
+    generated = runpy.run_path(str(ROOT / f"docs/make_{name}.py"))["page"]()
+    assert (ROOT / f"docs/{name}.md").read_text("utf-8") == generated, f"run python docs/make_{name}.py"
+
+
+def test_links_within_the_api_reference_lead_to_one_heading_each():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    anchors = [title.lower().replace(".", "") for title in re.findall(r"^#+ (.+)", page, re.MULTILINE)]
+    assert [link for link in re.findall(r"\]\(#(.+?)\)", page) if anchors.count(link) != 1] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -49,3 +49,13 @@ def test_the_training_script_has_the_gradients_of_the_graph_that_it_saves():
         assert (loss(key, step, "NHWC") - loss(key, -step, "NCHW")) / 2e-3 == pytest.approx(size, rel=0.05), (
             key
         )
+
+
+def test_a_random_dataset_fits_the_model_and_is_always_the_same():
+    graph = ol.load(ol.examples.model())
+    first, again = (ol.run(graph, ol.examples.random_dataset(graph, 3))[0] for _ in range(2))
+    assert first.shape == (3, 1, 10)
+    np.testing.assert_array_equal(first, again)
+    for arguments in ([ol.examples.model()], [graph, 0]):
+        with pytest.raises(ol.InputError):
+            ol.examples.random_dataset(*arguments)

@@ -1,11 +1,13 @@
-"""What programs may rely on. Lines may be added to public_api.txt; removing or changing one is a break.
+"""What programs may rely on: everything in a release's list must still be accepted.
 
-`python -m tests.test_public_api` writes the list again.
+public_api.txt is today's list, so that a change to it shows in review. `python -m tests.test_public_api`
+writes it again, and a release copies it to stored/.
 """
 
 import argparse
 import inspect
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -16,14 +18,14 @@ from offloadlab.cli import build_parser
 
 HERE = Path(__file__).parent
 LISTING = HERE / "public_api.txt"
+RELEASED = (HERE / "stored/release_0.1.0_api.txt").read_text("utf-8").splitlines()
 # Types that functions return, whose constructors are not public.
 NOT_CALLED = {"Check", "Comparison", "Fidelity", "Graph", "Plan", "Value", "__version__"}
 
 
 def call(name, function):
     parameters = inspect.signature(function).parameters.values()
-    spelled = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
-    return f"{name}{spelled}"
+    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
 
 
 def functions():
@@ -41,14 +43,21 @@ def options():
         yield " ".join(["target", name, *backends.option_names(factory)])
 
 
-def flags():
-    (commands,) = (
+def commands():
+    (found,) = (
         action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction)
     )
-    for name, command in commands.choices.items():
+    return found.choices
+
+
+def names_of(action):
+    return action.option_strings or [action.dest.upper()]
+
+
+def flags():
+    for name, command in commands().items():
         for action in command._actions[1:]:
-            flag = action.option_strings[-1] if action.option_strings else action.dest.upper()
-            yield f"offloadlab {name} {flag}"
+            yield f"offloadlab {name} {names_of(action)[-1]}"
         yield f"offloadlab {name}"
 
 
@@ -58,6 +67,75 @@ def listing():
 
 def test_functions_targets_and_flags_are_as_listed():
     assert listing() == LISTING.read_text("utf-8").splitlines()
+
+
+def parameters_in(line):
+    text = line[line.index("(") + 1 : -1].replace("<factory>", "...")
+    return inspect.signature(eval(f"lambda {text}: None", {"inf": math.inf})).parameters
+
+
+def breaks(released, today):
+    """The parameters whose change could break a call that was written for the released signature."""
+    old, new = parameters_in(released), parameters_in(today)
+
+    def is_kept(was):
+        now = new.get(was.name)
+        if now is None or now.kind not in (was.kind, now.POSITIONAL_OR_KEYWORD):
+            return False
+        by_position = was.kind in (was.POSITIONAL_ONLY, was.POSITIONAL_OR_KEYWORD, was.VAR_POSITIONAL)
+        if by_position and list(old).index(was.name) != list(new).index(was.name):
+            return False
+        return was.default is was.empty or was.default == now.default
+
+    def is_required(now):
+        return now.default is now.empty and now.kind not in (now.VAR_POSITIONAL, now.VAR_KEYWORD)
+
+    changed = [name for name, was in old.items() if not is_kept(was)]
+    return changed + [name for name, now in new.items() if name not in old and is_required(now)]
+
+
+@pytest.mark.parametrize(
+    ("today", "broken"),
+    [
+        ("f(a, b=1, *, c=2)", []),
+        ("f(a=0, b=1, d=3, c=2, *, e=4, **more)", []),
+        ("f(a, *, c=2)", ["b"]),
+        ("f(x, b=1, *, c=2)", ["a", "x"]),
+        ("f(a, d=3, b=1, *, c=2)", ["b"]),
+        ("f(a, *, b=1, c=2)", ["b"]),
+        ("f(a, /, b=1, *, c=2)", ["a"]),
+        ("f(a, b=5, *, c)", ["b", "c"]),
+        ("f(a, b=1, *, c=2, d)", ["d"]),
+    ],
+)
+def test_only_optional_parameters_may_be_added(today, broken):
+    assert breaks("f(a, b=1, *, c=2)", today) == broken
+
+
+def test_every_released_signature_is_still_accepted():
+    today = {line.partition("(")[0]: line for line in functions()}
+    for line in (line for line in RELEASED if line.startswith("ol.")):
+        name = line.partition("(")[0]
+        assert name in today
+        if "(" in line:
+            assert breaks(line, today[name]) == [], f"{line} has become {today[name]}"
+
+
+def test_every_released_target_still_takes_its_options_and_needs_none():
+    for _, name, *released in (line.split() for line in RELEASED if line.startswith("target ")):
+        accepted = inspect.signature(backends.factory(name))
+        accepted.bind(**dict.fromkeys(released))
+        accepted.bind()
+
+
+def test_every_released_command_still_takes_its_flags_and_needs_no_new_one():
+    released = {}
+    for _, command, *flag in (line.split() for line in RELEASED if line.startswith("offloadlab ")):
+        released.setdefault(command, set()).update(flag)
+    for command, wanted in released.items():
+        actions = commands()[command]._actions
+        assert wanted <= {name for action in actions for name in names_of(action)}, command
+        assert all(wanted.intersection(names_of(action)) for action in actions if action.required), command
 
 
 @pytest.fixture(scope="module")

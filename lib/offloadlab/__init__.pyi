@@ -2,6 +2,7 @@ from . import examples as examples
 from . import ops as ops
 from . import playground as playground
 from . import plot as plot
+from . import show as show
 from . import trials as trials
 from .api import compare as compare
 from .api import graph as graph
@@ -12,7 +13,7 @@ from .api import partition as partition
 from .api import run as run
 from .api import save as save
 from .api import structural_equal as structural_equal
-from .backends import target as target
+from .api import target as target
 from .base.errors import Error as Error
 from .base.errors import InputError as InputError
 from .base.errors import LimitError as LimitError
@@ -39,6 +40,7 @@ from .partitioning.modelled import ModelledEngine as ModelledEngine
 from .passes.quantization import quantize as quantize
 from .tools.advise import advise as advise
 from .tools.baseline import regressions as regressions
+from .tools.check import Check as Check
 from .tools.check import check as check
 from .tools.reduce import reduce as reduce
 from .tools.sweep import sweep as sweep

@@ -1,11 +1,15 @@
 """The public functions that resolve target names, or accept either a Graph or a Plan."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from offloadlab import backends, formats, ir, partitioning, reference
+from offloadlab._arguments import expect
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
@@ -14,7 +18,7 @@ from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.fidelity.fidelity import Fidelity
 from offloadlab.comparison.fidelity.measure import compare_with_original
 from offloadlab.comparison.result import Comparison
-from offloadlab.datasets import Dataset
+from offloadlab.datasets import Arrays, Dataset, SampleData
 from offloadlab.datasets.binding import bind_inputs
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
@@ -22,14 +26,28 @@ from offloadlab.workers.device import Device
 
 
 def graph(*outputs: Value | Sequence[Value], inputs: Sequence[Value] | None = None) -> Graph:
-    """The graph that computes these values. Its inputs are in the order they were made, unless listed."""
+    """Collect values that were built with `ol.input`, `ol.constant` and `ol.ops` into a graph.
+
+    Args:
+        *outputs: The values that the graph returns, one by one or in lists.
+        inputs: The graph's inputs, in order. By default, all that the outputs depend on, in the order in
+            which they were made.
+
+    Returns:
+        The graph that computes the outputs, with its operators numbered in the order they were made.
+
+    Example:
+        >>> x = ol.input("x", (1, 4))
+        >>> ol.graph(ops.relu(x))
+        <graph: 1 operators, 1 in, 1 out>
+    """
     values: list[Any] = [
         value for item in outputs for value in (item if isinstance(item, list | tuple) else [item])
     ]
     if not values:
         raise InputError("A graph needs at least one output.")
     for value in (*values, *(inputs or ())):
-        _expect(value, "graph", Value)
+        expect(value, "graph", Value)
     return ir.collect(values, inputs)
 
 
@@ -37,42 +55,70 @@ def load(
     model: PathLike | bytes,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    constants: Mapping[str, Any] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     weights: bool = True,
 ) -> Graph:
-    """Read a TFLite or ONNX model, recognised by its content.
+    """Read a TFLite or ONNX model. The format is recognised by its content, whatever the file's name.
 
-    `shapes` binds the dynamic axes of inputs, by input name; `constants` turns inputs into constants.
-    With `weights=False` an ONNX model's external data files are not read: it can be partitioned, but not run.
+    Args:
+        model: The file's path, or its bytes.
+        shapes: Shapes for inputs with dynamic axes, by input name. Otherwise such an axis is 1, with a note.
+        constants: Arrays by input name. Those inputs become constants.
+        weights: False skips an ONNX model's external data. The graph can then be partitioned, but not run.
+
+    Returns:
+        The model as a graph, whose operators have the indices that they have in the file.
+
+    Example:
+        >>> graph = ol.load(ol.examples.model())
+        >>> graph.inputs[0].shape, graph.inputs[0].dtype
+        ((1, 8, 8, 1), 'int8')
     """
     return formats.load(model, shapes=shapes, constants=constants, weights=weights)
 
 
 def save(graph: Graph, path: PathLike) -> None:
-    """Write the graph in the format that the path's ending names: .tflite or .onnx."""
-    _expect(graph, "save", Graph)
+    """Write a graph as a model file.
+
+    Args:
+        graph: A graph that was loaded, built or quantized.
+        path: The file to write or replace. Its ending, .tflite or .onnx, chooses the format.
+    """
+    expect(graph, "save", Graph)
     formats.save(graph, path)
 
 
 def run(
     model: Graph | Plan,
-    inputs: Any = (),
+    inputs: Arrays | Dataset = (),
     *,
     arithmetic: str | None = None,
     fallback: bool = True,
     device: Device | None = None,
 ) -> list[Array]:
-    """Run a graph on the reference, or a plan on its engines, and return fresh arrays.
+    """Run a graph on the reference interpreter, or a plan on its targets' engines.
 
-    A model that a backend's compiler has written runs on that backend's simulator.
+    A plan is compiled on first use. A model that a backend's compiler has already compiled runs on that
+    backend's simulator.
 
-    `inputs` is a list of arrays, a dict of them by name, or the only one. For a Dataset, each output gains
-    a first axis that counts the samples. `arithmetic` names the reference's rounding.
+    Args:
+        model: A graph or a plan.
+        inputs: One sample (an array, a list of arrays, or a dict of them by input name), or a Dataset.
+        arithmetic: Whose rounding the reference follows: "litert", "tflite-micro", "onnx" or "tvm".
+            By default, that of the plan's target or else of the model's format.
+        fallback: Whether an operator without a NumPy kernel may run on its format's own runtime.
+            With False, it is an error.
+        device: The machine on which a plan's engine runs. By default, this one.
 
-    With `fallback=False` an operator without a NumPy kernel is an error, instead of running on its file's
-    own runtime. A plan compiles on first use; `device` says where its engine runs.
+    Returns:
+        A new array for each output. For a Dataset, each has a further first axis that counts the samples.
+
+    Example:
+        >>> graph = ol.graph(ops.relu(ol.input("x", (3,))))
+        >>> ol.run(graph, np.array([-1.0, 0.0, 2.0]))
+        [array([0., 0., 2.], dtype=float32)]
     """
-    _expect(model, "run", Graph, Plan)
+    expect(model, "run", Graph, Plan)
     source = model.graph if isinstance(model, Plan) else model
     if not isinstance(inputs, Dataset):
         arrays = bind_inputs(source, inputs)
@@ -93,6 +139,23 @@ def _program(model: Graph | Plan, arithmetic: str | None, fallback: bool, device
     return (compiler.prepare if compiler else reference.prepare)(model, arithmetic, fallback)
 
 
+def target(name: str, /, **options: Any) -> BaseTarget:
+    """A built-in target, with its options set.
+
+    Args:
+        name: One of the names that `offloadlab targets` lists.
+        **options: The target's options, which the same command lists.
+
+    Returns:
+        A target to pass wherever a target's name would go.
+
+    Example:
+        >>> ol.target("ethos-n78", driver="21.08").settings["driver"]
+        '21.08'
+    """
+    return backends.target(name, **options)
+
+
 def partition(
     graph: Graph,
     target: str | BaseTarget | Sequence[str | BaseTarget] | None = None,
@@ -101,13 +164,26 @@ def partition(
     prune: bool = False,
     force: bool = False,
 ) -> Plan:
-    """Decide where each operator runs. Several targets are tried in the order given.
+    """Decide which operators go to the accelerator, and merge them into regions.
 
-    The default target is ethos-u55-128, or onnxruntime for an ONNX model.
-    `host` pins operators to the host by index. `prune` gives up regions that compute next to nothing.
-    `force` makes the whole graph one region, unchecked; running it then raises with every reason.
+    Args:
+        graph: The model.
+        target: A name from `offloadlab targets`, a target from `ol.target` or `ol.Target`, or a list of
+            those in order of priority. The default is ethos-u55-128, or onnxruntime for an ONNX model.
+        host: The indices of operators to keep on the host.
+        prune: Whether to leave on the host those regions that have no compute-heavy operator.
+        force: Whether to make the whole graph one region without checking. If the target refuses any of
+            it, running the plan raises an error with every reason.
+
+    Returns:
+        The plan: where each operator runs, and why.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack", host=[0])
+        >>> plan.operators[0].placement, plan.operators[0].reasons
+        ('host', ('pinned to the host with host=',))
     """
-    _expect(graph, "partition", Graph)
+    expect(graph, "partition", Graph)
     backends.check_is_source(graph)
     wanted: Sequence[Any] = target if isinstance(target, list | tuple) else [target]
     resolved = [item if isinstance(item, BaseTarget) else backends.chosen(graph, item, {}) for item in wanted]
@@ -122,74 +198,127 @@ def pack_io(model: Plan) -> Plan: ...
 @overload
 def pack_io(model: Graph) -> Graph: ...
 def pack_io(model: Plan | Graph) -> Plan | Graph:
-    """Give each region of a plan, or each called graph of a graph, one input and one output."""
-    _expect(model, "pack_io", Plan, Graph)
+    """Give each region one input and one output, for a driver that has a single buffer each way.
+
+    The caller flattens and concatenates the inputs, and the region splits them again. Outputs come back the
+    same way.
+
+    Args:
+        model: A plan, or a graph that calls other graphs with `ops.call`.
+
+    Returns:
+        A new plan or graph that computes the same values.
+    """
+    expect(model, "pack_io", Plan, Graph)
     if isinstance(model, Plan):
         return partitioning.pack_io(model)
     return partitioning.pack_calls(model)
 
 
 def inject(plan: Plan, index: int, change: Callable[[Array], Array]) -> Plan:
-    """The plan with a planted fault: `change` is applied to that operator's result, which saturates."""
-    _expect(plan, "inject", Plan)
+    """Inject a fault into one operator's result, to see that a comparison would catch it.
+
+    Args:
+        plan: The plan to start from, which stays as it is.
+        index: The operator's index.
+        change: A function from the operator's result to the faulty one. Integers saturate, and do not wrap.
+
+    Returns:
+        A new plan, whose region is split after that operator so that what follows reads the faulty result.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack")
+        >>> result = ol.compare(ol.inject(plan, 1, lambda y: y + 5))
+        >>> result.verdict, result.culprits[0].index
+        ('mismatch', 1)
+    """
+    expect(plan, "inject", Plan)
     return partitioning.inject(plan, index, change)
 
 
+@overload
 def compare(
     plan: Plan | Graph,
-    inputs: Any = None,
+    inputs: SampleData | Dataset | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     *,
     arithmetic: str | None = None,
     device: Device | None = None,
-    outputs: Any = None,
+    outputs: SampleData | Dataset | None = None,
+    original: None = None,
+) -> Comparison: ...
+@overload
+def compare(
+    plan: Graph,
+    inputs: SampleData | Dataset | None = None,
+    *,
+    arithmetic: str | None = None,
+    original: Graph,
+) -> Fidelity: ...
+def compare(
+    plan: Plan | Graph,
+    inputs: SampleData | Dataset | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    *,
+    arithmetic: str | None = None,
+    device: Device | None = None,
+    outputs: SampleData | Dataset | None = None,
     original: Graph | None = None,
 ) -> Comparison | Fidelity:
-    """Run accelerator and reference, and measure the error of every operator.
+    """Run a plan on its engines and on the reference, and measure the error of every operator.
 
-    `inputs` is as for `run`, or a Dataset or its path; without it, one seeded random sample is used. `atol`
-    and `rtol` add a bound on the outputs. They never loosen the tolerance of an operator's own error.
+    With `outputs=`, results recorded on hardware take the engines' place. With `original=`, a quantized
+    graph is compared with its float original instead, tensor by tensor in real units.
 
-    `outputs` are results recorded on hardware for those inputs, in any form that a Dataset reads; they take
-    the accelerator's place, and a graph will do instead of a plan. With `original`, a float graph, the first
-    argument is its quantized graph, and the two are compared tensor by tensor in real units.
+    Args:
+        plan: The plan to run. With `outputs=` a graph will do. With `original=` it is the quantized graph.
+        inputs: A Dataset or its path, or one sample as for `ol.run`. By default, one seeded random sample.
+        atol: An absolute bound on the outputs' error, which must be within atol + rtol × |reference|.
+            It adds a test, and never loosens the tolerance of an operator's own error.
+        rtol: The relative part of that bound.
+        arithmetic: Whose rounding the reference follows: "litert", "tflite-micro", "onnx" or "tvm".
+            By default, that of the plan's target or else of the model's format.
+        device: The machine on which the engine runs. By default, this one.
+        outputs: The outputs recorded on hardware for `inputs`, in any form that a Dataset reads.
+        original: The float graph from which the first argument was quantized.
+
+    Returns:
+        A Comparison or, with `original=`, a Fidelity. Both have `passed`, `answer` and `culprits`.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack")
+        >>> result = ol.compare(plan, ol.examples.dataset(limit=10))
+        >>> result.passed, result.samples
+        (True, 10)
     """
     if original is not None:
-        _expect(plan, "compare with original=", Graph)
-        _expect(original, "compare's original=", Graph)
+        expect(plan, "compare with original=", Graph)
+        expect(original, "compare's original=", Graph)
         if any(option is not None for option in (atol, rtol, device, outputs)):
             raise InputError("atol, rtol, device and outputs do not apply to a comparison with original=.")
         return compare_with_original(cast(Graph, plan), original, inputs, arithmetic)
     if outputs is not None:
-        _expect(plan, "compare", Plan, Graph)
+        expect(plan, "compare", Plan, Graph)
         return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device)
-    _expect(plan, "compare", Plan)
+    expect(plan, "compare", Plan)
     return compare_plan(cast(Plan, plan), inputs, atol, rtol, arithmetic=arithmetic, device=device)
 
 
 def structural_equal(a: Graph | Plan | Region, b: Graph | Plan | Region) -> bool:
-    """Whether two graphs compute the same in the same way, whatever their names.
+    """Test whether two graphs have the same operators, types, constants and wiring, whatever their names.
 
-    A plan stands for its partitioned graph, in which each region is a call.
+    Args:
+        a: A graph, a region, or a plan. A plan stands for its partitioned graph, `plan.main`.
+        b: The other one.
+
+    Returns:
+        True if they are structurally equal.
     """
     return ir.structural_equal(_as_graph(a), _as_graph(b))
 
 
 def _as_graph(model: Graph | Plan | Region) -> Graph:
-    _expect(model, "structural_equal", Graph, Plan, Region)
+    expect(model, "structural_equal", Graph, Plan, Region)
     return model.main if isinstance(model, Plan) else model.graph if isinstance(model, Region) else model
-
-
-_MADE_BY: dict[type, str] = {
-    Value: "a value (from ol.input, ol.constant or ops)",
-    Graph: "a graph (from ol.load or ol.graph)",
-    Plan: "a plan (from ol.partition)",
-    Region: "a region",
-}
-
-
-def _expect(argument: object, function: str, *kinds: type) -> None:
-    if not isinstance(argument, kinds):
-        wanted = " or ".join(_MADE_BY[kind] for kind in kinds)
-        raise InputError(f"ol.{function} takes {wanted}, not {type(argument).__name__}.")

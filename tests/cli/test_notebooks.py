@@ -29,8 +29,12 @@ def read(path):
 
 def test_a_planted_fault_fails_the_run_names_the_cell_and_still_gets_its_report(tmp_path, capsys):
     planted = nbformat.read(course.find(["check"])[0], 4)
-    cell = next(cell for cell in planted.cells if cell.id == "partition")
-    cell.source = "plan = ol.inject(ol.partition(graph, 'xnnpack'), 2, lambda y: y + 3)"
+    cell = next(cell for cell in planted.cells if cell.id == "compare")
+    cell.source = (
+        "plan = ol.inject(ol.partition(ol.load(ol.examples.model()), 'xnnpack'), 2, lambda y: y + 3)\n"
+        "result = ol.compare(plan)\n"
+        "checked = ol.Check(result, None, ())"
+    )
     nbformat.write(planted, tmp_path / "planted.ipynb")
     sound = notebook(
         tmp_path / "sound.ipynb", "# Fine?\nSee [it](planted.ipynb), not [that](gone.ipynb).", "1"

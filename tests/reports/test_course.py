@@ -1,6 +1,7 @@
 """Every notebook of the course runs, and keeps to the course's conventions."""
 
 import ast
+import inspect
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ import sys
 import nbformat
 import pytest
 
+import offloadlab as ol
 from offloadlab.reports import course, export, running
 from tests.support.needs import ROOT
 
@@ -67,6 +69,58 @@ def test_no_cell_rebinds_a_name_of_another(path):
         }
         assert not names & bound
         bound |= names - {"_"}
+
+
+def private_names(code):
+    """What the code imports from inside the package, or reads from it, that is not public."""
+    modules, found = {}, []
+    nodes = list(ast.walk(ast.parse(code)))
+
+    def resolve(node):
+        """The module of ours that the expression names, if it does."""
+        if isinstance(node, ast.Attribute):
+            parent = resolve(node.value)
+            member = getattr(parent, node.attr) if parent and node.attr in parent.__all__ else None
+            return member if inspect.ismodule(member) else None
+        return modules.get(node.id) if isinstance(node, ast.Name) else None
+
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names if alias.name.startswith("offloadlab.")]
+            modules |= {alias.asname or alias.name: ol for alias in node.names if alias.name == "offloadlab"}
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("offloadlab"):
+            for alias in node.names:
+                if node.module != "offloadlab" or alias.name not in ol.__all__:
+                    found.append(f"{node.module}.{alias.name}")
+                elif inspect.ismodule(member := getattr(ol, alias.name)):
+                    modules[alias.asname or alias.name] = member
+    for node in (node for node in nodes if isinstance(node, ast.Attribute)):
+        module = resolve(node.value)
+        is_private = node.attr not in module.__all__ if module else node.attr.startswith("_")
+        if is_private:
+            found.append(ast.unparse(node))
+    return found
+
+
+@each_notebook
+def test_it_uses_only_public_names(path):
+    assert private_names("\n".join(cell.source for cell in cells(path, "code"))) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import offloadlab.views",
+        "from offloadlab import views",
+        "from offloadlab.views import html",
+        "ol.views.html",
+        "ol.show.html",
+        "from offloadlab import ops; ops.registry",
+        "ol.explore()._state",
+    ],
+)
+def test_a_private_name_would_be_noticed(line):
+    assert len(private_names(f"import offloadlab as ol\n{line}")) == 1
 
 
 def test_the_start_page_links_every_lesson_by_its_question():

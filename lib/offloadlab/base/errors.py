@@ -6,11 +6,11 @@ class Error(Exception):
 
 
 class ModelError(Error):
-    """A model file or a built graph has no meaning, or cannot be expressed in the format asked for."""
+    """A model file or a built graph is invalid, or cannot be expressed in the format asked for."""
 
 
 class InputError(Error):
-    """Input data, an argument or a settings file does not fit."""
+    """Input data, an argument or a settings file is wrong, or does not fit the model."""
 
 
 class LimitError(Error):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.datasets import Samples
@@ -18,9 +19,18 @@ MOST_FLIPS = 1000
 _LEAVE_OUT = "To compare without labels, pass labels='none'."
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Flip:
-    """A sample whose class differs between the sides. None stands for scores that hold NaN."""
+    """A sample to which the two sides give different classes.
+
+    Attributes:
+        sample: Its position in the dataset.
+        file: Its file's name, if it has a file of its own.
+        label: Its true class.
+        expected: The class that the reference or float model gives. None if the scores hold NaN.
+        actual: The class that the other side gives. None if the scores hold NaN.
+    """
 
     sample: int
     file: str | None
@@ -29,9 +39,18 @@ class Flip:
     actual: int | None
 
 
+@public
 @dataclass(frozen=True)
 class Accuracy(Displayable):
-    """`expected` is the yardstick's side: the reference, or the float original."""
+    """Top-1 accuracy on both sides of a comparison, as shares from 0 to 1.
+
+    Attributes:
+        expected: The accuracy of the reference, or of the float original.
+        actual: The accuracy of the accelerator, the recorded outputs or the quantized model.
+        agreement: The share of samples to which both sides give the same class.
+        flipped: The samples to which they do not, up to 1,000.
+        samples: How many samples were scored.
+    """
 
     sides: tuple[str, str]
     """What the expected and the actual side are called."""

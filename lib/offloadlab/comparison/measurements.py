@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from offloadlab import reference
+from offloadlab.base.docstrings import public
 from offloadlab.comparison.accuracy import Accuracy
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.recording import Recording
@@ -21,11 +22,30 @@ if TYPE_CHECKING:
 Verdict = Literal["not-offloaded", "mismatch", "unchecked", "exact", "rounding"]
 
 
+@public
 @dataclass(frozen=True)
 class OperatorResult:
+    """One operator in a comparison. Errors are in quantization steps for integers, else in real units.
+
+    Attributes:
+        index: Its position in the user's file.
+        op: Its type as the file names it, such as "CONV_2D".
+        name: Its name, or else that of its result.
+        placement: Where it runs: "accelerator", "host", or "folded" into a constant at load.
+        region: The index of its region, or None.
+        reasons: Why it is not on the accelerator.
+        local_error: The largest error that it adds when both sides give it the same inputs. None if it was
+            not compared, as when both sides run it on the same runtime.
+        accumulated_error: The largest difference between the two whole runs at its result, or None.
+        beyond_tolerance: Whether its local error is more than is allowed.
+        biased: Whether its local errors lean one way. None for floats, or if it was not compared.
+        fused_with: The indices of the other operators whose error is measured together with its own.
+        cycles: The toolchain's estimate, or None if there is none.
+        runs_on: The engine or runtime that ran it. None if it is folded, or nothing can run it.
+    """
+
     row: Row
     runs_on: str | None
-    """What really ran it; None if it is folded, or nothing can."""
     cycles: int | None
     probe: Probe | None = field(repr=False)
     local: ErrorStats | None = field(repr=False)
@@ -45,7 +65,7 @@ class OperatorResult:
         return self.row.name
 
     @property
-    def placement(self) -> str:
+    def placement(self) -> Literal["accelerator", "host", "folded"]:
         return self.row.placement
 
     @property
@@ -74,13 +94,21 @@ class OperatorResult:
 
     @property
     def fused_with(self) -> tuple[int, ...]:
-        """The other operators that share its error."""
         indices = (node.index for node in self.probe.nodes) if self.probe else ()
         return tuple(index for index in indices if index is not None and index != self.index)
 
 
+@public
 @dataclass(frozen=True)
 class OutputResult:
+    """One output of the model in a comparison.
+
+    Attributes:
+        name: Its name in the model.
+        error: Its largest difference from the reference, in steps for integers. None if nothing ran.
+        misses: How many of its values are outside the caller's `atol` and `rtol`.
+    """
+
     value: Value
     stats: ErrorStats | None = None
     """The plain run against the reference."""
@@ -89,7 +117,6 @@ class OutputResult:
     noise_allowance: float = 0
     """What that gap was allowed because the model quantizes floats as it runs; 0 if not needed."""
     misses: int = 0
-    """Values outside the caller's atol and rtol."""
 
     def __add__(self, other: OutputResult) -> OutputResult:
         return OutputResult(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.stats import ErrorStats, amount
 from offloadlab.partitioning import EngineInfo
@@ -30,8 +31,18 @@ class Candidate:
     """Of the output and sample furthest from tolerance."""
 
 
+@public
 @dataclass(frozen=True)
 class Recording(Displayable):
+    """What reproduces outputs that were recorded on hardware.
+
+    Attributes:
+        source: Where the recorded outputs came from, in words.
+        samples: How many samples were compared.
+        reproduced_by: The named arithmetics that give every recorded value exactly.
+        is_explained: Whether an arithmetic reproduces them, or else the plan's engine does and passes.
+    """
+
     source: str
     samples: int
     candidates: tuple[Candidate, ...]
@@ -41,7 +52,6 @@ class Recording(Displayable):
 
     @property
     def reproduced_by(self) -> tuple[str, ...]:
-        """The named arithmetics that give every recorded value exactly."""
         return tuple(c.name for c in self.candidates if c.is_arithmetic and c.identical == self.samples)
 
     @property

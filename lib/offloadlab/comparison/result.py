@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.files import PathLike
 from offloadlab.comparison import answer, result_writer
 from offloadlab.comparison.measurements import Measurements
@@ -13,18 +14,27 @@ if TYPE_CHECKING:
     import pandas
 
 
+@public
 class Comparison(Measurements, Displayable):
     """What running a plan beside the reference showed. `ol.compare` makes one.
 
     Attributes:
         passed: Whether the verdict is "exact" or "rounding".
-        verdict: "exact", "rounding", "mismatch", "unchecked" or "not-offloaded".
-        answer: The verdict and what stands behind it, in a few sentences.
+        verdict: The outcome: "exact", "rounding", "mismatch", "unchecked" or "not-offloaded".
+        answer: The verdict and the findings that explain it, in a few sentences.
         operators: For each operator, its placement, `local_error`, `accumulated_error` and `cycles`.
-        culprits: Those of the operators whose own error is beyond tolerance.
+        culprits: The operators whose local error is beyond tolerance.
         outputs: For each output of the model, its `name` and `error`.
-        accuracy: Top-1 accuracy on both sides, if the inputs had labels.
+        accuracy: Top-1 accuracy on both sides, or None if the inputs had no labels.
+        recording: With `outputs=`, what reproduces the recorded outputs; otherwise None.
         plan: The plan that ran.
+        samples: How many samples ran.
+        arithmetic: Whose rounding the reference followed.
+
+    Methods:
+        save: Write the result as a JSON file.
+        to_dict: The same content as plain values.
+        to_frame: The operators as a DataFrame.
     """
 
     @property
@@ -32,7 +42,11 @@ class Comparison(Measurements, Displayable):
         return answer.text(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON values."""
+        """The result as plain JSON values.
+
+        Returns:
+            What `save` writes. The manual's page on comparisons lists the fields.
+        """
         return result_writer.to_dict(self)
 
     def save(self, path: PathLike) -> None:
@@ -44,7 +58,11 @@ class Comparison(Measurements, Displayable):
         result_writer.save(self.to_dict(), path)
 
     def to_frame(self) -> pandas.DataFrame:
-        """A table with one row per operator."""
+        """The operator table, for sorting and filtering.
+
+        Returns:
+            One row per operator, with its placement, reasons, cycles and error statistics.
+        """
         return result_writer.to_frame(self)
 
     def __str__(self) -> str:

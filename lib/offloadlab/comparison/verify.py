@@ -1,5 +1,7 @@
 """A plain assertion that several runs agree, for tests and the last cell of a notebook."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -22,11 +24,21 @@ def verify(
     saturation: bool = False,
     config: Mapping[str, Any] | None = None,
 ) -> None:
-    """Assert |x - y| ≤ atol + rtol × |y| for every output of every earlier run x and later run y.
+    """Assert that several runs agree: |x - y| ≤ atol + rtol × |y|, for each earlier run x and later run y.
 
-    Each result is a list of outputs, as `run` gives. `saturation=True` also demands that under a quarter
-    of an integer output sits at either limit of its type, where errors cannot show. `config` is
-    repeated in the failure's message.
+    Args:
+        results: Two or more runs, each a list of outputs as `ol.run` returns it.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        saturation: Whether to fail also if a quarter of an integer output is at one limit of its type,
+            where errors cannot show.
+        config: Settings to repeat in the failure's message.
+
+    Raises:
+        AssertionError: If two runs disagree. It gives the largest difference, and where it is.
+
+    Example:
+        >>> ol.verify([[np.array([10, 20])], [np.array([10, 21])]], atol=1)
     """
     runs = [
         [run] if isinstance(run, np.ndarray) else [np.asarray(output) for output in run] for run in results

@@ -1,13 +1,17 @@
 """Matches a caller's arrays with a graph's inputs, or says how they differ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Value
+
+Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+"""One sample: the only input's array, a list of arrays by position, or a dict of them by name."""
 
 
 def bind_inputs(graph: Graph, inputs: Any) -> list[Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -13,40 +13,62 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import user_path
+from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import count, listing
 from offloadlab.datasets import conversion, images
 from offloadlab.datasets import labels as labelling
+from offloadlab.datasets.binding import Arrays
 from offloadlab.datasets.labels import Labels
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.ops.quantization import real_range
 from offloadlab.ops.windows import LAYOUTS
 
+SampleData = PathLike | ArrayLike | Mapping[Any, ArrayLike] | Iterable[Arrays | Mapping[int, ArrayLike]]
+"""What a Dataset reads: a file or folder, a stacked array, a dict of those, or a list of samples."""
 
+
+@public
 class Dataset:
-    """Samples for a model, read one at a time, and optionally their classes.
+    """Samples for a model, read one at a time, and optionally their labels.
 
-    `source` is a stacked array or .npy file (the first axis counts samples), a dict or .npz file of those
-    by input name, a list of samples, or a folder with one array or image for each sample. Floats are
-    quantized for a quantized input; integers of the input's own dtype are taken as stored.
+    Floats are quantized for a quantized input. Integers of the input's own dtype are taken as they are.
 
-    `labels` is an array, a text, CSV or .npy file, or the name of one of the source's arrays. By default
-    an array called "labels" is used, or else the names of subfolders; "none" uses none. `classes` gives the
-    model's class names in order, as a list or a file. `limit` keeps only the first samples.
+    Args:
+        source: A stacked array or .npy file, whose first axis counts samples; a dict or .npz file of those
+            by input name; a list of samples; or a folder with one array or image for each sample.
+        labels: The class of each sample: an array, a text, CSV or .npy file, or the name of one of the
+            source's arrays. By default an array called "labels", or else the names of subfolders.
+            "none" uses no labels.
+        classes: The model's class names in order, as a list or a file, for labels that are names.
+        limit: How many samples to keep, from the first on.
+        resize: How images are brought to the input's size: "stretch" (the default), "crop" or "none".
+        channels: The channel order that the model wants for images: "RGB" (the default) or "BGR".
+        layout: "NHWC" or "NCHW", for images. By default, the one that fits the input.
+        mean: One number, or one for each channel. The model gets the real values (x - mean) ÷ std.
+        std: The divisor in that formula, likewise one number or one for each channel.
 
-    Images are fitted to the input by `resize` ("stretch", "crop" or "none"), `channels` ("RGB" or "BGR") and
-    `layout` ("NHWC" or "NCHW"; by default the one that fits). With `mean` or `std`, one number or one for
-    each channel, the model gets the real values (x - mean) ÷ std.
+    Attributes:
+        source: Where the samples come from, in words.
+        labels: The class number of each sample, or None.
+
+    Methods:
+        samples: The samples as one model takes them.
+
+    Example:
+        >>> dataset = ol.Dataset(np.zeros((3, 8, 8, 1), np.float32), labels=[7, 2, 1])
+        >>> len(dataset), dataset.labels.tolist()
+        (3, [7, 2, 1])
     """
 
     def __init__(
         self,
-        source: Any,
-        labels: Any = None,
+        source: SampleData | Source,
+        labels: ArrayLike | PathLike | None = None,
         *,
-        classes: Any = None,
+        classes: Iterable[str] | PathLike | None = None,
         limit: int | None = None,
         resize: str | None = None,
         channels: str | None = None,
@@ -72,19 +94,24 @@ class Dataset:
 
     @property
     def source(self) -> str:
-        """Where the samples come from, in words."""
         return self._source.description
 
     @property
     def labels(self) -> Array | None:
-        """The class number of each sample."""
         return self._labels.numbers[: self._limit].copy() if self._labels else None
 
     def __len__(self) -> int:
         return min(self._source.size, self._limit or self._source.size)
 
     def samples(self, graph: Graph) -> Samples:
-        """Each sample as that graph's list of inputs, ready for `ol.run`."""
+        """The samples as one model takes them: reshaped, normalised and quantized.
+
+        Args:
+            graph: The model.
+
+        Returns:
+            An iterable with a length. Each item is a list of input arrays, ready for `ol.run`.
+        """
         if not isinstance(graph, Graph):
             raise InputError(f"samples takes a graph (a plan has .graph), not {type(graph).__name__}.")
         return Samples(self, graph.inputs)
@@ -94,8 +121,16 @@ class Dataset:
         return f"<dataset: {count(len(self), 'sample')}, {self.source}{labels}>"
 
 
+@public
 class Samples:
-    """A dataset fitted to a model's inputs, or to its outputs. It can be iterated any number of times."""
+    """A dataset converted for one model. Iterating it, any number of times, gives each sample's arrays.
+
+    Attributes:
+        source: Where the samples come from and how they were converted, in words.
+        notes: Warnings about the samples read so far, such as values that clipped.
+    """
+
+    source: str
 
     def __init__(self, dataset: Dataset, values: Sequence[Value], role: str = "input") -> None:
         self._values, self._role = values, role
@@ -175,7 +210,6 @@ class Samples:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the user should know about the samples read so far."""
         return (*self._clipping(), *self._source.notes)
 
     def _clipping(self) -> Iterator[str]:

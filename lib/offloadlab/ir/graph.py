@@ -10,24 +10,30 @@ from typing import Any
 
 from offloadlab.base.cache import Caching
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import ModelError
 from offloadlab.ir.node import Node, Value, own_fields
 from offloadlab.ir.text import to_text
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """Where a graph came from."""
+    """Where a graph came from.
+
+    Attributes:
+        format: "tflite", "onnx", or "built" for a graph from `ol.graph`.
+        name: The file's name, without its folder.
+        sha256: The file's hash. None for a graph that was built or rewritten.
+        notes: What the user should know about loading it, such as a dynamic axis that was set to 1.
+    """
 
     format: str = "built"
-    """ "tflite", "onnx" or "built"."""
     name: str = ""
-    """The file's name, never its folder."""
     sha256: str | None = None
     data: bytes | None = field(default=None, repr=False)
     """The file's bytes, kept only while the graph is exactly that file: no part, no bound axis changed."""
     notes: tuple[str, ...] = ()
-    """What the user should know about loading it, such as an axis bound to 1."""
     encoding: Any = field(default=None, repr=False)
     """What that format's writer needs beyond the nodes, such as opsets or metadata."""
 
@@ -36,6 +42,7 @@ class Origin:
         return replace(self, sha256=None, data=None, notes=())
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(Displayable, Caching):
     """A model, from `ol.load` or `ol.graph`. It never changes; `print` lists its operators.
@@ -43,7 +50,8 @@ class Graph(Displayable, Caching):
     Attributes:
         inputs: The values that a run is given, in order.
         outputs: The values that a run returns. They may repeat, or be inputs or constants.
-        nodes: The operators, in running order. Each has the `index` that it has in the user's file.
+        nodes: The operators, in execution order. Each has the `index` that it has in the user's file.
+        by_index: The same operators, as a mapping from that index.
         origin: Where it came from: the file's `name`, `format` and `sha256`, and `notes` on loading it.
     """
 

@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from offloadlab.base.cache import Caching
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import ModelError
 from offloadlab.ir.types import Quant, TensorType
 
@@ -24,6 +25,7 @@ CALL = "call"
 _serials = itertools.count()
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """A tensor in a graph: an input, a constant, or the result of an operator.
@@ -35,6 +37,7 @@ class Value:
         shape: Its static shape.
         dtype: NumPy's name for its element type, such as "int8".
         quant: Its scales and zero points, or None if it is not quantized.
+        type: The shape, dtype and quantization together.
         is_constant: Whether it is known without running the model.
         data: A constant's contents, read-only; otherwise None.
     """
@@ -102,17 +105,31 @@ class Source:
     """Whatever that format's writer needs to write the operator back."""
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Node(Caching):
-    """One operator, with the values that it reads and gives."""
+    """One operator of a graph.
+
+    Attributes:
+        index: Its position in the user's file or built graph, which a rewrite keeps. None for a node that
+            only partitioning adds, such as the call of a region.
+        op: Its type as `ol.ops` names it, such as "conv2d"; "opaque" if offloadlab does not know it.
+        label: Its type as the user's file names it, such as "CONV_2D"; `op` in a built graph.
+        name: Its name in the file, which may be empty.
+        attrs: Its attributes by name, such as "strides".
+        inputs: The values that it reads. None stands for an optional operand that is left out.
+        outputs: The values that it produces.
+        is_folded: Whether its result depends only on constants and shapes, and so was computed at load.
+
+    Methods:
+        input: One of its inputs, which must be present.
+    """
 
     op: str
     inputs: tuple[Value | None, ...]
-    """None stands for an optional operand that is left out."""
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     index: int | None = None
-    """The operator's position in the user's file or built graph. A rewrite keeps it."""
     name: str = ""
     source: Source | None = None
     stands_for: tuple[int, ...] = ()
@@ -136,7 +153,6 @@ class Node(Caching):
 
     @property
     def label(self) -> str:
-        """The operator as the user knows it: their file's name for it, else the builder's."""
         return self.source.op if self.source else self.op
 
     @property
@@ -160,11 +176,17 @@ class Node(Caching):
 
     @property
     def is_folded(self) -> bool:
-        """Whether the result is known without running: it depends only on constants and shapes."""
         return bool(self.outputs) and all(value.is_constant for value in self.outputs)
 
     def input(self, position: int) -> Value:
-        """An input that must be present."""
+        """One of the inputs. It is an error if that one is left out.
+
+        Args:
+            position: Which input, from 0.
+
+        Returns:
+            The value that the operator reads there.
+        """
         value = self.optional_input(position)
         if value is None:
             raise ModelError(f"Input {position} of {self} is missing.")

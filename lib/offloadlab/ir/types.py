@@ -9,12 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import ModelError
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Quant:
-    """real = scale × (stored - zero point), for the whole tensor or for each slice along `axis`."""
+    """Quantization parameters: real = scale × (stored - zero point), per tensor or per channel.
+
+    Attributes:
+        scales: One scale for the tensor, or one for each channel.
+        zero_points: As many zero points as there are scales.
+        axis: The axis of the channels, or None for one scale.
+        per_channel: Whether there are several scales.
+        scale: The only scale. Reading it is an error if there are several.
+        zero_point: The zero point. Reading it is an error if the channels have different ones.
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -53,14 +64,12 @@ class Quant:
 
     @property
     def scale(self) -> float:
-        """The one scale of a per-tensor type."""
         if self.per_channel:
             raise ModelError(f"One scale is needed here, but the tensor has {len(self.scales)}.")
         return self.scales[0]
 
     @property
     def zero_point(self) -> int:
-        """The zero point, where every channel has the same."""
         if self.per_channel and len(set(self.zero_points)) > 1:
             raise ModelError("One zero point is needed here, but the tensor's channels have different ones.")
         return self.zero_points[0]
@@ -77,11 +86,25 @@ class Quant:
         return f"scale {self.scale:.6g}, zero point {self.zero_point}"
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class TensorType:
+    """A tensor's static shape, element type and quantization.
+
+    Attributes:
+        shape: The size of each axis.
+        dtype: NumPy's name for the element type, such as "int8".
+        quant: The scales and zero points, or None.
+        rank: The number of axes.
+        size: The number of elements.
+        nbytes: The size in bytes.
+
+    Methods:
+        real: Dequantize an array of this type.
+    """
+
     shape: tuple[int, ...]
     dtype: str
-    """NumPy's name for the element type, such as "int8"."""
     quant: Quant | None = None
 
     def __post_init__(self) -> None:
@@ -118,7 +141,14 @@ class TensorType:
         return self.quant.zero_point if self.quant else 0
 
     def real(self, stored: NDArray[Any]) -> NDArray[np.float64]:
-        """What stored values of this type stand for."""
+        """Dequantize an array of this type.
+
+        Args:
+            stored: The values as the tensor stores them.
+
+        Returns:
+            The real numbers that they stand for, in float64.
+        """
         if self.quant is None:
             return stored.astype(np.float64)
         scales, zero_points = self.quant.arrays(self.rank)

@@ -1,9 +1,12 @@
 """Constraints on what a target takes. One object holds a check and its message, so they always agree."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.units import Unit
@@ -19,13 +22,20 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _DTYPES = (*_FLOATS, "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Refusal:
-    """One reason why an operator is not on a target. Prints as a sentence."""
+    """One reason why an operator is not on a target. It prints as its message.
+
+    Attributes:
+        message: The reason, as a sentence.
+        rule: What was checked, such as "strides". Refusals with the same rule have a common cause.
+        limit: What the target demands, as text, if that is known.
+        found: What the operator has, as text, if that is known.
+    """
 
     message: str
     rule: str = ""
-    """What was examined, such as "stride". Refusals with one rule have a common cause."""
     limit: str | None = None
     found: str | None = None
     kind: Kind = "limit"
@@ -93,7 +103,27 @@ def require(
     at_least: float | None = None,
     at_most: float | None = None,
 ) -> Constraint:
-    """`read(unit)` must equal a value, be one of several, or lie within bounds (each item of a tuple)."""
+    """A constraint for `ol.pattern`, which also writes its own refusal.
+
+    Give `equals`, or `one_of`, or one or both of the bounds.
+
+    Args:
+        subject: What is checked, as the refusal should name it.
+        read: A function from the matched unit to the value to check.
+        equals: The one value that is allowed.
+        one_of: The values that are allowed.
+        at_least: A lower bound. For a tuple it applies to each item.
+        at_most: An upper bound. For a tuple it applies to each item.
+
+    Returns:
+        A function from a unit to its refusals, such as "strides=[3, 3], strides must be <= 2".
+
+    Example:
+        >>> int8 = ol.require("dtype", lambda unit: unit.result.dtype, equals="int8")
+        >>> npu = ol.Target("my-npu", [ol.pattern("relu", int8)])
+        >>> ol.partition(ol.graph(ops.relu(ol.input("x", (4,)))), npu).operators[0].reasons
+        ("dtype='float32', dtype must = 'int8'",)
+    """
     bounded = at_least is not None or at_most is not None
     if (equals is not None) + (one_of is not None) + bounded != 1:
         raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from offloadlab.base.docstrings import public
 from offloadlab.ir import Array, Value
 
 if TYPE_CHECKING:
@@ -15,13 +16,23 @@ EVIDENCE = ("none", "stand-in", "modelled", "simulated", "library", "recorded")
 """How far an engine's numbers speak for the real accelerator, weakest first."""
 
 
+@public
 @dataclass(frozen=True)
 class EngineInfo:
+    """What really runs a target's regions on this machine.
+
+    Attributes:
+        name: The engine's name.
+        version: Its version.
+        evidence: How far its numbers speak for the real accelerator. From the weakest: "none", "stand-in",
+            "modelled", "simulated", "library" and "recorded".
+        note: What to know before trusting the numbers: assumptions, or how to get the real engine.
+    """
+
     name: str
     version: str
     evidence: str
     note: str = ""
-    """What the reader must know to trust the numbers: assumptions, or how to get the real engine."""
 
     def __str__(self) -> str:
         return f"{f'{self.name} {self.version}'.rstrip()} (evidence: {self.evidence})"
@@ -39,15 +50,22 @@ class Executable:
     """
 
 
+@public
 @dataclass(frozen=True)
 class Cost:
-    """A toolchain's estimates. None means unknown, never zero."""
+    """A toolchain's estimates for the accelerator alone. None means unknown, never zero.
+
+    Attributes:
+        npu_cycles: The accelerator's cycles for one run.
+        sram_bytes: The SRAM that the toolchain plans for.
+        flash_bytes: The flash that the toolchain plans for.
+        cycles: The cycles of each operator that has an estimate, by index.
+    """
 
     npu_cycles: int | None = None
     sram_bytes: int | None = None
     flash_bytes: int | None = None
     cycles: Mapping[int, int] = field(default_factory=dict)
-    """By operator index."""
 
 
 @dataclass(frozen=True)

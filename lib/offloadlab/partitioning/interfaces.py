@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from offloadlab.base.cache import Caching
+from offloadlab.base.docstrings import public
 from offloadlab.base.words import count
 from offloadlab.formats import Format
 from offloadlab.ir import Graph, Node, Value
@@ -24,14 +25,19 @@ if TYPE_CHECKING:
 Merge = Literal["none", "connected", "fewest"]
 
 
+@public
 @dataclass(frozen=True)
 class Tolerance:
-    """The error that one unit may add."""
+    """The error that one operator, or one fused group of them, may add.
+
+    Args:
+        steps: For integers, the limit in quantization steps.
+        relative: For floats, the limit as a share of the reference's largest magnitude in the tensor.
+        absolute: For floats, an amount that is added to that limit.
+    """
 
     steps: int = 1
-    """For integers."""
     relative: float = 1e-4
-    """For floats: this share of the reference's largest magnitude, plus `absolute`."""
     absolute: float = 1e-6
 
 
@@ -56,7 +62,15 @@ class Claim:
     whole: WholeModel | None = None
 
 
+@public
 class BaseTarget(ABC):
+    """An accelerator: what it supports, and what runs its regions. `ol.target` and `ol.Target` make one.
+
+    Attributes:
+        name: Its name in tables and messages.
+        settings: Its options, as plain JSON values.
+    """
+
     name: str
     engine: Engine
     merge: Merge = "fewest"
@@ -71,7 +85,6 @@ class BaseTarget(ABC):
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """The options that shape its answers, as plain JSON values for reports and result files."""
         return {}
 
     @abstractmethod
@@ -113,9 +126,24 @@ class Engine(ABC):
         return False
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Region(Caching):
-    """Units that run on an accelerator in one call."""
+    """A subgraph that runs on an accelerator in one call.
+
+    Attributes:
+        index: Its position among the plan's regions.
+        target: The accelerator that runs it.
+        graph: The region as a graph of its own, with the operators as the model has them.
+        nodes: Its operators, without the constant-folded ones.
+        inputs: The values that the host passes in.
+        outputs: The values that the host gets back.
+        boundary_bytes: The size of its inputs and outputs together.
+        artifact: What the toolchain compiled for it, or None. A command stream prints as a disassembly.
+
+    Methods:
+        to_json: Its fused operators as JSON.
+    """
 
     index: int
     target: BaseTarget
@@ -124,7 +152,6 @@ class Region(Caching):
     """The values that the rest of the model reads, each once."""
     model: Graph
     artifact: Any = None
-    """What the toolchain compiled for exactly this region, if it did."""
     refusals: tuple[Refusal, ...] = ()
     """Why a forced region cannot be compiled."""
     packing: Packing | None = None
@@ -135,12 +162,10 @@ class Region(Caching):
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Its operators as the model has them, without the constant-folded ones."""
         return tuple(dict.fromkeys(node for unit in self.units for node in unit.nodes))
 
     @cached_property
     def graph(self) -> Graph:
-        """The region as the host calls it, unfused as in the model."""
         return self.packing.graph if self.packing else self.model.part(self.nodes, self.exports)
 
     @cached_property
@@ -160,7 +185,6 @@ class Region(Caching):
 
     @property
     def boundary_bytes(self) -> int:
-        """What crosses between host and accelerator in one call, both ways."""
         return sum(value.type.nbytes for value in (*self.inputs, *self.outputs))
 
     def packed(self) -> Region:
@@ -174,7 +198,11 @@ class Region(Caching):
         return Region(self.index, self.target, (unit,), unit.outputs, self.model)
 
     def to_json(self) -> str:
-        """The fused operators as a JSON list, with names left out, for a backend's codegen tests."""
+        """The fused operators in a form like that of TVM's JSON runtime, for a backend's codegen tests.
+
+        Returns:
+            A JSON list of inputs, constants and kernels, without the tensors' names.
+        """
         return to_json(self.fused)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offloadlab import ops, reference
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Node, Value, missing_weights
@@ -32,18 +33,29 @@ class _Call:
     run: Callable[[Sequence[Array]], Sequence[Array]]
 
 
+@public
 class ModelledEngine(Engine):
-    """Gives a target of your own its arithmetic. Its evidence is "modelled".
+    """An engine for a target of your own, made of NumPy functions that compute as the accelerator does.
 
-    `kernels` maps an operator's name to `kernel(node, *operands)`. It sees the fused node, so a convolution
-    comes with its bias and its final type, and returns stored values: an array, or a list if the node has
-    several outputs. The engine then saturates them and applies the node's own activation.
+    The engine saturates each result and applies the operator's fused activation. An operator that it has no
+    function for runs on the reference, and is not compared. Its evidence is "modelled".
 
-    `requantize(values, ratio)` is for accelerators that differ only in how they rescale: it returns the
-    whole numbers that the hardware makes of int64 `values` × `ratio`. It serves `requantize` and the
-    quantized convolutions and matrix products, whose exact sums the engine supplies.
+    Args:
+        name: What reports call the engine.
+        kernels: Functions `kernel(node, *operands)` by operator name. Each gets the fused node, so a
+            convolution comes with its bias and its final type. It returns stored values: an array, or a
+            list of them for several outputs.
+        requantize: A function `requantize(values, ratio)` that rounds int64 values × ratio to whole numbers
+            as the hardware does. It serves `requantize`, and the quantized convolutions and matrix
+            products, whose exact sums the engine supplies.
+        version: The version that reports give.
+        assumptions: What the model of the hardware assumes, which reports repeat.
 
-    Any other operator runs on the reference, and a comparison reports it as unchecked.
+    Example:
+        >>> engine = ol.ModelledEngine("my NPU", {"relu": lambda node, x: np.maximum(x, 0)})
+        >>> npu = ol.Target("my-npu", [ol.pattern("relu")], engine=engine)
+        >>> ol.compare(ol.partition(ol.graph(ops.relu(ol.input("x", (16,)))), npu)).verdict
+        'exact'
     """
 
     def __init__(

@@ -10,6 +10,7 @@ from typing import Literal
 from offloadlab import reference
 from offloadlab.base.cache import Caching
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
@@ -20,9 +21,21 @@ from offloadlab.partitioning.splits import Split, split_of
 from offloadlab.units import Unit
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One operator of the user's model."""
+    """One operator in a plan.
+
+    Attributes:
+        index: Its position in the user's file.
+        op: Its type as the file names it, such as "CONV_2D".
+        name: Its name, or else that of its result.
+        placement: Where it runs: "accelerator", "host", or "folded" into a constant at load.
+        region: The index of its region, or None.
+        reasons: Why it is not on the accelerator, or not on one of higher priority.
+        accepted: Why it is on the accelerator, or None.
+        node: The operator in the graph.
+    """
 
     index: int
     op: str
@@ -30,23 +43,26 @@ class Row:
     placement: Literal["accelerator", "host", "folded"]
     region: int | None
     reasons: tuple[Refusal, ...]
-    """Why it is not on the accelerator, or not on one of higher priority."""
     accepted: str | None = field(repr=False)
-    """Why it is on the accelerator."""
     node: Node = field(repr=False)
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Displayable, Caching):
     """Where each operator of a model runs, and why. `ol.partition` makes one.
 
     Attributes:
-        graph: The model, before partitioning.
+        summary: How many operators are offloaded, and in how many regions, as a sentence.
         operators: A row for each operator, with its `index`, `op`, `placement`, `region` and `reasons`.
-        regions: The groups of operators that run on an accelerator in one call.
+        regions: The subgraphs that run on an accelerator, in execution order.
+        units: The groups of operators that were placed together, those on the host included.
+        graph: The model, before partitioning.
         main: The model after partitioning: host operators, and a call for each region.
-        cost: The toolchain's estimates, such as `npu_cycles`. None stands for unknown.
-        boundary_bytes: What crosses between host and accelerator in one run.
+        targets: The targets, in order of priority.
+        host: The indices of the operators that the caller pinned to the host.
+        cost: The toolchain's estimates, such as `npu_cycles`. Host operators are not in them.
+        boundary_bytes: How many bytes cross between host and accelerator in one run.
         notes: What else the user should know about the placement.
     """
 
@@ -57,7 +73,6 @@ class Plan(Displayable, Caching):
     refusals: Mapping[Node, tuple[Refusal, ...]]
     notes: tuple[str, ...] = ()
     host: tuple[int, ...] = ()
-    """The operators that the caller pinned to the host."""
     prune: bool = False
     whole: WholeModel | None = None
     faults: Mapping[Value, Callable[[Array], Array]] = field(default_factory=dict)
@@ -69,7 +84,6 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def units(self) -> tuple[Unit, ...]:
-        """Those of the regions and of the host, in running order."""
         return tuple(u for step in self.steps for u in (step.units if isinstance(step, Region) else (step,)))
 
     @property
@@ -120,7 +134,6 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def main(self) -> Graph:
-        """The model after partitioning: host operators, and a call for each region."""
         exported = {value for region in self.regions for value in region.exports}
         running = dict.fromkeys(
             node
@@ -138,7 +151,6 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def cost(self) -> Cost:
-        """The toolchain's estimates for the accelerator alone. Host operators are not in them."""
         if self.whole:
             return self.whole.cost
         used = dict.fromkeys(region.target for region in self.regions)

@@ -1,13 +1,16 @@
 """Rule targets: an accelerator described by a table of patterns and constraints, as in TVM's BYOC."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
 from offloadlab import ops, reference
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.ir import OPAQUE, Graph, Node
@@ -19,8 +22,16 @@ from offloadlab.units import Op, Search, Unit, chain
 from offloadlab.workers.device import Device
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Pattern:
+    """Operators that a target takes as one unit, with their constraints. `ol.pattern` makes one.
+
+    Attributes:
+        name: What the operator table calls a match.
+        tolerance: The error that a match may add, or None for the target's.
+    """
+
     name: str
     tree: Op
     constraints: tuple[Constraint, ...] = ()
@@ -33,10 +44,21 @@ class Pattern:
 def pattern(
     operators: str | Op, *constraints: Constraint, name: str = "", tolerance: Tolerance | None = None
 ) -> Pattern:
-    """What a target takes as one unit.
+    """An entry of a target's pattern table: operators that it takes as one unit, and under what constraints.
 
-    `operators` is a chain of builder names, as in "pad? conv2d bias_add? relu|relu6?": "?" marks an
-    optional step and "|" separates alternatives.
+    Args:
+        operators: A chain of names from `ol.ops`, as in "pad? conv2d bias_add? relu|relu6?". "?" marks an
+            optional operator, and "|" separates alternatives.
+        *constraints: What a match must satisfy, each from `ol.require`.
+        name: What the operator table calls a match. By default, the chain.
+        tolerance: The error that a match may add. By default, the target's.
+
+    Returns:
+        The pattern, for `ol.Target`.
+
+    Example:
+        >>> ol.pattern("conv2d bias_add? relu?").name
+        'conv2d → [bias_add] → [relu]'
     """
     tree = chain(*operators.split()) if isinstance(operators, str) else operators
     if unknown := sorted(name for name in tree.mentioned if not ops.is_known(name)):
@@ -59,14 +81,31 @@ class NoEngine(Engine):
         return True
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Target(BaseTarget):
-    """Patterns are tried in order, each over the whole graph, and every violated constraint is kept."""
+    """An accelerator of your own, described by a pattern table. Pass it wherever a target's name would go.
+
+    Args:
+        name: Its name in tables and messages.
+        patterns: What it supports, each from `ol.pattern` or a bare chain such as "conv2d relu?". They are
+            tried in order, each over the whole graph, and every violated constraint is reported.
+        merge: How matches become regions. "none" makes each a region, "connected" joins neighbours, and
+            "fewest" makes as few regions as possible.
+        engine: What runs its regions, such as an `ol.ModelledEngine`. Without one, results are "unchecked".
+        tolerance: The error that a match may add, unless its pattern says otherwise.
+        arithmetic: The named arithmetic to compare it with. By default, that of the model's format.
+        options: Settings to record in reports and result files, as plain JSON values.
+
+    Example:
+        >>> npu = ol.Target("my-npu", [ol.pattern("relu")])
+        >>> ol.partition(ol.graph(ops.tanh(ops.relu(ol.input("x", (4,))))), npu).summary
+        '1 of 2 operators on my-npu, in 1 region.'
+    """
 
     name: str
-    patterns: Sequence[Pattern]
+    patterns: Sequence[Pattern | str]
     merge: Merge = "fewest"
-    """"none": each unit is a region. "connected": along edges. "fewest": as few regions as can be."""
     engine: Engine = field(default_factory=NoEngine)
     tolerance: Tolerance = field(default_factory=Tolerance)
     arithmetic: str | None = None
@@ -81,6 +120,11 @@ class Target(BaseTarget):
         object.__setattr__(
             self, "patterns", tuple(p if isinstance(p, Pattern) else pattern(p) for p in given)
         )
+
+    @property
+    def _table(self) -> Sequence[Pattern]:
+        """The patterns, among which no plain string is left after construction."""
+        return cast(Sequence[Pattern], self.patterns)
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -100,9 +144,9 @@ class Target(BaseTarget):
                     refused[node] = tuple(dict.fromkeys((*refused.get(node, ()), *refusals)))
             return not refusals
 
-        accepted = [unit for p in self.patterns for unit in search.take(p.tree, p.name, partial(accept, p))]
+        accepted = [unit for p in self._table for unit in search.take(p.tree, p.name, partial(accept, p))]
         refusals: dict[Node, tuple[Refusal, ...]] = {}
-        for candidate in self.patterns if force else ():
+        for candidate in self._table if force else ():
             for unit in search.take(candidate.tree, candidate.name):
                 accepted.append(unit)
                 refusals.update(dict.fromkeys(unit.nodes, candidate.refusals(unit)))
@@ -115,7 +159,7 @@ class Target(BaseTarget):
         return Claim(accepted + left if force else accepted, refusals)
 
     def _unmatched(self, op: str) -> Refusal:
-        chains = dict.fromkeys(str(p.tree) for p in self.patterns if op in p.tree.mentioned)
+        chains = dict.fromkeys(str(p.tree) for p in self._table if op in p.tree.mentioned)
         if not chains:
             return Refusal(f"{self.name} has no rule for {op}", "operator", found=op, kind="operator")
         limit = "; or ".join(chains)
@@ -126,5 +170,5 @@ class Target(BaseTarget):
         return f"matches {unit.pattern}"
 
     def tolerance_of(self, unit: Unit) -> Tolerance:
-        special = (p.tolerance for p in self.patterns if p.name == unit.pattern and p.tolerance)
+        special = (p.tolerance for p in self._table if p.name == unit.pattern and p.tolerance)
         return next(special, self.tolerance)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.partitioning import Plan, Region, repartition
@@ -21,18 +22,28 @@ if TYPE_CHECKING:
 _NEGLIGIBLE = 0.01
 
 
+@public
 @dataclass(frozen=True)
 class Suggestion:
+    """One cause that keeps operators on the host, with its remedy and the estimated gain.
+
+    Attributes:
+        problem: The cause, in words.
+        remedy: What to change.
+        operators: The indices of the host operators that it is about.
+        regions_saved: How many fewer regions there would be. It is negative for more.
+        boundary_bytes_saved: How many fewer bytes would cross between host and accelerator.
+        compute_gained: The share of the model's multiply-accumulates that would move to the accelerator.
+        pin: If the remedy is to offload less, the indices to pass as `host=`.
+    """
+
     problem: str
     remedy: str
     operators: tuple[int, ...]
-    """The host operators that it is about."""
     regions_saved: int
     boundary_bytes_saved: int
     compute_gained: float
-    """As a share of the model's multiply-accumulates."""
     pin: tuple[int, ...] = ()
-    """If the remedy is to offload less: the operators to pass as `host=`."""
 
     @property
     def gain(self) -> str:
@@ -55,16 +66,22 @@ def _change(saved: int, noun: str) -> str:
     return f"{count(abs(saved), noun)} {'fewer' if saved > 0 else 'more'}" if saved else ""
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class WhatIf(Displayable):
-    """Two real plans of one model."""
+    """A plan, and the same model partitioned again with more operators pinned to the host.
+
+    Attributes:
+        before: The plan as it was.
+        after: The new plan.
+        figures: (before, after) by name, for regions, boundary bytes, cycles and so on. None is unknown.
+    """
 
     before: Plan
     after: Plan
 
     @property
     def figures(self) -> dict[str, tuple[int | None, int | None]]:
-        """Before and after. None is unknown. Host operators are in none of the toolchain's estimates."""
         before, after = _figures(self.before), _figures(self.after)
         return {name: (before[name], after[name]) for name in before}
 
@@ -91,27 +108,52 @@ def _figures(plan: Plan) -> dict[str, int | None]:
     }
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Advice(Displayable):
-    """Suggestions, the most rewarding first. It can be indexed and iterated like a list."""
+    """Suggestions, the most rewarding first. It can be indexed and iterated like a list.
+
+    Attributes:
+        suggestions: The suggestions, in that order.
+        plan: The plan that they are about.
+        basis: How the gains were estimated.
+
+    Methods:
+        what_if: Try pinning operators to the host.
+        to_frame: The suggestions as a DataFrame.
+    """
 
     plan: Plan
     suggestions: tuple[Suggestion, ...]
     basis: str
-    """How the gains were estimated."""
 
     def __getitem__(self, place: int) -> Suggestion:
         return self.suggestions[place]
+
+    def __iter__(self) -> Iterator[Suggestion]:
+        return iter(self.suggestions)
 
     def __len__(self) -> int:
         return len(self.suggestions)
 
     def what_if(self, host: Iterable[int]) -> WhatIf:
-        """Partition again with those operators pinned to the host as well."""
+        """Partition again with more operators pinned to the host.
+
+        Args:
+            host: The indices of the operators to pin, besides those that the plan pins already.
+
+        Returns:
+            Both plans, with their figures side by side.
+        """
         plan = self.plan
         return WhatIf(plan, repartition(plan, host=[*plan.host, *host]))
 
     def to_frame(self) -> pandas.DataFrame:
+        """The suggestions as a table.
+
+        Returns:
+            One row per suggestion, with a column for each of its attributes.
+        """
         import pandas
 
         return pandas.DataFrame(list(self.suggestions), columns=list(Suggestion.__dataclass_fields__))
@@ -127,10 +169,21 @@ class Advice(Displayable):
 
 
 def advise(plan: Plan) -> Advice:
-    """Rank the causes that keep operators on the host by what mending each would gain.
+    """Rank the causes that keep operators on the host by what removing each would gain.
 
-    The rank is the share of regions saved plus the share of the model's multiply-accumulates gained;
-    boundary bytes break ties. With several targets, all count as the first.
+    The rank is the share of regions saved plus the share of the model's multiply-accumulates gained.
+    Boundary bytes break ties.
+
+    Args:
+        plan: The plan to improve. If it has several targets, all count as the first.
+
+    Returns:
+        The suggestions, the most rewarding first.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack", host=[0])
+        >>> ol.advise(plan)[0].remedy
+        'Take it out of host=.'
     """
     if not isinstance(plan, Plan):
         raise InputError(f"ol.advise takes a plan (from ol.partition), not {type(plan).__name__}.")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
@@ -26,12 +27,20 @@ _UNIQUE_KEYS: tuple[tuple[str, ...], ...] = (("op", "name", "result"), ("op", "n
 _SEQUENCE_KEYS = (("op", "result"), ("op",))
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Changes(Displayable):
+    """How a result differs from its baseline. `ol.regressions` makes one.
+
+    Attributes:
+        passed: Whether there is no regression.
+        worse: The regressions, a sentence each.
+        other: Other changes worth knowing, a sentence each.
+        margin: The growth that was allowed, as a share.
+    """
+
     worse: tuple[str, ...]
-    """The regressions, a sentence each."""
     other: tuple[str, ...]
-    """Changes worth knowing that are no regression."""
     margin: float
 
     @property
@@ -58,10 +67,23 @@ def regressions(
     baseline: Comparison | Record | PathLike,
     margin: float = DEFAULT_MARGIN,
 ) -> Changes:
-    """Compare a result with an earlier one. Each is a comparison, its `to_dict()`, or a result file.
+    """Find what got worse since an earlier result: the verdict, placement, errors, cycles or memory.
 
-    Cycles and memory may grow by `margin`. An error may grow by that share plus its tolerance (one
-    step, for integers), since the same kernels round differently on different processors.
+    Args:
+        result: The new result: a Comparison, its `to_dict()`, or a result file.
+        baseline: The earlier result, in any of those forms.
+        margin: The share by which cycles and memory may grow. An error may grow by that share plus its
+            tolerance (one step, for integers), since kernels round differently on different processors.
+
+    Returns:
+        The regressions, and other changes.
+
+    Example:
+        >>> graph = ol.load(ol.examples.model())
+        >>> before = ol.compare(ol.partition(graph, "xnnpack"))
+        >>> after = ol.compare(ol.partition(graph, "xnnpack", host=[0]))
+        >>> ol.regressions(after, before).worse[0]
+        'Operator 0 (CONV_2D) is back on the host: pinned to the host with host=.'
     """
     check_margin(margin)
     new, old = _as_record(result), _as_record(baseline)

@@ -1,10 +1,14 @@
 """The whole check of one model, as `offloadlab check` and its notebook both run it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from offloadlab import backends, examples, formats, partitioning
+from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
 from offloadlab.comparison.compare_plan import compare_plan
@@ -24,9 +28,7 @@ class Gates:
     evidence_shortfall: str | None
 
     @staticmethod
-    def of(
-        result: Record, baseline: Record | PathLike | None, margin: float, evidence: str | None
-    ) -> "Gates":
+    def of(result: Record, baseline: Record | PathLike | None, margin: float, evidence: str | None) -> Gates:
         changes = regressions(result, baseline, margin) if baseline else None
         return Gates(changes, evidence_shortfall(result, evidence))
 
@@ -38,15 +40,16 @@ class Gates:
         return tuple(filter(None, found))
 
 
+@public
 @dataclass(frozen=True, eq=False)
-class Check:
+class Check(Displayable):
     """What `ol.check` found.
 
     Attributes:
+        passed: Whether the result passed and there is no objection.
         result: The comparison. Its `plan` has the placement and the graph.
         changes: What changed since the baseline, or None without one.
-        objections: The gates that the result misses, whatever its verdict.
-        passed: Whether the result passed and there is no objection.
+        objections: Grounds for failing besides the verdict: a regression, or evidence that is too weak.
     """
 
     result: Comparison

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import count, listing
@@ -18,15 +19,25 @@ from offloadlab.tools import bug_report
 from offloadlab.units import Unit
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Case(Displayable):
-    """A failing sub-model, of which no unit can be left out. Its operators keep their indices."""
+    """A minimal failing sub-model: leaving out any more of it makes the mismatch go away.
+
+    Attributes:
+        graph: The sub-model. Its operators keep the indices that they have in the full model.
+        inputs: The arrays on which it fails.
+        result: The comparison that fails on it.
+        original: The full model.
+        attempts: How many sub-models were compiled and compared.
+
+    Methods:
+        save: Write it as a folder for a bug report.
+    """
 
     result: Comparison
-    """The comparison that fails on it."""
     original: Graph
     attempts: int
-    """How many sub-models were compiled and compared."""
 
     @property
     def graph(self) -> Graph:
@@ -38,7 +49,14 @@ class Case(Displayable):
         return [array.copy() for array in self.result.example.inputs]
 
     def save(self, folder: PathLike) -> Path:
-        """Write the model, its inputs, both sides' outputs and a script into a new or empty folder."""
+        """Write the sub-model, its inputs, both sides' outputs and a script that reproduces the mismatch.
+
+        Args:
+            folder: A new or empty folder. Nothing is overwritten.
+
+        Returns:
+            The folder's path.
+        """
         digest = self.original.origin.sha256 or "unknown"
         summary = f"{self} Indices are those of the full model, SHA-256 {digest}."
         return bug_report.save(self.result, summary, user_path(folder))
@@ -56,10 +74,23 @@ class Case(Displayable):
 
 
 def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
-    """The smallest part of a mismatching model that still mismatches; saved if `folder` is given.
+    """Shrink a mismatch to the smallest part of the model that still shows it.
 
-    Each part is partitioned and compiled afresh, and fed the values it had in the failing run. So a
+    Each part is partitioned and compiled anew, and given the values that it had in the failing run. So a
     fault that needs several operators to run together keeps all of them.
+
+    Args:
+        result: A comparison whose verdict is "mismatch".
+        folder: A new or empty folder in which to save the case. By default nothing is written.
+
+    Returns:
+        The sub-model, with its inputs and its failing comparison.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack")
+        >>> case = ol.reduce(ol.compare(ol.inject(plan, 1, lambda y: y + 5)))
+        >>> list(case.graph.by_index)
+        [1]
     """
     if not isinstance(result, Comparison):
         raise InputError(f"ol.reduce takes the result of ol.compare, not {type(result).__name__}.")

@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends, formats
 from offloadlab.base.errors import Error, InputError
-from offloadlab.base.files import cache_dir, write_atomically
+from offloadlab.base.files import PathLike, cache_dir, write_atomically
 from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
 from offloadlab.base.words import listing
 from offloadlab.comparison import answer
 from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.datasets import Arrays, Dataset
 from offloadlab.datasets.inputs import samples_for
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, partition
@@ -31,6 +32,7 @@ from offloadlab.tools import executors
 if TYPE_CHECKING:
     import pandas
 
+Model = PathLike | Graph
 Row = dict[str, Any]
 
 _COUNTS = ("operators", "offloaded", "regions", "npu_cycles", "sram_bytes", "flash_bytes", "boundary_bytes")
@@ -77,20 +79,34 @@ class _Cell:
 
 
 def sweep(
-    models: Any,
+    models: Model | Iterable[Model] | Mapping[str, Model],
     targets: str | BaseTarget | Sequence[str | BaseTarget],
     options: Mapping[str, Any] | None = None,
     *,
-    inputs: Any = None,
+    inputs: Arrays | Dataset | PathLike | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
 ) -> pandas.DataFrame:
-    """Partition and compare every model on every target, with one row for each.
+    """Partition and compare every model on every target, in parallel.
 
-    `models` is a list of paths or graphs, or a dict of them by name. `options` lists the values to try
-    for each option; a target is run with every combination of the options that it has. Cells run in local
-    processes, on `executor`, or on the Dask cluster at `scheduler`. A cell that cannot run is a row with
-    verdict "error" and its reason. After an interruption, the same call takes up where it stopped.
+    After an interruption, the same call resumes where it stopped.
+
+    Args:
+        models: Paths or graphs: one, a list, or a dict of them by name.
+        targets: Target names or targets: one, or a list.
+        options: For each option, the values to try. A target that is given by name runs with every
+            combination of the options that it has.
+        inputs: The samples for every model, as for `ol.compare`. By default, one seeded random sample.
+        executor: A `concurrent.futures` executor to run on, in place of local processes.
+        scheduler: The address of a Dask scheduler to run on, in place of local processes.
+
+    Returns:
+        One row for each model, target and combination of options, with its verdict, counts, errors and
+        cost. One that cannot run has the verdict "error", and its `reason`.
+
+    Example:
+        >>> ol.sweep([ol.examples.model()], ["xnnpack"])["passed"].tolist()
+        [True]
     """
     if executor and scheduler:
         raise InputError("Give executor= or scheduler=, not both.")

@@ -1,6 +1,6 @@
-"""The acceptance trials of the rule targets and of `pack_io`, for tests and notebooks alike.
+"""Trials are small test cases for a target: a graph, its expected partitioning, and a tolerance.
 
-They restate the tests that Apache TVM had for those backends in November 2021.
+The ready-made ones restate the tests that Apache TVM had for those backends in November 2021.
 """
 
 from offloadlab.trials.acl import acl

@@ -1,5 +1,7 @@
 """Three trials of how ACL regions run: in a row, around a host operator, and again and again."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import numpy as np
@@ -12,6 +14,11 @@ _trial = partial(Trial, target="acl", atol=0.002, rtol=0.01)
 
 
 def acl() -> list[Trial]:
+    """Trials of the target "acl": regions in a row, regions around a host operator, and repeated runs.
+
+    Returns:
+        Three trials, each ready to `run`.
+    """
     a = ops.input("a", (1, 1, 1, 1000))
     row = ops.reshape(a, (1, 1, 1000))
     image = ops.input("a", (1, 28, 28, 512))

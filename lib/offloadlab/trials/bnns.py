@@ -1,5 +1,7 @@
 """Fifteen trials of BNNS's batch_matmul: five sizes, with B constant, A constant, or neither."""
 
+from __future__ import annotations
+
 from itertools import product
 
 import numpy as np
@@ -12,6 +14,11 @@ _SIZES = [(1, 4, 4, 3), (1, 16, 32, 32), (2, 1, 1, 3), (2, 16, 32, 32), (5, 1, 1
 
 
 def bnns() -> list[Trial]:
+    """Trials of batch_matmul on the target "bnns": five sizes, with either operand constant or neither.
+
+    Returns:
+        Fifteen trials, each ready to `run`.
+    """
     random = np.random.RandomState(0)
 
     def draw(shape: tuple[int, ...]) -> Array:

@@ -81,7 +81,14 @@ _CHECKSUMS = [*(row[5] for row in _TABLE), *(row[6] for row in _TABLE)]
 
 
 def ethos_n(driver: str = "21.08") -> list[Trial]:
-    """The refusals are those of the 2021 drivers, "21.02" and "21.08"."""
+    """Trials of relu and convolution on the target "ethos-n78".
+
+    Args:
+        driver: The driver's version. The expected refusals are those of "21.02" and "21.08".
+
+    Returns:
+        27 trials that must agree with the reference, then 10 that must be refused.
+    """
     target = backends.target("ethos-n78", driver=driver)
     return [*_relus(target), *_convolutions(target), *_refused_relus(target), *_refused_convolutions(target)]
 
@@ -159,10 +166,13 @@ def _refused_convolutions(target: BaseTarget) -> Iterator[Trial]:
 
 
 def ethos_n_full_range() -> list[Trial]:
-    """The 24 convolutions again, scaled so that their outputs run from one end of the dtype to the other.
+    """The 24 convolutions of `ethos_n`, scaled so that their outputs span the whole range of the dtype.
 
-    The acceptance trials allow for sums that never occur, which leaves a depthwise output 3 to 14 distinct
-    values. These run once as uint8 on driver 21.08, and once as per-channel int8 on driver 25.03.
+    The original scales allow for sums that never occur, which leaves a depthwise output with only 3 to 14
+    distinct values.
+
+    Returns:
+        48 trials: each convolution as uint8 on driver 21.08, and as per-channel int8 on driver 25.03.
     """
     random = np.random.RandomState(0)
     trials = []

@@ -9,9 +9,19 @@ from offloadlab.base.errors import InputError
 
 
 def generate_trials(options: Iterable[Iterable[Any]], r_factor: int = 3) -> list[tuple[Any, ...]]:
-    """Combinations of one value from each list: `r_factor` times as many as the longest list has values.
+    """Pick a few combinations of options in which every value appears, instead of trying them all.
 
-    Every value appears at least `r_factor` times, in changing company, and the result is always the same.
+    Args:
+        options: For each option, the list of its values.
+        r_factor: How often each value appears at least, in varying combinations.
+
+    Returns:
+        Tuples with one value for each option: `r_factor` times as many as the longest list has values.
+        The same arguments always give the same result.
+
+    Example:
+        >>> len(ol.trials.generate_trials([[1, 3, 5], ["same", "valid"], [1, 2]], r_factor=2))
+        6
     """
     try:
         lists = [list(values) for values in options]

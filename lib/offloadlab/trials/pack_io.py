@@ -1,5 +1,7 @@
 """Four trials of the pass that gives each Ethos-U region one input and one output."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -27,6 +29,12 @@ _FLOAT_NPU = Target(
 
 
 def pack_io() -> list[Trial]:
+    """Trials of `ol.pack_io`, on regions with one or several inputs and outputs.
+
+    Returns:
+        Four trials, each ready to `run`.
+    """
+
     def two_of_four(x: Value, w0: Value, w1: Value, w2: Value) -> list[Value]:
         z = ops.add(x, w0)
         return [ops.subtract(z, w1), ops.multiply(z, w2)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offloadlab import api
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.stats import difference
@@ -21,30 +22,62 @@ if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Trial:
+    """A test case for a target: a graph, how it must be partitioned, and how closely the results must agree.
+
+    Args:
+        name: What tables and failures call it.
+        graph: The model.
+        target: A target, or a target's name.
+        inputs: Arrays by input name. A name that the graph lacks is ignored.
+        regions: How many regions the plan must have.
+        host_operators: How many operators must stay on the host.
+        atol: The absolute tolerance on the outputs, as for `ol.verify`.
+        rtol: The relative tolerance on the outputs.
+        saturation: Whether to fail if a quarter of an integer output is at one limit of its type.
+        runs: How often the accelerator runs. All runs are compared with the reference and with each other.
+        checksum: The sum that the reference's outputs must have, where that is known from elsewhere.
+        packed: The graph that `ol.pack_io` must make of the plan, which then also runs packed.
+        error: For a graph that the target must refuse, text that compiling it with `force=True` must raise.
+
+    Methods:
+        run: Partition, run and assert.
+
+    Example:
+        >>> graph = ol.graph(ops.relu(ol.input("x", (1, 2))))
+        >>> trial = ol.trials.Trial("relu", graph, "xnnpack", {"x": np.array([[-1.0, 2.0]])})
+        >>> trial.run().errors.tolist()
+        [0.0, 0.0]
+    """
+
     name: str
     graph: Graph
     target: str | BaseTarget
     inputs: Mapping[str, Array]
-    """By name. One that the graph lacks is ignored."""
     regions: int = 1
     host_operators: int = 0
     atol: float = 0
     rtol: float = 0
     saturation: bool = False
-    """Whether under a quarter of each integer output may sit at a limit of its type."""
     runs: int = 1
-    """How often the accelerator runs. All runs are compared with the reference and with each other."""
     checksum: int | None = None
-    """The sum of the reference's outputs, where it is known from elsewhere."""
     packed: Graph | None = None
-    """What `pack_io` must make of the plan, which then runs packed too."""
     error: str | None = None
-    """For a graph that the target must refuse: what compiling it by force must say."""
 
     def run(self, device: Device | None = None) -> Outcome:
-        """Raises AssertionError unless all is as expected."""
+        """Partition the graph, run it on both sides, and assert all that the trial expects.
+
+        Args:
+            device: The machine on which the engine runs. By default, this one.
+
+        Returns:
+            The plan and the results.
+
+        Raises:
+            AssertionError: If anything is not as expected.
+        """
         inputs = [self.inputs[value.name] for value in self.graph.inputs]
         plan = api.partition(self.graph, self.target)
         if self.error is not None:
@@ -85,26 +118,41 @@ class Trial:
         return f"<trial {self.name}>"
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What a trial that passed has shown."""
+    """What a trial that passed has shown. `Trial.run` makes one.
+
+    Attributes:
+        trial: The trial.
+        plan: The plan that it made.
+        results: The reference's outputs, then those of each run on the accelerator.
+        errors: Accelerator minus reference, for every output value, in one flat array.
+        engine: The engine that ran it, with its version and evidence.
+        error: For a graph that was refused as expected, the error's message; otherwise empty.
+    """
 
     trial: Trial
     plan: Plan
     results: Sequence[Sequence[Array]] = field(default=(), repr=False)
-    """The reference's outputs, then those of each run on the accelerator."""
     engine: str = ""
     error: str = ""
 
     @property
     def errors(self) -> Array:
-        """Accelerator less reference, for every output value."""
         pairs = zip(self.results[-1], self.results[0], strict=True) if self.results else ()
         return np.concatenate([np.empty(0), *(difference(found, wanted).ravel() for found, wanted in pairs)])
 
 
 def table(outcomes: Sequence[Outcome]) -> html.Panel:
-    """What the trials showed: one table for those that ran, and one for those that were refused."""
+    """Show the outcomes of trials.
+
+    Args:
+        outcomes: What each trial's `run` returned.
+
+    Returns:
+        One table for the trials that ran, and one for those that were refused.
+    """
     ran, refused = [o for o in outcomes if not o.error], [o for o in outcomes if o.error]
     tables = []
     if ran:

@@ -6,15 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from offloadlab.base.docstrings import public
 from offloadlab.ir import Node, Value
 from offloadlab.ops import Trait, has
 from offloadlab.units.fusion import fuse
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Unit:
+    """Operators that are placed together: a single one, a pattern's match, or a QDQ group.
+
+    A constraint gets one of these. It sees the fused form, in which a convolution carries its bias,
+    activation and result type, whether or not the model has them as separate operators.
+
+    Attributes:
+        view: The main operator, in fused form.
+        op: The main operator's type, as `ol.ops` names it.
+        attrs: The main operator's attributes, such as "strides".
+        data: Its first operand, before any outer pad.
+        weights: Its second operand.
+        bias: Its third operand, or None.
+        result: The unit's first output.
+        outer_pad: A separate pad operator in front of the main one, or None.
+        nodes: The operators as the model has them, in execution order, without constant-folded ones.
+    """
+
     nodes: tuple[Node, ...]
-    """As in the source graph, in running order, without folded ones."""
     fused: tuple[Node, ...]
     """The same computation in as few nodes as possible. Reads and gives the same non-constant values."""
     pattern: str = ""
@@ -25,7 +43,6 @@ class Unit:
     """The non-constant values that it reads from outside, each once."""
     outputs: tuple[Value, ...] = field(init=False)
     view: Node = field(init=False)
-    """The main node. A convolution here carries its bias, activation and result type."""
 
     def __post_init__(self) -> None:
         inner = [value for node in self.fused[:-1] for value in node.outputs]
@@ -55,7 +72,6 @@ class Unit:
 
     @property
     def outer_pad(self) -> Node | None:
-        """A pad operator in front of the main node, as opposed to that node's own `padding`."""
         first = self.fused[0]
         return first if first.op == "pad" and first is not self.view else None
 
@@ -69,7 +85,6 @@ class Unit:
 
     @property
     def data(self) -> Value:
-        """The first operand, before any outer pad."""
         return (self.outer_pad or self.view).input(0)
 
     @property

@@ -11,12 +11,14 @@ from offloadlab.ir import Graph
 from offloadlab.partitioning import Plan
 from offloadlab.tools.advise import Advice, WhatIf
 from offloadlab.tools.baseline import Changes
+from offloadlab.tools.check import Check
 from offloadlab.tools.reduce import Case
 from offloadlab.views.html import Panel
 from offloadlab.views.tables import (
     accuracy,
     advice,
     baseline,
+    check,
     comparison,
     fidelity,
     graph,
@@ -30,6 +32,7 @@ VIEWS: dict[type, Callable[[Any], Panel]] = {
     Advice: advice.panel,
     Case: reduction.panel,
     Changes: baseline.panel,
+    Check: check.panel,
     Comparison: comparison.panel,
     Fidelity: fidelity.panel,
     Graph: graph.panel,

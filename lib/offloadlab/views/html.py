@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from markupsafe import Markup, escape
 
+from offloadlab.base.docstrings import public
 from offloadlab.views import style
 
 if TYPE_CHECKING:
@@ -26,15 +27,19 @@ Tone = Literal["", "good", "warning", "fault", "muted"]
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Panel:
-    """Finished HTML. It shows itself in a notebook, and can be the child of another panel."""
+    """A piece of HTML, such as a table. It displays itself as the last line of a notebook's cell.
+
+    Attributes:
+        html: The HTML with its style sheet, for a page of your own or an `ipywidgets.HTML`.
+    """
 
     body: Markup
 
     @property
     def html(self) -> str:
-        """With its style sheet, for a cell's output or an `ipywidgets.HTML`."""
         # MathJax would otherwise typeset whatever stands between two dollar signs in a name.
         return f'<style>{stylesheet()}</style><div class="ol mathjax_ignore tex2jax_ignore">{self.body}</div>'
 

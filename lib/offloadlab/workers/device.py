@@ -1,5 +1,7 @@
 """Where an engine's worker runs."""
 
+from __future__ import annotations
+
 import codecs
 import difflib
 import json
@@ -8,6 +10,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
@@ -18,14 +21,23 @@ _HOST = re.compile(r"(\w[\w.\\-]*@)?[\w:][\w.:%-]*")
 _LARGEST_FILE = 2**20
 
 
+@public
 @dataclass(frozen=True)
 class Device:
-    """This machine (`local`), one reached by ssh (`remote`), or one in a Dask cluster (`tracker`).
+    """The machine on which an engine runs: this one, one reached by ssh, or one in a Dask cluster.
 
-    `host` and `port` are those of the ssh server or of the Dask scheduler. `device_key` is the
-    resource that the wanted Dask workers advertise. For ssh, `python` names the device's interpreter
-    and `ssh_config` a file to read instead of ~/.ssh/config. `target` and `cross_compile` are
-    accepted and unused, since nothing is compiled for the device.
+    Args:
+        connection_type: "local", "remote" for ssh, or "tracker" for Dask.
+        host: The ssh server, as name or user@name, or the Dask scheduler.
+        port: Its port. By default, ssh's or Dask's own.
+        device_key: For "tracker", the resource that the wanted Dask workers advertise.
+        target: Accepted, as in TVM's device files, and unused: nothing is compiled for the device.
+        cross_compile: Accepted and unused, for the same reason.
+        python: For "remote", the path of the device's interpreter. By default it is searched for.
+        ssh_config: For "remote", a file to read instead of ~/.ssh/config.
+
+    Methods:
+        load: Read the same settings from a JSON file.
     """
 
     connection_type: str = "local"
@@ -61,8 +73,15 @@ class Device:
             raise InputError("A tracker needs device_key: the resource that its Dask workers advertise.")
 
     @classmethod
-    def load(cls, path: PathLike) -> "Device":
-        """Read a JSON file whose keys are this class's fields. Any may be left out."""
+    def load(cls, path: PathLike) -> Device:
+        """Read a device file.
+
+        Args:
+            path: A JSON file whose keys are the arguments of `ol.Device`. Any may be left out.
+
+        Returns:
+            The device. Nothing connects to it until a plan runs there.
+        """
         file = user_path(path)
         try:
             device = cls(**_settings(_read_json(file)))
@@ -73,7 +92,7 @@ class Device:
         return replace(device, ssh_config=str(file.absolute().parent / user_path(device.ssh_config)))
 
     @classmethod
-    def resolve(cls, device: "Device | None") -> "Device":
+    def resolve(cls, device: Device | None) -> Device:
         """`device`, checked. None and all local devices are the same one, and so share their workers."""
         if not isinstance(device, Device | None):
             raise InputError(f"device must be an ol.Device, such as ol.Device.load(path), not {device!r}.")

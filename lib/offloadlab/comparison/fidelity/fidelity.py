@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from offloadlab.base.display import Displayable
+from offloadlab.base.docstrings import public
 from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.accuracy import Accuracy
@@ -32,9 +33,23 @@ _WIDE_DB = 30
 _FEW_STEPS = 40
 
 
+@public
 @dataclass(frozen=True)
 class Layer:
-    """One tensor of the quantized model, against the float one. Errors are in real units."""
+    """One tensor of the quantized model, against its float counterpart. Errors are in real units.
+
+    Attributes:
+        index: The index of the operator that computes it, or None for an input.
+        op: That operator's type, or "input".
+        name: The tensor's name.
+        original: The tensor of the float model that it was matched with.
+        float_range: The lowest and highest value that the float tensor reached, widened to include 0.
+        own_db: The SQNR from this layer's weights and scale alone, in decibels. Infinite for no error.
+        clipped_share: The share of the float values that lie outside the quantized range.
+        inherits_from: The operand whose scale it has to keep, as after a reshape; otherwise None.
+        fault: "too narrow", "too wide", "weights" or "outliers" if it is badly quantized; otherwise None.
+        diagnosis: That finding and its remedy, in words.
+    """
 
     value: Value
     node: Node | None
@@ -51,7 +66,6 @@ class Layer:
     rounding_noise: float = field(repr=False)
     """Both are sums of squares, for the exact float tensor stored at this scale."""
     inherits_from: Value | None = field(repr=False)
-    """The operand whose scale it has to keep."""
     joined_by: Node | None = field(repr=False)
     """The operator that gives it one scale with other tensors."""
 
@@ -79,8 +93,15 @@ class Layer:
         return self.value.name or self.match.original.name
 
     @property
+    def original(self) -> Value:
+        return self.match.original
+
+    @property
+    def float_range(self) -> tuple[float, float]:
+        return self.span.low, self.span.high
+
+    @property
     def own_db(self) -> float:
-        """Infinite where it adds no error."""
         return math.inf if self.own.sqnr_db is None else self.own.sqnr_db
 
     @property
@@ -129,8 +150,28 @@ class Layer:
         return f"At {self}, SQNR {self.own_db:.1f} dB, {reason}."
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Fidelity(Displayable):
+    """A quantized model against its float original. `ol.compare` makes one when given `original=`.
+
+    Attributes:
+        passed: Whether layers were compared, and none is badly quantized.
+        answer: The outcome and the findings that explain it, in a few sentences.
+        layers: Each quantized tensor that was matched with a float one.
+        culprits: The badly quantized layers, worst first, without those that only inherit such a scale.
+        accuracy: Top-1 accuracy of both models, or None if the inputs had no labels.
+        unmatched: The quantized model's tensors that have no certain float counterpart.
+        graph: The quantized model.
+        original: The float model.
+        samples: How many samples ran.
+
+    Methods:
+        save: Write the result as a JSON file.
+        to_dict: The same content as plain values.
+        to_frame: The layers as a DataFrame.
+    """
+
     graph: Graph
     original: Graph
     arithmetic: str
@@ -140,14 +181,12 @@ class Fidelity(Displayable):
     outputs: Mapping[int, ErrorStats]
     """By position, for the outputs that were matched."""
     unmatched: tuple[Value, ...]
-    """The quantized model's tensors for which no float one is certain."""
     unmatched_original: tuple[Value, ...]
     accuracy: Accuracy | None
     notes: tuple[str, ...]
 
     @cached_property
     def culprits(self) -> tuple[Layer, ...]:
-        """The badly quantized layers, worst first, without those that only inherit such a layer's scale."""
         found, affected = [], set()
         for layer in self.layers:
             if layer.inherits_from in affected:
@@ -159,7 +198,6 @@ class Fidelity(Displayable):
 
     @property
     def passed(self) -> bool:
-        """Whether layers were compared, and none is badly quantized."""
         return not self.culprits and any(layer.node for layer in self.layers)
 
     @property
@@ -220,6 +258,12 @@ class Fidelity(Displayable):
             }
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON values.
+
+        Returns:
+            What `save` writes: the outcome, and the figures of each layer and output.
+        """
+
         def model(graph: Graph) -> dict[str, Any]:
             return {"name": graph.origin.name or None, "sha256": graph.origin.sha256}
 
@@ -240,11 +284,19 @@ class Fidelity(Displayable):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write `to_dict()` as a JSON file."""
+        """Write `to_dict()` as a JSON file.
+
+        Args:
+            path: The file to write. Missing folders are created.
+        """
         save(self.to_dict(), path)
 
     def to_frame(self) -> pandas.DataFrame:
-        """One row per matched tensor."""
+        """The layer table, for sorting and filtering.
+
+        Returns:
+            One row per matched tensor, with its ranges, SQNR and fault.
+        """
         import pandas
 
         frame = pandas.DataFrame(self._rows())

@@ -1,5 +1,7 @@
 """The picture of a graph, or of a model before and after partitioning."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, write_atomically
 from offloadlab.base.words import count
@@ -27,9 +30,17 @@ _GAP = 24
 _LINE = 18
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Picture:
-    """Shows itself in a notebook. `svg` is the whole picture as one document, which `save` writes."""
+    """A drawing of a graph or a plan. It displays itself in a notebook.
+
+    Attributes:
+        svg: The whole picture as one SVG document.
+
+    Methods:
+        save: Write it to a file.
+    """
 
     _drawings: Mapping[str, Drawing]
     _legend: Mapping[str, str] = field(default_factory=dict)
@@ -60,6 +71,11 @@ class Picture:
         )
 
     def save(self, path: PathLike) -> None:
+        """Write the picture as an SVG file.
+
+        Args:
+            path: The file to write, whose name must end in .svg.
+        """
         if Path(path).suffix.lower() != ".svg":
             raise InputError(
                 f"A picture is saved as SVG: give a name that ends in .svg, not {Path(path).name}."
@@ -103,10 +119,22 @@ def _sheet(drawings: Mapping[str, Drawing]) -> Markup:
 def draw(
     graph: Graph | Region | Plan | Comparison, plan: Plan | Comparison | None = None, *, collapse: bool = True
 ) -> Picture:
-    """Draw a graph; or, given its plan or a result, the graph before and after partitioning.
+    """Draw a graph, or a model before and after partitioning.
 
-    In a large graph, runs of operators share a box, except for host operators, their neighbours and those
-    that add too much error. `collapse=False` gives each operator a box, up to about 500.
+    Args:
+        graph: A graph or a region, to draw alone. A plan or a result is drawn before and after partitioning,
+            and a result also has its faulty operators marked.
+        plan: A plan or a result for `graph`. This draws the same as passing it alone.
+        collapse: Whether runs of operators share a box in a large graph. Host operators, faulty ones and
+            their neighbours keep their own. False gives each operator a box, up to about 500.
+
+    Returns:
+        The picture, which displays itself in a notebook.
+
+    Example:
+        >>> plan = ol.partition(ol.load(ol.examples.model()), "xnnpack")
+        >>> "After partitioning" in ol.draw(plan).svg
+        True
     """
     collapsed = None if collapse else ()
     if plan is None and isinstance(graph, Graph | Region):

@@ -1,5 +1,7 @@
 """What every plot has: its axes, a title, the line of evidence, and a legend."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -28,6 +30,22 @@ def subplots(columns: int = 1, size: tuple[float, float] = WIDE) -> tuple[Figure
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(which="both", colors=style.MUTED, labelsize=9)
     return figure, axes
+
+
+def side_by_side() -> tuple[Axes, Axes]:
+    """A new figure with room for two plots.
+
+    Returns:
+        The left and the right axes, to pass as `ax=`.
+
+    Example:
+        >>> result = ol.compare(ol.partition(ol.load(ol.examples.model()), "xnnpack"))
+        >>> left, right = ol.plot.side_by_side()
+        >>> _ = ol.plot.histogram(result, ax=left)
+        >>> _ = ol.plot.scatter(result, ax=right)
+    """
+    _, (left, right) = subplots(2, size=(9.6, 4.2))
+    return left, right
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = WIDE) -> Axes:

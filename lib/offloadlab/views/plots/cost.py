@@ -1,5 +1,7 @@
 """Plots of a toolchain's estimates."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +10,7 @@ from matplotlib.axes import Axes
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.result import Comparison
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, style
 from offloadlab.views.captions import Subject
@@ -16,8 +19,16 @@ from offloadlab.views.plots import chart
 _MARKERS = "osD^vPX"
 
 
-def cycles(plan: Subject, ax: Axes | None = None) -> Axes:
-    """The toolchain's estimate of each operator's cycles, for a plan or a result."""
+def cycles(plan: Plan | Comparison, ax: Axes | None = None) -> Axes:
+    """Plot the toolchain's estimate of each operator's cycles.
+
+    Args:
+        plan: A plan, or a result of running one.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     placed, evidence = captions.plan_of(plan), captions.evidence(plan)
     ax, title = chart.axes_or_new(ax), "Estimated cycles per operator"
     estimates = placed.cost.cycles
@@ -38,8 +49,18 @@ def cycles(plan: Subject, ax: Axes | None = None) -> Axes:
     return chart.finish(ax, title, evidence, "operator index", "cycles")
 
 
-def memory(plans: Iterable[Subject] | Mapping[str, Subject], ax: Axes | None = None) -> Axes:
-    """SRAM against cycles, one point for each plan or result. A dict's keys name the points."""
+def memory(
+    plans: Iterable[Plan | Comparison] | Mapping[str, Plan | Comparison], ax: Axes | None = None
+) -> Axes:
+    """Plot estimated SRAM against estimated cycles, with one point for each plan.
+
+    Args:
+        plans: Plans or results. In a dict, the keys name the points.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     named = _named(plans)
     ax, title = chart.axes_or_new(ax, (9.6, 4.4)), "Memory against cycles"
     engines = (captions.engine_of(s, t) for s in named.values() for t in captions.plan_of(s).targets)

@@ -1,5 +1,7 @@
 """Plots of the error in a comparison."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -26,9 +28,15 @@ _WIDEST_EXACT = 10
 
 
 def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | None = None) -> Axes:
-    """How often each size of error occurs: that which operators add, and that in the model's outputs.
+    """Plot how often each size of error occurs: that which operators add, and that in the model's outputs.
 
-    With `operator`, the local and accumulated error of the operator with that index.
+    Args:
+        result: What `ol.compare` returned.
+        ax: The axes to draw on. By default, those of a new figure.
+        operator: An operator's index, to plot its local and accumulated error instead.
+
+    Returns:
+        The axes.
     """
     _expect_result(result, "histogram")
     if operator is None:
@@ -129,10 +137,16 @@ def _magnitude_bars(ax: Axes, series: Mapping[str, Counter[float]]) -> str:
 def scatter(
     result: Comparison, ax: Axes | None = None, *, output: int | None = None, operator: int | None = None
 ) -> Axes:
-    """The accelerator's values against the reference's, for the sample that went worst.
+    """Plot the accelerator's values against the reference's, for the sample with the worst error.
 
-    By default those of the output that is furthest off. `output` chooses one by position. With `operator`,
-    that operator's result against the reference's for the same inputs.
+    Args:
+        result: What `ol.compare` returned.
+        ax: The axes to draw on. By default, those of a new figure.
+        output: The position of the output to plot. By default, the one that is furthest off.
+        operator: An operator's index, to plot its result against the reference's for the same inputs.
+
+    Returns:
+        The axes.
     """
     _expect_result(result, "scatter")
     limit = math.inf  # Outputs have no tolerance of their own: error builds up on the way to them.
@@ -194,9 +208,19 @@ def _thinned(actual: Array, expected: Array) -> Array:
 
 
 def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
-    """Along the graph: the largest error that each operator adds, and the largest that has built up.
+    """Plot, along the graph, the largest error that each operator adds and the largest accumulated error.
 
-    For a quantized model against its float original, the same as a ratio of signal to noise.
+    Args:
+        result: What `ol.compare` returned. A comparison with `original=` is plotted as SQNR.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> result = ol.compare(ol.partition(ol.load(ol.examples.model()), "xnnpack"))
+        >>> ol.plot.layers(result).get_xlabel()
+        'operator index'
     """
     if isinstance(result, Fidelity):
         return noise_along_graph(result, ax)

@@ -22,7 +22,15 @@ _TEXT: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "c
 
 
 def sweep(table: pandas.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each cell of `ol.sweep`'s table: its verdict, and a bar for the share of operators offloaded."""
+    """Plot a sweep as a grid of models by targets, with each verdict and the share of operators offloaded.
+
+    Args:
+        table: What `ol.sweep` returned, or some of its rows.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     if not {"model", "target", "options", "verdict"} <= set(getattr(table, "columns", ())) or table.empty:
         raise InputError("ol.plot.sweep takes the table that ol.sweep gives, or some of its rows.")
     models = list(dict.fromkeys(table["model"]))

@@ -18,8 +18,12 @@ _PACKAGES = {"offloadlab": "offloadlab", "NumPy": "numpy"}
 
 
 def panel(result: Comparison) -> html.Panel:
+    return html.panel(answer(result), all_tables(result))
+
+
+def all_tables(result: Comparison) -> html.Panel:
     operators = tables(result) if result.plan.targets else None
-    return html.panel(answer(result), operators, output_table(result), data_tables(result))
+    return html.panel(operators, output_table(result), data_tables(result))
 
 
 def data_tables(result: Comparison) -> html.Panel:

@@ -1,9 +1,10 @@
 """The explorer: a model's graph, its operator table and each operator's errors, in one widget."""
 
-from typing import Any
+from __future__ import annotations
 
 from offloadlab.base.files import PathLike
 from offloadlab.comparison.result import Comparison
+from offloadlab.datasets import Arrays, Dataset
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.views.widgets.explorer.experiment import experiment_of
@@ -12,13 +13,24 @@ from offloadlab.views.widgets.explorer.explorer import Explorer
 
 def explore(
     subject: Comparison | Plan | Graph | PathLike | bytes | None = None,
-    inputs: Any = None,
+    inputs: Arrays | Dataset | PathLike | None = None,
     *,
     target: str | BaseTarget | None = None,
 ) -> Explorer:
-    """A widget for a result, a plan, a graph or a model file; without any, for the bundled model.
+    """Open a widget with a model's graph, its operator table and each operator's errors.
 
-    `inputs` is as for `ol.compare`. A result brings its own, and other models get random ones.
-    `target` replaces that of a result or a plan, and otherwise defaults to one that suits the model.
+    Args:
+        subject: A result, a plan, a graph, or a model's path or bytes. By default, the bundled model.
+        inputs: The samples, as for `ol.compare`. By default a result's own, or else random ones.
+        target: A target or its name. By default the subject's own, or else one that suits the model.
+
+    Returns:
+        The widget, which displays itself in a notebook.
+
+    Example:
+        >>> explorer = ol.explore(target="xnnpack")
+        >>> explorer.set(host=[3])
+        >>> explorer.result.plan.host
+        (3,)
     """
     return Explorer(experiment_of(subject, inputs, target))

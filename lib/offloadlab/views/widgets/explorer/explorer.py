@@ -11,6 +11,7 @@ import traitlets
 
 from offloadlab import formats
 from offloadlab.base import limits
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
 from offloadlab.comparison.measurements import OperatorResult
@@ -76,8 +77,16 @@ class _State:
         )
 
 
+@public
 class Explorer(widget.Widget):
-    """Made by `ol.explore`."""
+    """The widget that `ol.explore` opens. In an exported report it leaves a static view.
+
+    Attributes:
+        result: The comparison on show. Its `plan` has the target and the pinned operators.
+
+    Methods:
+        set: Work the controls from Python.
+    """
 
     _esm = widget.source(__package__, "graph.js", "table.js", "explorer.js")
     _css = widget.stylesheet(__package__, "explorer.css")
@@ -99,14 +108,15 @@ class Explorer(widget.Widget):
 
     @property
     def result(self) -> Comparison:
-        """The comparison on show. Its `plan` has the target and the pins."""
         return self._state.experiment.result
 
     def set(self, **settings: Any) -> None:
         """Work the controls from Python, in the order given. On an error, nothing changes.
 
-        The settings are `model` (a path or a graph), `target`, `host` (all operators to pin), `sample` (a
-        number or "all"), `seed` (for random inputs), `colour` and `select` (an operator's index).
+        Args:
+            **settings: Any of `model` (a path or a graph), `target`, `host` (all operators to pin), `sample`
+                (a number or "all"), `seed` (for random inputs), `colour` ("placement", "local error" or
+                "cycles") and `select` (an operator's index).
         """
         if unknown := [name for name in settings if name not in _SETTINGS]:
             raise InputError(f"The explorer has no setting {unknown[0]!r}. It has {listing(_SETTINGS)}.")

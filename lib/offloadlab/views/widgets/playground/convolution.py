@@ -1,5 +1,7 @@
 """The convolution playground: one convolution, offered to every target."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -55,8 +57,18 @@ Outcome = Plan | Comparison | Error
 def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: Any) -> Playground:
     """Sliders for one convolution, and for each target whether it takes it, why not, and the error.
 
-    Keywords say where the controls start, such as `stride=4`. `.set` moves them later, and `.results` has
-    each target's comparison; or only its plan, if nothing ran; or the error that it gave.
+    Args:
+        targets: Targets or their names, a row each. By default every target, in one size per NPU.
+        **settings: Where the controls start: `batch`, `height`, `width`, `channels`, `filters`,
+            `kernel_height`, `kernel_width`, `stride`, `dilation`, `padding`, `layout`, `dtype`,
+            `input_scale`, `weight_scale` and `output_scale`.
+
+    Returns:
+        The widget. Its `results` has each target's Comparison; or its Plan, if nothing ran; or its Error.
+
+    Example:
+        >>> ol.playground.convolution(["xnnpack"], stride=2).results["xnnpack"].passed
+        True
     """
     if targets is None:
         targets = [name for name in all_factories() if not name.startswith("ethos-u") or name in _ETHOS_U]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import traitlets
 
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
 from offloadlab.views import html
@@ -41,7 +42,17 @@ class Update:
     last: bool = False
 
 
+@public
 class Playground(widget.Widget):
+    """A widget from `ol.playground`: controls above a table. In an exported report it leaves a static view.
+
+    Attributes:
+        results: The data behind each row of the table, by the row's name, for the current settings.
+
+    Methods:
+        set: Move controls from Python.
+    """
+
     _esm = widget.source(__package__, "playground.js")
     _css = widget.stylesheet(__package__, "playground.css")
 
@@ -64,13 +75,16 @@ class Playground(widget.Widget):
 
     @property
     def results(self) -> Mapping[str, Any]:
-        """What stands behind each row, by the row's name, for the controls as they are now."""
         while not self._update.last:
             self._advance()
         return self._update.results
 
     def set(self, **settings: Any) -> None:
-        """Move controls from Python. On an error, nothing changes."""
+        """Move controls from Python. On an error, nothing changes.
+
+        Args:
+            **settings: New values by control, as for the function that made the playground.
+        """
         for name, value in settings.items():
             if name not in self._by_name:
                 raise InputError(f"There is no control {name!r}. There are {listing(self._by_name)}.")

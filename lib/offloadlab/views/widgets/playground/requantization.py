@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from offloadlab import backends, formats, ir, ops, partitioning, reference
+from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.formats import tflite
 from offloadlab.ir import Array, Graph
@@ -49,14 +50,20 @@ class Problem:
         return tuple(name for name, result in results.items() if np.array_equal(result, values))
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Rounded:
+    """One row of the rounding playground.
+
+    Attributes:
+        values: The results, for x from -128 to 127.
+        rules: The names of the rounding rules that give all of those.
+        engine: What computed them. None for a named arithmetic, which is the reference's own.
+    """
+
     values: Array
-    """For x from -128 to 127."""
     rules: tuple[str, ...]
-    """The rounding rules that give all of those."""
     engine: EngineInfo | None
-    """None for a named arithmetic, which is the reference's own."""
 
 
 def _rounded(problem: Problem, outputs: list[Array], engine: EngineInfo | None) -> Rounded:

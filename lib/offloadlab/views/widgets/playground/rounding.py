@@ -1,5 +1,7 @@
 """The rounding playground: one requantization, as each named arithmetic and each real kernel rounds it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -36,10 +38,14 @@ Outcome = Rounded | Error
 
 
 def rounding(**settings: Any) -> Playground:
-    """Shows how the named arithmetics and the real kernels round x × weight ÷ output scale.
+    """Show how the named arithmetics and the real kernels round x × weight ÷ output scale.
 
-    Keywords say where the controls start, such as `output_scale=8`. `.set` moves them later, and `.results`
-    has each row's `values` for x from -128 to 127 and the `rules` that explain them, or its error.
+    Args:
+        **settings: Where the controls start: `operator` ("convolution" or "dense"), `weight`,
+            `output_scale`, and `values` (those of x to list, as text).
+
+    Returns:
+        The widget. Its `results` has a Rounded for each row, or the Error that the kernel gave.
     """
     return Playground(CONTROLS, _work, settings)
 
