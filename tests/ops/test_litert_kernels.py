@@ -57,3 +57,16 @@ def test_a_table_agrees_with_litert_on_every_input(name, dtype, seed):
     # A quantized negation is written as a subtraction, which rounds in its own way.
     difference = reference.prepare(graph, "litert", False).run([data])[0] - expected.astype(int)
     assert np.abs(difference).max() <= (name == "negative")
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_the_int16_gelu_table_is_rounded_as_litert_rounds_it(approximate):
+    """In float64, one table in fifteen has an entry that is a step off; with exact erfc, one in a hundred."""
+    data = np.arange(-32768, 32768, 64).astype("int16")
+    makers = [Maker(seed, "int16") for seed in range(300)]
+    outputs = [
+        ops.gelu(m.input(data.shape, **m.quant()), approximate=approximate, **m.quant(8.0)) for m in makers
+    ]
+    graph, inputs = ir.collect(outputs), [data] * len(outputs)
+    expected = litert_outputs(tflite.write(graph).data, inputs)
+    np.testing.assert_array_equal(reference.prepare(graph, "litert", False).run(inputs), expected)

@@ -186,7 +186,7 @@ def requantized(m):
     return ops.requantize(x, **m.quant(), dtype=m.dtype)
 
 
-def s_curve(m, function):
+def sigmoid_or_tanh(m, function):
     quant = m.quant(m.pick(3.0, 30.0))
     if m.dtype == "int16" and m.pick(False, False, True):
         quant["scale"] = m.pick(8, 16) / 32767
@@ -226,8 +226,8 @@ case("squared_difference", lambda m: ops.squared_difference(*pair(m), **m.quant(
 case("prelu", lambda m: ops.prelu(*pair(m), **m.quant(10.0)), NO_INT16)
 case("relu", lambda m: ops.relu(long_vector(m), **m.pick({}, m.quant())))
 case("relu6", lambda m: ops.relu6(long_vector(m), **m.pick({}, m.quant())))
-case("sigmoid", lambda m: s_curve(m, ops.sigmoid))
-case("tanh", lambda m: s_curve(m, ops.tanh))
+case("sigmoid", lambda m: sigmoid_or_tanh(m, ops.sigmoid))
+case("tanh", lambda m: sigmoid_or_tanh(m, ops.tanh))
 case("leaky_relu", lambda m: ops.leaky_relu(long_vector(m), m.rng.uniform(0.01, 1.5), **m.quant()))
 case(
     "hard_swish",

@@ -1,8 +1,10 @@
-"""Elementwise functions of quantized data, in the steps that TFLite's kernels take.
+"""Activations and other elementwise functions of quantized data, bit for bit as TFLite computes them.
 
-Each takes the node, the arithmetic and the function on floats, and makes the one on stored values.
+Each takes the node, the arithmetic and `real`, the function on floats. It gives the function on stored
+integers, which `unary` turns into a table for 8-bit data.
 """
 
+import ctypes
 import math
 from dataclasses import replace
 from typing import Any
@@ -20,7 +22,7 @@ def _scales(node: Node) -> tuple[float, float]:
 
 
 def from_floats(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
-    """As LiteRT fills a table: it multiplies by the reciprocal of the result's scale."""
+    """Dequantizes, applies `real` and quantizes. As in LiteRT, the last multiplies by 1 ÷ scale."""
     read, finish, inverse = (
         kernel_steps.dequantizer(node.input(0)),
         finisher(node),
@@ -38,7 +40,7 @@ def lookup_table(node: Node, arithmetic: Arithmetic, real: Transform) -> Transfo
     steps_per_unit = np.float32(65536) / (after * 32767 - after * -32768)
 
     def at(points: Array) -> Array:
-        # Rounded once, as the C library's functions are and NumPy's float32 ones are not.
+        # Rounded once, as the C library's exp and log are and NumPy's float32 ones are not.
         exact = real(points.astype(np.float64)).astype(np.float32)
         # At a pole, or where the function has no value, the table holds the end of its range.
         lowest, highest = float(after * -32768), float(after * 32767)
@@ -51,7 +53,7 @@ def lookup_table(node: Node, arithmetic: Arithmetic, real: Transform) -> Transfo
 def interpolated_table(
     function: Transform, low: Any, high: Any, steps_per_unit: Any, dtype: type
 ) -> Transform:
-    """`function` of int16 values that span [low, high], by 512 straight pieces that spread their error."""
+    """TFLite's 513-entry table of `function`, linearly interpolated, for int16 that spans [low, high]."""
     step = (dtype(high) - dtype(low)) / 512
     points: Array = dtype(low) + np.arange(513, dtype=dtype) * step
     exact, at_middles = function(points) * steps_per_unit, function(points[:-1] + step / 2) * steps_per_unit
@@ -67,7 +69,25 @@ def interpolated_table(
     return look_up
 
 
-def inverse_root(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+def gelu(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+    """LiteRT fills this table in float32, and every rounding on the way can move an int16 entry."""
+
+    def in_float32(data: Array) -> Array:
+        x = np.asarray(data, np.float32)
+        if node.attrs["approximate"]:
+            return 0.5 * x * (1 + _c_function("tanhf", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * _c_function("erfcf", x * -math.sqrt(0.5))
+
+    return lookup_table(node, arithmetic, in_float32)
+
+
+def _c_function(name: str, x: Array) -> Array:
+    """A float32 function of the C library, which LiteRT calls. Some are not correctly rounded."""
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+    return np.vectorize(function, otypes=[np.float32])(x)
+
+
+def rsqrt(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     """1 ÷ √x. For 8 bits, TFLite takes it of the stored value with 20 fractional bits, and rescales that."""
     if node.input(0).dtype == "int16":
         return lookup_table(node, arithmetic, lambda x: real(np.maximum(x, 0).astype(np.float32)))
@@ -87,14 +107,14 @@ def truncated(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     return kernel_steps.through_floats(node, replace(arithmetic, round_float=np.trunc), real)
 
 
-def s_curve(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
-    """Sigmoid or tanh. TFLite's integer kernels for them serve only the result's usual quantization."""
+def sigmoid_or_tanh(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+    """By TFLite's integer kernels if the result has the quantization that they need, else by floats."""
     dtype = node.input(0).dtype
     if node.output.type == full_range(node):
         if dtype == "int16":
-            return _interpolated_curve(node)
-        if dtype == "int8" and arithmetic.fixed_point_curves:
-            return _fixed_point_curve(node)
+            return _sigmoid_or_tanh_int16(node)
+        if dtype == "int8" and arithmetic.fixed_point_sigmoid_tanh:
+            return _sigmoid_or_tanh_int8(node)
     return from_floats(node, arithmetic, real)
 
 
@@ -107,29 +127,29 @@ def full_range(node: Node) -> TensorType:
     return replace(type, quant=Quant.of(2 / (high - low + 1), (low + high + 1) // 2))
 
 
-def _fixed_point_curve(node: Node) -> Transform:
-    curve, shift, offset = (gemmlowp.sigmoid, 23, -128) if node.op == "sigmoid" else (gemmlowp.tanh, 24, 0)
+def _sigmoid_or_tanh_int8(node: Node) -> Transform:
+    function, shift, offset = (gemmlowp.sigmoid, 23, -128) if node.op == "sigmoid" else (gemmlowp.tanh, 24, 0)
     ratio = _scales(node)[0] * 2**27
     radius = math.floor(15 * 2.0 ** (27 - math.frexp(ratio)[1]))
     centre, to_q4 = centred(node.input(0)), double_rounding(ratio)
 
     def kernel(data: Array) -> Array:
         x = centre(data)
-        y = gemmlowp.shift_right(curve(to_q4(x.clip(-radius, radius))), shift) + offset
+        y = gemmlowp.shift_right(function(to_q4(x.clip(-radius, radius))), shift) + offset
         return np.where(x <= -radius, -128, np.where(x >= radius, 127, y.clip(-128, 127))).astype(np.int8)
 
     return kernel
 
 
 def _sigmoid_knots() -> Array:
-    """65536 × sigmoid(i ÷ 24), each but the last raised by half of what a straight piece sags there."""
+    """TFLite's table of 65536 × sigmoid(i ÷ 24). Entries are raised by half the interpolation error."""
     exact = 65536 / (1 + np.exp(-np.arange(-1, 512) / 48))
     sag = exact[1::2] - (exact[:-1:2] + exact[2::2]) / 2
     return np.append(round_away(exact[1::2] + sag / 2)[:-1], 65535).astype(np.int64)
 
 
-def _interpolated_curve(node: Node) -> Transform:
-    """Both curves are read from one table, as tanh(x) = 2 sigmoid(2x) - 1. They count x in 1/12288."""
+def _sigmoid_or_tanh_int16(node: Node) -> Transform:
+    """Both interpolate in one sigmoid table, as tanh(x) = 2 sigmoid(2x) - 1, with x in units of 1/12288."""
     scale, is_sigmoid, knots, centre = (
         _scales(node)[0],
         node.op == "sigmoid",
@@ -155,6 +175,7 @@ def _interpolated_curve(node: Node) -> Transform:
 
 
 def clamped(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+    """ReLU and its bounded forms."""
     if kernel_steps.keeps_quantization(node):
         bounds = kernel_steps.stored_bounds(node.op, node.output.type)
         return lambda x: x.clip(*bounds)
@@ -164,7 +185,7 @@ def clamped(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     return lambda x: finish(rescale(centre(x)))
 
 
-def leaky(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+def leaky_relu(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     before, after = _scales(node)
     positive = arithmetic.rounding(before / after)
     negative = arithmetic.rounding(before * node.attrs["alpha"] / after)
@@ -177,7 +198,7 @@ def leaky(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     return kernel
 
 
-def magnitude(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
+def absolute(node: Node, arithmetic: Arithmetic, real: Transform) -> Transform:
     before, after = _scales(node)
     centre, rescale, finish = centred(node.input(0)), arithmetic.rounding(before / after), finisher(node)
     return lambda x: finish(rescale(np.abs(centre(x))))

@@ -54,7 +54,7 @@ def _multiply_shift(
 
 
 def double_rounding_by(multiplier: Array, exponent: Array, away: bool = True) -> Rescale:
-    """gemmlowp's two roundings, merged into one shift: of the high half (ties up), then of the exponent."""
+    """gemmlowp's rounding high multiply (ties up) and rounding right shift, merged into one shift."""
     right = np.maximum(-exponent, 0)
     nudge = (1 << 30) + np.where(right > 0, 1 << (30 + right), 0)
     if_negative = np.where(right > 0, 1 << 31, 0) if away else None
@@ -62,12 +62,12 @@ def double_rounding_by(multiplier: Array, exponent: Array, away: bool = True) ->
 
 
 def double_rounding(ratio: ArrayLike) -> Rescale:
-    """Two roundings, the last with ties away from zero."""
+    """TFLite's double rounding, whose second step has ties away from zero."""
     return double_rounding_by(*fixed_point(ratio))
 
 
 def double_rounding_upward(ratio: ArrayLike) -> Rescale:
-    """Two roundings, ties up. Equal to `double_rounding` for results that are not negative, and quicker."""
+    """Double rounding with ties up. It is quicker, and differs only for negative results."""
     return double_rounding_by(*fixed_point(ratio), away=False)
 
 
@@ -116,30 +116,34 @@ def _float32_ratio(a: Array, b: Array, result: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
+    """How one runtime rounds. Kernels take every such choice from here."""
+
     name: str
     rounding: Rounding
-    """For every change of scale but the three below."""
+    """For requantizing, except in the three cases below."""
     dense: Rounding
+    """For dense layers."""
     wide: Rounding
     """For the 64-bit accumulator that int16 data has."""
     wide_dense: Rounding
+    """For that accumulator in a dense layer."""
     product_ratio: Callable[[Array, Array, float], Array] = _exact_ratio
     """a × b ÷ result for float32 scales; runtimes differ in how much of that they do in float32."""
     round_float: Callable[[Any], Array] = round_away
     """How a float is quantized."""
     through_floats: bool = False
     """Whether quantized operators other than products dequantize, work in floats and quantize again."""
-    fixed_point_curves: bool = False
+    fixed_point_sigmoid_tanh: bool = False
     """Whether int8 sigmoid and tanh are computed in fixed point rather than tabulated from floats."""
     table_dtype: type = np.float64
-    """In which the tables of int16 softmax are worked out."""
+    """The precision in which the tables of int16 softmax are computed."""
     saturates_casts: bool = False
     """Whether a float beyond an integer dtype is cast to its nearest value; C leaves that open."""
     rescales_addends: bool = False
     """Whether a sum rounds each operand to the result's scale, rather than rounding the sum."""
 
     def rounding_for(self, mode: str | None, default: Rounding) -> Rounding:
-        """A node's own `rounding` attribute counts only in the arithmetic that has such a choice."""
+        """`default`, unless a node's `rounding` attribute chooses another. Only TVM's has that choice."""
         return to_nearest if mode == "tonearest" and default is upward else default
 
 
@@ -157,7 +161,7 @@ TFLITE_MICRO = Arithmetic(
     dense=double_rounding,
     wide=short_multiplier,
     wide_dense=short_multiplier,
-    fixed_point_curves=True,
+    fixed_point_sigmoid_tanh=True,
     table_dtype=np.float32,
 )
 ONNX = Arithmetic(

@@ -11,6 +11,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic, Rescale
 from offloadlab.ops.building import Operand, build, one_of, operand
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform, centred, finisher, quant_of, tabulated
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 from offloadlab.ops.traits import Trait
@@ -18,7 +19,7 @@ from offloadlab.ops.traits import Trait
 Prepare = Callable[[Node, Arithmetic], Kernel]
 
 
-class Builder(Protocol):
+class BinaryBuilder(Protocol):
     def __call__(
         self,
         a: Operand,
@@ -41,6 +42,7 @@ def broadcast_shape(node: Node) -> tuple[int, ...]:
 
 
 def broadcasts_batches(node: Node) -> bool:
+    """The `Op.batches` rule of elementwise operators: no running operand is broadcast along axis 0."""
     shape = node.output.shape
 
     def fits(value: Value) -> bool:
@@ -58,11 +60,8 @@ def _infer(node: Node) -> TensorType:
     return TensorType(broadcast_shape(node), a.dtype, a.quant or b.quant)
 
 
-def _define(
-    name: str, summary: str, function: Kernel, on_integers: Prepare | None = None, traits: Trait = Trait.NONE
-) -> Builder:
+def _kernel_maker(function: Kernel, on_integers: Prepare | None) -> Prepare:
     """`function` serves floats and plain integers, and `on_integers` quantized data."""
-    fuses = Trait.FUSES_ACTIVATION in traits
 
     def prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
         if node.attrs.get("ignores_scales"):
@@ -76,25 +75,42 @@ def _define(
             raise no_kernel(node, f"quantized {node.output.dtype} data")
         return on_integers(node, arithmetic)
 
-    def builder(
-        a: Operand,
-        b: Operand,
-        *,
-        activation: str = "none",
-        scale: float | None = None,
-        zero_point: int | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Value:
-        a = operand(a, b if isinstance(b, Value) else None)
-        one_of(activation, ACTIVATIONS if fuses else ("none",), "activation")
-        return build(
-            name, (a, operand(b, a)), {"activation": activation} if fuses else {}, scale, zero_point, dtype
-        )
+    return prepare
 
-    builder.__name__ = builder.__qualname__ = name
-    builder.__doc__ = f"{summary} A quantized result has the scale of `a` unless one is given."
-    register(name, Op(_infer, prepare, batches=broadcasts_batches, traits=traits))
-    return builder
+
+def _binary(
+    on_integers: Prepare | None = None, traits: Trait = Trait.NONE
+) -> Callable[[Kernel], BinaryBuilder]:
+    """Registers the decorated function on arrays as an operator, and puts its builder in its place."""
+    fuses = Trait.FUSES_ACTIVATION in traits
+
+    def define(function: Kernel) -> BinaryBuilder:
+        name = function.__name__
+
+        def builder(
+            a: Operand,
+            b: Operand,
+            *,
+            activation: str = "none",
+            scale: float | None = None,
+            zero_point: int | None = None,
+            dtype: DTypeLike | None = None,
+        ) -> Value:
+            a = operand(a, b if isinstance(b, Value) else None)
+            one_of(activation, ACTIVATIONS if fuses else ("none",), "activation")
+            attrs = {"activation": activation} if fuses else {}
+            return build(name, (a, operand(b, a)), attrs, scale, zero_point, dtype)
+
+        register(
+            name, Op(_infer, _kernel_maker(function, on_integers), batches=broadcasts_batches, traits=traits)
+        )
+        builder.__name__ = builder.__qualname__ = name
+        builder.__doc__ = function.__doc__
+        returns = "A value of the broadcast shape. If quantized without `scale`, it has the scale of `a`."
+        texts = {} if fuses else {"activation": 'Only "none": this operator fuses no activation.'}
+        return documented(builder, returns, **texts)
+
+    return define
 
 
 def _scales(node: Node) -> tuple[float, float, float]:
@@ -153,7 +169,7 @@ def _extreme(function: np.ufunc) -> Prepare:
     return prepare
 
 
-def _parametric(node: Node, arithmetic: Arithmetic) -> Kernel:
+def _prelu(node: Node, arithmetic: Arithmetic) -> Kernel:
     a, slope, y = _scales(node)
     positive, negative = arithmetic.rounding(a / y), arithmetic.rounding(a * slope / y)
     left, right, finish = centred(node.input(0)), centred(node.input(1)), finisher(node)
@@ -165,39 +181,89 @@ def _parametric(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel
 
 
-def _divide(a: Array, b: Array) -> Array:
-    """Integers are divided as in C, towards zero."""
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _floor_divide(a: Array, b: Array) -> Array:
-    return np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b
-
-
 _ARITHMETIC = Trait.RESCALES | Trait.FUSES_ACTIVATION
 _CHOICE = Trait.KEEPS_SCALE | Trait.JOINS | Trait.COMMUTATIVE
 
-add = _define("add", "a + b.", np.add, _sum(np.add), _ARITHMETIC | Trait.COMMUTATIVE)
-subtract = _define("subtract", "a - b.", np.subtract, _sum(np.subtract), _ARITHMETIC)
-multiply = _define("multiply", "a × b.", np.multiply, _product, _ARITHMETIC | Trait.COMMUTATIVE)
-divide = _define(
-    "divide", "a ÷ b; for plain integers, rounded towards zero.", _divide, traits=Trait.FUSES_ACTIVATION
-)
-floor_divide = _define("floor_divide", "a ÷ b, rounded down.", _floor_divide)
-floor_mod = _define("floor_mod", "The remainder of a ÷ b, with the sign of b.", np.mod)
-maximum = _define("maximum", "The larger of a and b.", np.maximum, _extreme(np.maximum), _CHOICE)
-minimum = _define("minimum", "The smaller of a and b.", np.minimum, _extreme(np.minimum), _CHOICE)
-power = _define("power", "a to the power of b.", np.power)
-squared_difference = _define(
-    "squared_difference", "(a - b)².", lambda a, b: np.square(a - b), _squared_difference, Trait.RESCALES
-)
-prelu = _define(
-    "prelu",
-    "a where it is positive, else a × b.",
-    lambda a, b: np.where(a >= 0, a, a * b),
-    _parametric,
-    Trait.RESCALES,
-)
+
+@_binary(_sum(np.add), _ARITHMETIC | Trait.COMMUTATIVE)
+def add(a: Array, b: Array) -> Array:
+    """a + b.
+
+    Example:
+        >>> x = ol.input("x", (1, 4), "int8", scale=0.5)
+        >>> ops.add(x, x, activation="relu", scale=1.0).quant.scale
+        1.0
+    """
+    return np.add(a, b)
+
+
+@_binary(_sum(np.subtract), _ARITHMETIC)
+def subtract(a: Array, b: Array) -> Array:
+    """a - b."""
+    return np.subtract(a, b)
+
+
+@_binary(_product, _ARITHMETIC | Trait.COMMUTATIVE)
+def multiply(a: Array, b: Array) -> Array:
+    """a × b.
+
+    Example:
+        >>> ops.multiply([1.0, 2.0], 3.0).data.tolist()
+        [3.0, 6.0]
+    """
+    return np.multiply(a, b)
+
+
+@_binary(traits=Trait.FUSES_ACTIVATION)
+def divide(a: Array, b: Array) -> Array:
+    """a ÷ b. Plain integers are rounded towards zero, as in C."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+@_binary()
+def floor_divide(a: Array, b: Array) -> Array:
+    """a ÷ b, rounded down."""
+    return np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b
+
+
+@_binary()
+def floor_mod(a: Array, b: Array) -> Array:
+    """The remainder of a ÷ b, with the sign of b."""
+    return np.mod(a, b)
+
+
+@_binary(_extreme(np.maximum), _CHOICE)
+def maximum(a: Array, b: Array) -> Array:
+    """The larger of a and b."""
+    return np.maximum(a, b)
+
+
+@_binary(_extreme(np.minimum), _CHOICE)
+def minimum(a: Array, b: Array) -> Array:
+    """The smaller of a and b."""
+    return np.minimum(a, b)
+
+
+@_binary()
+def power(a: Array, b: Array) -> Array:
+    """a to the power of b.
+
+    Args:
+        b: The exponent, likewise. It may have another dtype, and the two shapes broadcast.
+    """
+    return np.power(a, b)
+
+
+@_binary(_squared_difference, Trait.RESCALES)
+def squared_difference(a: Array, b: Array) -> Array:
+    """(a - b)²."""
+    return np.square(a - b)
+
+
+@_binary(_prelu, Trait.RESCALES)
+def prelu(a: Array, b: Array) -> Array:
+    """Parametric ReLU: a where it is positive, else a × b."""
+    return np.where(a >= 0, a, a * b)
 
 
 def _register_predicate(name: str, function: np.ufunc) -> None:

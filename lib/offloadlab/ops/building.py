@@ -1,4 +1,4 @@
-"""The leaves of a graph, calls, and what all builder functions share."""
+"""Inputs, constants and calls, and the helpers with which builder functions check their arguments."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,25 @@ def input(
     zero_point: ArrayLike = 0,
     axis: int | None = None,
 ) -> Value:
-    """An input of a graph. With `scale`, its integers stand for scale × (stored - zero_point)."""
+    """An input of a graph.
+
+    Args:
+        name: The name by which a run is given its data.
+        shape: Its static shape.
+        dtype: Its element type, such as "float32" or "int8".
+        scale: Makes it quantized: its integers stand for scale × (stored - zero_point). One number, or one
+            for each slice along `axis`.
+        zero_point: The stored integer that stands for 0: one, or one for each scale.
+        axis: The axis that several scales run along.
+
+    Returns:
+        A value to build operators on.
+
+    Example:
+        >>> x = ol.input("image", (1, 8, 8, 3), "int8", scale=0.5, zero_point=-128)
+        >>> ol.graph(ops.relu(x)).inputs[0].shape
+        (1, 8, 8, 3)
+    """
     if not isinstance(name, str):
         raise ModelError(
             f"An input's name comes first and is text, as in input('x', (1, 4)); found {name!r}."
@@ -46,7 +64,26 @@ def constant(
     axis: int | None = None,
     name: str = "",
 ) -> Value:
-    """A copy of `data`. Python numbers and float64 arrays become int32 or float32 unless `dtype` is given."""
+    """A constant, such as weights. An operator whose operands are all constants is computed at once.
+
+    Args:
+        data: Its contents, which are copied. With `scale`, these are the stored integers.
+        dtype: Its element type. By default that of `data`, but int32 for Python integers and float32 for
+            Python floats and float64 arrays.
+        scale: Makes it quantized: its integers stand for scale × (stored - zero_point). One number, or one
+            for each slice along `axis`.
+        zero_point: The stored integer that stands for 0: one, or one for each scale.
+        axis: The axis that several scales run along.
+        name: Its name in pictures and saved files.
+
+    Returns:
+        A value whose `data` is the array.
+
+    Example:
+        >>> w = ol.constant([[1, 2], [3, 4]], "int8", scale=[0.5, 0.25], axis=0)
+        >>> ops.dequantize(w).data.tolist()
+        [[0.5, 1.0], [0.75, 1.0]]
+    """
     try:
         given = np.asarray(data)
     except ValueError:
@@ -68,7 +105,22 @@ def constant(
 
 
 def call(graph: Graph, *args: Value, name: str = "", target: str | None = None) -> Any:
-    """Runs `graph` on `args`. Gives its output, or a tuple if it has several."""
+    """Runs another graph as one operator, as a partitioned model runs a region.
+
+    Args:
+        graph: The graph to call, from `ol.graph`.
+        args: One value for each of its inputs, of the same type.
+        name: The region's name.
+        target: The name of the target that runs it, or None.
+
+    Returns:
+        The graph's output, or a tuple if it has several.
+
+    Example:
+        >>> body = ol.graph(ops.relu(ol.input("x", (4,))))
+        >>> ops.call(body, ol.input("y", (4,)), name="npu_0", target="npu").shape
+        (4,)
+    """
     if not isinstance(graph, Graph):
         raise ModelError(f"Only a graph can be called, not {type(graph).__name__}; make one with ol.graph.")
     if len(args) != len(graph.inputs):
@@ -92,7 +144,7 @@ def build(
     zero_point: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> Value:
-    """The one result of a new node. With `scale` it is quantized, by default in its first input's dtype."""
+    """Makes a node and gives its result. With `scale` that is quantized, by default in the data's dtype."""
     (type,) = infer(op, inputs, attrs or {})
     if scale is not None:
         data = [value for value in inputs[:2] if value is not None]
@@ -140,7 +192,7 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 
 def integers(values: Any, what: str, repeat: int = 1) -> tuple[int, ...]:
-    """A tuple of plain ints; one number stands for `repeat` of it."""
+    """An argument as a tuple of ints. A single number is repeated `repeat` times."""
     try:
         return tuple(map(operator.index, values if np.ndim(values) else [values] * repeat))
     except (TypeError, ValueError):
@@ -154,7 +206,7 @@ def integer(value: Any, what: str) -> int:
 
 
 def number(value: Any, what: str) -> float:
-    """As a plain int or float."""
+    """An argument as a plain int or float."""
     if not isinstance(value, int | float | np.integer | np.floating) or np.isnan(float(value)):
         raise ModelError(f"{what} must be a number, not {value!r}.")
     return value.item() if isinstance(value, np.generic) else value
@@ -174,5 +226,5 @@ def one_of(value: Any, choices: Sequence[Any], what: str) -> Any:
 
 
 def reshaped(type: TensorType, shape: Sequence[int]) -> TensorType:
-    """The type of data that was only moved about."""
+    """The same dtype and quantization, in another shape."""
     return TensorType(tuple(shape), type.dtype, type.quant)

@@ -1,4 +1,4 @@
-"""An operator of a file that takes several of ours to compute, such as a Gemm with factors.
+"""`composite`: one operator of a file that decomposes into several of ours, such as a Gemm with alpha.
 
 Attribute `body` is the Graph that does so. Its inputs pair with the node's first inputs; the node's other
 inputs are the constants that the body was made from.

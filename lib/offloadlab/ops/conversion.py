@@ -10,6 +10,7 @@ from offloadlab.ir import Node, TensorType, Value
 from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, dtype_name, one_of, operand, quantized
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, only_first_varies, register
 from offloadlab.ops.traits import Trait
 
@@ -19,6 +20,7 @@ def _convert(op: str, x: Value, type: TensorType, **attrs: str) -> Value:
     return make_node(op, (x,), attrs, [type]).output
 
 
+@documented
 def quantize(
     x: Operand,
     *,
@@ -27,18 +29,41 @@ def quantize(
     dtype: DTypeLike = "int8",
     axis: int | None = None,
 ) -> Value:
-    """Floats to integers."""
+    """Converts floats to integers: round(x ÷ scale) + zero_point, saturated.
+
+    Args:
+        scale: The result's scale: one number, or one for each slice along `axis`.
+        zero_point: The stored integer that stands for 0: one, or one for each scale.
+        dtype: The result's integer dtype.
+        axis: The axis that several scales run along.
+
+    Returns:
+        The quantized value.
+
+    Example:
+        >>> ops.quantize([0.5, -1.0, 99.0], scale=0.5, zero_point=3).data.tolist()
+        [4, 1, 127]
+    """
     x = operand(x)
     return _convert("quantize", x, quantized(TensorType(x.shape, dtype_name(dtype)), scale, zero_point, axis))
 
 
+@documented
 def dequantize(x: Operand, dtype: DTypeLike = "float32") -> Value:
-    """Quantized integers, or float16, to floats."""
+    """Converts quantized integers, or float16, to floats: scale × (x - zero_point).
+
+    Args:
+        dtype: "float16", "float32" or "float64".
+
+    Returns:
+        The real values.
+    """
     x = operand(x)
     type = TensorType(x.shape, one_of(dtype_name(dtype), ("float16", "float32", "float64"), "dtype"))
     return _convert("dequantize", x, type)
 
 
+@documented
 def requantize(
     x: Operand,
     *,
@@ -48,24 +73,59 @@ def requantize(
     axis: int | None = None,
     rounding: str = "upward",
 ) -> Value:
-    """Quantized integers to another scale. Under the `tvm` arithmetic, `rounding` may be "tonearest"."""
+    """Converts quantized integers, such as an accumulator, to another scale and dtype.
+
+    Args:
+        scale: The result's scale: one number, or one for each slice along `axis`.
+        zero_point: The stored integer that stands for 0: one, or one for each scale.
+        dtype: The result's integer dtype.
+        axis: The axis that several scales run along.
+        rounding: Where ties go under the `tvm` arithmetic: "upward", or "tonearest" for away from zero. Other
+            arithmetics have their own rule.
+
+    Returns:
+        The same real values in the new quantization, rounded and saturated.
+
+    Example:
+        >>> sums = ol.constant([100, 250], "int32", scale=0.125)
+        >>> ops.requantize(sums, scale=0.5).data.tolist()
+        [25, 63]
+    """
     x = operand(x)
     type = quantized(TensorType(x.shape, dtype_name(dtype)), scale, zero_point, axis)
     mode = one_of(str(rounding).lower(), ("upward", "tonearest"), "rounding")
     return _convert("requantize", x, type, rounding=mode)
 
 
+@documented
 def cast(x: Operand, dtype: DTypeLike) -> Value:
-    """The stored values in another dtype, as C converts them. Between integers the quantization stays."""
+    """Converts the stored values to another dtype, as C does.
+
+    Args:
+        dtype: The result's dtype.
+
+    Returns:
+        The converted value. Between integer dtypes it keeps its quantization.
+    """
     x = operand(x)
     type = TensorType(x.shape, dtype_name(dtype))
     return _convert("cast", x, replace(type, quant=x.quant) if type.is_integer else type)
 
 
+@documented
 def reinterpret(
     x: Operand, *, scale: ArrayLike | None = None, zero_point: ArrayLike = 0, axis: int | None = None
 ) -> Value:
-    """The same stored values under another quantization, or under none."""
+    """Gives the same stored values another quantization, or none.
+
+    Args:
+        scale: The new scale: one number, one for each slice along `axis`, or None for plain integers.
+        zero_point: The stored integer that stands for 0: one, or one for each scale.
+        axis: The axis that several scales run along.
+
+    Returns:
+        A value with the shape, dtype and contents of x.
+    """
     x = operand(x)
     return _convert("reinterpret", x, quantized(x.type, scale, zero_point, axis))
 

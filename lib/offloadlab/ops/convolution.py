@@ -11,14 +11,16 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integer, integers, one_of, operand
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, no_kernel, only_first_varies, register
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 
-# Windows are copied side by side for BLAS, about this many numbers at a time.
+# im2col copies the windows side by side for BLAS, about this many numbers at a time.
 _GATHERED = 1 << 20
 
 
+@documented
 def conv2d(
     x: Operand,
     w: Operand,
@@ -35,10 +37,19 @@ def conv2d(
     zero_point: int | None = None,
     dtype: DTypeLike | None = None,
 ) -> Value:
-    """A convolution. With quantized data and no `scale`, the result is the int32 accumulator.
+    """A 2D convolution. It is depthwise if `groups` is the number of channels.
 
-    `padding` is "same", "valid" or (top, left, bottom, right). `kernel_layout` orders the letters of "OIHW",
-    where I is channels ÷ groups; by default it is "OHWI" for NHWC data and "OIHW" for NCHW.
+    Args:
+        w: The weights. Their axis O counts the output channels, and I the input channels of one group.
+
+    Returns:
+        The feature maps, in the same layout. For quantized data without `scale`, it is the accumulator:
+        int32, or int64 for int16 data.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.conv2d(x, np.ones((16, 3, 3, 3)), strides=2, padding="same", activation="relu").shape
+        (1, 4, 4, 16)
     """
     x, w = operand(x), operand(w)
     attrs = _attributes(strides, dilation, groups, layout, kernel_layout, activation)
@@ -47,6 +58,7 @@ def conv2d(
     return build("conv2d", (x, w, products.bias_operand(bias, x, w)), attrs, scale, zero_point, dtype)
 
 
+@documented
 def conv2d_transpose(
     x: Operand,
     w: Operand,
@@ -64,9 +76,23 @@ def conv2d_transpose(
     zero_point: int | None = None,
     dtype: DTypeLike | None = None,
 ) -> Value:
-    """A transposed convolution: `padding` is cut off the result, and `output_padding` added at its end.
+    """A transposed 2D convolution, also called a deconvolution.
 
-    With "same" the result is size × stride. In the weights, I counts all channels and O those of one group.
+    Args:
+        w: The weights. Their axis I counts all input channels, and O the output channels of one group.
+        strides: How far apart the input's pixels land in the result: one number, or (height, width).
+        padding: What is cut off the result: "valid" for nothing, "same" for a result of size × stride, one
+            number, (height, width), or (top, left, bottom, right).
+        output_padding: Cells added at the bottom and right of the result: one number, or (height, width).
+
+    Returns:
+        The feature maps, in the same layout. For quantized data without `scale`, it is the accumulator:
+        int32, or int64 for int16 data.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.conv2d_transpose(x, np.ones((4, 2, 2, 3)), strides=2).shape
+        (1, 16, 16, 4)
     """
     x, w = operand(x), operand(w)
     attrs = _attributes(strides, dilation, groups, layout, kernel_layout, activation)
@@ -157,7 +183,7 @@ def _scattered(window: Window) -> list[int]:
 
 
 def _spatial_first(node: Node, weights: Array) -> Array:
-    """As (*kernel, I, O)."""
+    """The weights with their axes in the order (*spatial, I, O)."""
     layout = node.attrs["kernel_layout"]
     return weights.transpose([layout.index(letter) for letter in "DHWIO" if letter in layout])
 

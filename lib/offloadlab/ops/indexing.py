@@ -10,14 +10,29 @@ from offloadlab.base.errors import InputError, ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, operand, reshaped
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.registry import Kernel, Op, register
 from offloadlab.ops.traits import Trait
 
 
+@documented
 def slice(
     x: Operand, begin: Sequence[int | None], end: Sequence[int | None], strides: Sequence[int] | None = None
 ) -> Value:
-    """x[begin:end:strides] on the leading axes, as Python reads those numbers."""
+    """x[begin:end:strides] on the leading axes, as Python reads those numbers.
+
+    Args:
+        begin: For each leading axis, the first index, or None.
+        end: For each of them, the index to stop before, or None.
+        strides: For each of them, the step, which may be negative. By default 1.
+
+    Returns:
+        That part of x, with the same rank and quantization.
+
+    Example:
+        >>> ops.slice([[1, 2, 3], [4, 5, 6]], [1, 0], [None, 2]).data.tolist()
+        [[4, 5]]
+    """
     x = operand(x)
     try:
         key = [builtins.slice(*parts) for parts in zip(begin, end, strides or [1] * len(begin), strict=True)]
@@ -58,8 +73,19 @@ def _prepare_slice(node: Node, arithmetic: Arithmetic) -> Kernel:
     return lambda x: x[key].reshape(attrs["shape"])
 
 
+@documented
 def gather(x: Operand, indices: Operand, axis: int = 0, *, batch_dims: int = 0) -> Value:
-    """The slices of x along `axis` that `indices` name; the first `batch_dims` axes of both go in step."""
+    """The slices of x that some indices name, as `np.take` gives them.
+
+    Args:
+        indices: Integers. Negative ones count from the end.
+        axis: The axis of x that is indexed.
+        batch_dims: How many leading axes x and `indices` share. Each batch entry has its own indices.
+
+    Returns:
+        A value in whose shape that of `indices`, less its batch axes, replaces `axis`. It has the dtype and
+        quantization of x.
+    """
     x = operand(x)
     return build(
         "gather", (x, operand(indices)), {"axis": axis_of(axis, x.type.rank), "batch_dims": batch_dims}
@@ -83,7 +109,7 @@ def _infer_gather(node: Node) -> TensorType:
 
 
 def check_range(node: Node, indices: Array, sizes: Any) -> None:
-    """A negative index counts from the end, unless the node's attribute `negative_indices` is false."""
+    """Raises for an index out of range, as negative ones are if attribute `negative_indices` is false."""
     lowest = -np.asarray(sizes) if node.attrs.get("negative_indices", True) else 0
     outside = (indices < lowest) | (indices >= np.asarray(sizes))
     if outside.any():

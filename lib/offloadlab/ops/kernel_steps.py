@@ -1,4 +1,4 @@
-"""Steps that many kernels share: saturation, fused activations, lookup tables, the way through floats."""
+"""Steps that many kernels share: saturation, fused activations, lookup tables, computing in floats."""
 
 import functools
 from collections.abc import Callable
@@ -61,9 +61,9 @@ def clamp(x: Array, low: float, high: float) -> Array:
 
 
 def finisher(node: Node, activation: str | None = None) -> Transform:
-    """The last step of a kernel: the zero point, the node's activation and saturation.
+    """Makes a kernel's last step, which adds the zero point, applies the fused activation and saturates.
 
-    It takes a new array, which it may overwrite; for a quantized result, whole steps from the zero point.
+    The step may overwrite its argument. For a quantized result, that is the rounded real ÷ scale.
     """
     type, activation = node.output.type, activation or node.attrs.get("activation", "none")
     if type.is_float:
@@ -91,7 +91,7 @@ def finisher(node: Node, activation: str | None = None) -> Transform:
 
 
 def activator(node: Node) -> Transform:
-    """The node's activation, for data that is already in the stored units of its result."""
+    """Makes a step that only applies the fused activation, to data already in the result's stored units."""
     type, activation = node.output.type, node.attrs.get("activation", "none")
     if activation == "none":
         return np.asarray
@@ -103,7 +103,7 @@ def activator(node: Node) -> Transform:
 
 
 def centred(value: Value, dtype: type = np.int64) -> Transform:
-    """Stored integers less their zero point, as a new array."""
+    """Makes a step that subtracts the value's zero point, and gives a new array of `dtype`."""
     if value.quant is None or not any(value.quant.zero_points):
         return lambda x: np.array(x, dtype)
     per_channel = value.quant.per_channel
@@ -128,7 +128,7 @@ def dequantizer(value: Value) -> Transform:
 
 
 def quantizer(node: Node, arithmetic: Arithmetic) -> Transform:
-    """Real numbers to the node's result, with its activation."""
+    """Makes a step that quantizes real numbers to the node's result, with its fused activation."""
     type, finish = node.output.type, finisher(node)
     if type.quant is None:
         return finish
@@ -143,7 +143,7 @@ def through_floats(node: Node, arithmetic: Arithmetic, function: Kernel) -> Kern
 
 
 def tabulated(value: Value, function: Transform) -> Transform:
-    """An elementwise `function` of 8-bit data as a lookup. Other data goes to the function itself."""
+    """Replaces an elementwise `function` with a 256-entry lookup table, if the value has 8 bits."""
     per_channel = value.quant is not None and value.quant.per_channel
     if value.dtype not in ("int8", "uint8") or per_channel or value.type.size <= 256:
         return function

@@ -8,11 +8,13 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, constant, one_of, operand
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 from offloadlab.ops.traits import Trait
 
 
+@documented
 def dense(
     x: Operand,
     w: Operand,
@@ -24,7 +26,20 @@ def dense(
     zero_point: int | None = None,
     dtype: DTypeLike | None = None,
 ) -> Value:
-    """x · wᵀ + bias, with w of shape (units, inputs). Unless `keep_dims`, x is flattened to rows first."""
+    """A fully connected layer: x · wᵀ + bias.
+
+    Args:
+        w: The weights, of shape (units, inputs).
+        keep_dims: Whether x keeps its leading axes. Otherwise it is flattened to rows of `inputs` numbers.
+
+    Returns:
+        A value of shape (rows, units), unless `keep_dims`. For quantized data without `scale`, it is the
+        accumulator: int32, or int64 for int16 data.
+
+    Example:
+        >>> ops.dense([[1.0, 2.0]], [[1.0, 1.0], [0.0, 2.0]], [10.0, 20.0]).data.tolist()
+        [[13.0, 24.0]]
+    """
     x, w = operand(x), operand(w)
     attrs = {"activation": one_of(activation, ACTIVATIONS, "activation"), "keep_dims": bool(keep_dims)}
     return build("dense", (x, w, products.bias_operand(bias, x, w)), attrs, scale, zero_point, dtype)
@@ -51,6 +66,7 @@ def _bind_dense(node: Node, weights: Array) -> Transform:
     return lambda x: (x.reshape(-1, weights.shape[1]) @ weights.T).reshape(shape)
 
 
+@documented
 def batch_matmul(
     a: Operand,
     b: Operand,
@@ -61,7 +77,23 @@ def batch_matmul(
     zero_point: int | None = None,
     dtype: DTypeLike | None = None,
 ) -> Value:
-    """The product of the matrices in the last two axes; the other axes broadcast."""
+    """The product of the matrices in the last two axes. The other axes broadcast.
+
+    Args:
+        a: The left matrices: a value, or an array that becomes a constant.
+        b: The right matrices, likewise.
+        transpose_a: Whether to swap the last two axes of `a` first.
+        transpose_b: Whether to swap the last two axes of `b` first.
+
+    Returns:
+        The matrix products. For quantized data without `scale`, it is the accumulator: int32, or int64 for
+        int16 data.
+
+    Example:
+        >>> q = ol.input("q", (2, 5, 8))
+        >>> ops.batch_matmul(q, q, transpose_b=True).shape
+        (2, 5, 5)
+    """
     attrs = {"transpose_a": bool(transpose_a), "transpose_b": bool(transpose_b)}
     return build("batch_matmul", (operand(a), operand(b)), attrs, scale, zero_point, dtype)
 
@@ -71,7 +103,7 @@ def _matrices(x: Array, transposed: bool) -> Array:
 
 
 def _inner_axis(node: Node, position: int) -> int:
-    """The axis of that operand which is summed over."""
+    """The axis of operand 0 or 1 that is summed over."""
     rank, transposed = node.input(position).type.rank, node.attrs[("transpose_a", "transpose_b")[position]]
     return max(0, rank - 1 - (position != transposed))
 
@@ -93,8 +125,17 @@ def _bind_matmul(node: Node, b: Array) -> Transform:
     return lambda a: np.matmul(_matrices(a, node.attrs["transpose_a"]), right)
 
 
+@documented
 def bias_add(x: Operand, bias: Operand, axis: int = -1) -> Value:
-    """Adds one number to each slice along `axis`. For integers, the bias is in the stored units of x."""
+    """Adds one number to each slice along an axis.
+
+    Args:
+        bias: A vector as long as that axis. For integers, it is in the stored units of x.
+        axis: The channel axis.
+
+    Returns:
+        A value of the same type as x.
+    """
     x = operand(x)
     bias = bias if isinstance(bias, Value) else constant(bias, x.dtype)
     return build("bias_add", (x, bias), {"axis": axis_of(axis, x.type.rank)})

@@ -9,25 +9,46 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Operand, axis_of, build, operand
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 from offloadlab.ops.traits import Trait
 
 
+@documented
 def instance_norm(
     x: Operand, gamma: Operand, beta: Operand, *, axis: int = 1, epsilon: float = 1e-5
 ) -> Value:
-    """Standardizes over all axes but the first and `axis`; `gamma` and `beta` run along `axis`."""
+    """Normalizes each channel of each sample to mean 0 and variance 1, then scales and shifts it.
+
+    Args:
+        gamma: The factor for each channel.
+        beta: The offset for each channel.
+        axis: The channel axis.
+
+    Returns:
+        A value of the same type as x.
+    """
     x = operand(x)
     axis_of(axis, x.type.rank)
-    # The axis is kept as it is spelled, because a target may object to a negative one.
+    # The axis is kept as it is given, because a target may object to a negative one.
     attrs = {"axis": int(axis), "epsilon": float(np.float32(epsilon))}
     return build("instance_norm", (x, operand(gamma, x), operand(beta, x)), attrs)
 
 
+@documented
 def layer_norm(
     x: Operand, gamma: Operand, beta: Operand | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
-    """Standardizes over `axis` and all later axes; `gamma` and `beta` broadcast against x."""
+    """Normalizes the last axes to mean 0 and variance 1, then scales and shifts them.
+
+    Args:
+        gamma: The factors, which broadcast against x.
+        beta: The offsets, likewise, or None.
+        axis: The first of the axes that are normalized together.
+
+    Returns:
+        A value of the same type as x.
+    """
     x = operand(x)
     attrs = {"axis": axis_of(axis, x.type.rank), "epsilon": float(np.float32(epsilon))}
     return build("layer_norm", (x, operand(gamma, x), None if beta is None else operand(beta, x)), attrs)

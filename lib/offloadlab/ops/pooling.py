@@ -11,12 +11,14 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand, reshaped
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 from offloadlab.ops.traits import Trait
 from offloadlab.ops.windows import LAYOUTS, Padding, Window
 
 
+@documented
 def max_pool2d(
     x: Operand,
     size: Ints | None = None,
@@ -28,13 +30,23 @@ def max_pool2d(
     ceil_mode: bool = False,
     activation: str = "none",
 ) -> Value:
-    """The largest value of each window; with no `size`, of the whole image."""
+    """The largest value of each window.
+
+    Returns:
+        The pooled images, in the same layout. It has the dtype and quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.max_pool2d(x, 2, strides=2).shape
+        (1, 4, 4, 3)
+    """
     x = operand(x)
     return build(
         "max_pool2d", (x,), _attributes(x, size, strides, padding, dilation, layout, ceil_mode, activation)
     )
 
 
+@documented
 def avg_pool2d(
     x: Operand,
     size: Ints | None = None,
@@ -47,7 +59,19 @@ def avg_pool2d(
     count_include_pad: bool = False,
     activation: str = "none",
 ) -> Value:
-    """The mean of each window; with no `size`, of the whole image. What `ceil_mode` adds never counts."""
+    """The mean of each window.
+
+    Args:
+        count_include_pad: Whether padding counts in the divisor. Cells that `ceil_mode` adds never do.
+
+    Returns:
+        The pooled images, in the same layout. It has the dtype and quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.avg_pool2d(x).shape
+        (1, 1, 1, 3)
+    """
     x = operand(x)
     attrs = _attributes(x, size, strides, padding, dilation, layout, ceil_mode, activation)
     return build("avg_pool2d", (x,), {**attrs, "count_include_pad": bool(count_include_pad)})
@@ -84,7 +108,7 @@ def _infer(node: Node) -> TensorType:
 
 
 def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill: float) -> Transform:
-    """Combines windows of channels-last data one axis at a time: k + k steps instead of k × k."""
+    """Pools channels-last data one axis at a time, which takes k + k steps instead of k × k."""
     rank = len(positions)
     passes = []
     for axis in range(rank):
@@ -110,7 +134,7 @@ def _reducer(window: Window, positions: tuple[int, ...], combine: np.ufunc, fill
 
 
 def _activated(node: Node, pool: Transform) -> Kernel:
-    """From a pool of channels-last data that keeps its units."""
+    """Wraps a pool of channels-last data in the node's layout and fused activation."""
     layout, activate = node.attrs["layout"], kernel_steps.activator(node)
     return lambda x: activate(windows.in_layout(pool(windows.channels_last(x, layout)), layout))
 

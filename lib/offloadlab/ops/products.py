@@ -29,7 +29,7 @@ _BLOCK = 16384
 _ROW = 2048
 
 Completion = Callable[[Array, Array | None], Array]
-"""From channels-last sums and the bias, if there is one, to the result."""
+"""Takes the channels-last sums and the bias or None, and gives the result."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Product:
     """An operator that sums products of its first two inputs and may add a third."""
 
     bind: Callable[[Node, Array], Transform]
-    """Given the weights, the function from data to sums, with the channels last."""
+    """Takes the node and its weights. Gives the function from data to sums, with the channels last."""
     terms: Callable[[Node], int]
     """How many products one sum has, at most."""
     weight_axes: Callable[[Node], tuple[int, ...]]
-    """The axes of the weights that one sum never crosses."""
+    """The axes of the weights that are not summed over."""
     arrange: Callable[[Node, Array], Array] = lambda node, y: y
     """From channels last to the layout of the result."""
 
@@ -52,7 +52,7 @@ LAYER = Trait.WEIGHTED | Trait.RESCALES | Trait.FUSES_ACTIVATION | Trait.COMPUTE
 
 
 def result_type(node: Node, shape: tuple[int, ...], channel_axis: int) -> TensorType:
-    """Floats stay as they are. Integers give their accumulator, at the product of the two scales."""
+    """The data's dtype for floats. For integers, the accumulator, at the product of the two scales."""
     x, w, bias = node.input(0), node.input(1), node.optional_input(2)
     if bias is not None and bias.type.size != shape[channel_axis]:
         raise ModelError(f"The bias has {bias.type.size} values for {shape[channel_axis]} output channels.")
@@ -108,7 +108,7 @@ def _sums(node: Node) -> Callable[[Array, Array], Array]:
 
 
 def _exact_dtype(x: Value, weights: Array, kept_axes: tuple[int, ...]) -> type:
-    """The quickest type in which no partial sum can be rounded."""
+    """The fastest dtype that holds every partial sum exactly. BLAS works only in floats."""
     low, high = dtype_range(x.dtype)
     zero_points = x.quant.zero_points if x.quant else (0,)
     summed = tuple(axis for axis in range(weights.ndim) if axis not in kept_axes)

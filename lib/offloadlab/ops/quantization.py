@@ -8,7 +8,7 @@ from offloadlab.ops.kernel_steps import dtype_range
 
 
 def quantized(real: Array, type: TensorType) -> tuple[Array, int]:
-    """As TFLite's QUANTIZE does it. Also gives how many numbers lay more than a step out of range."""
+    """Quantizes as TFLite's QUANTIZE does. Also gives how many numbers lay over a step out of range."""
     assert type.quant is not None
     scales, zero_points = type.quant.arrays(type.rank)
     low, high = dtype_range(type.dtype)

@@ -12,6 +12,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps
 from offloadlab.ops.arithmetic import Arithmetic, double_rounding, double_rounding_by, fixed_point
 from offloadlab.ops.building import Ints, Operand, axis_of, build, dtype_name, integers, one_of, operand
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.registry import Kernel, Op, infer, make_node, no_kernel, only_first_varies, register
 from offloadlab.ops.traits import Trait
 
@@ -24,6 +25,7 @@ def reduction_attributes(x: Value, axes: Ints | None, keep_dims: bool) -> dict[s
     }
 
 
+@documented
 def mean(
     x: Operand,
     axes: Ints | None = None,
@@ -32,11 +34,21 @@ def mean(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Value:
-    """The mean over `axes`, by default over all."""
+    """The mean over some axes.
+
+    Returns:
+        The reduced value. Without `scale`, it has the quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.mean(x, (1, 2)).shape
+        (1, 3)
+    """
     x = operand(x)
     return build("mean", (x,), reduction_attributes(x, axes, keep_dims), scale, zero_point)
 
 
+@documented
 def reduce_sum(
     x: Operand,
     axes: Ints | None = None,
@@ -45,19 +57,37 @@ def reduce_sum(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Value:
-    """The sum over `axes`, by default over all."""
+    """The sum over some axes.
+
+    Returns:
+        The reduced value. Without `scale`, it has the quantization of x.
+    """
     x = operand(x)
     return build("reduce_sum", (x,), reduction_attributes(x, axes, keep_dims), scale, zero_point)
 
 
+@documented
 def reduce_max(x: Operand, axes: Ints | None = None, *, keep_dims: bool = False) -> Value:
-    """The largest value over `axes`, by default over all."""
+    """The largest value over some axes.
+
+    Returns:
+        The reduced value. It has the dtype and quantization of x.
+    """
     x = operand(x)
     return build("reduce_max", (x,), reduction_attributes(x, axes, keep_dims))
 
 
+@documented
 def arg_max(x: Operand, axis: int = -1, *, keep_dims: bool = False, dtype: DTypeLike = "int32") -> Value:
-    """Where along `axis` the first largest value is."""
+    """Where along an axis the largest value is. Of equal ones, the first counts.
+
+    Args:
+        axis: The axis to search along.
+        dtype: That of the indices: "int32" or "int64".
+
+    Returns:
+        The indices.
+    """
     x = operand(x)
     attrs = {"axis": axis_of(axis, x.type.rank), "keep_dims": bool(keep_dims)}
     type = replace(

@@ -1,4 +1,4 @@
-"""What is known about each operator, and the making of nodes from that."""
+"""The table of operators, and the functions that infer, make, prepare and evaluate nodes from it."""
 
 import functools
 import importlib
@@ -17,7 +17,7 @@ from offloadlab.ops.arithmetic import TVM, Arithmetic
 from offloadlab.ops.traits import Trait
 
 Kernel = Callable[..., Any]
-"""From one array (or None) per input to an array, or a list of them. It never writes to its inputs."""
+"""Takes an array or None for each input, and gives an array or a list. It never writes to its inputs."""
 
 # What NumPy and Python raise on attributes or data that make no sense, as in a damaged file.
 NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
@@ -25,13 +25,16 @@ NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError, MemoryError)
 
 @dataclass(frozen=True)
 class Op:
+    """The definition of an operator."""
+
     infer: Callable[[Node], TensorType | Sequence[TensorType]]
     """The result types of a node that has no outputs yet; raises ModelError if it has no meaning."""
     prepare: Callable[[Node, Arithmetic], Kernel]
-    """Does all that does not need the inputs; raises UnsupportedError if there is no kernel."""
+    """Makes the kernel, doing once whatever needs no input. Raises UnsupportedError if there is none."""
     macs: Callable[[Node], int] | None = None
+    """Counts the multiply-accumulates of one run."""
     batches: Callable[[Node], bool] | None = None
-    """Whether the kernel can take several runs' inputs joined along axis 0, and gives their outputs so."""
+    """Whether the kernel can run several samples in one call, concatenated along axis 0."""
     traits: Trait = Trait.NONE
     stored_attributes: tuple[str, ...] = ()
     """The attributes that are in the stored units of its data, and so change with the scale."""
@@ -79,7 +82,7 @@ def _known(node: Node) -> Op:
 
 
 def infer(op: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> tuple[TensorType, ...]:
-    """The result types. Where the caller has a say in dtype and quantization, these are the defaults."""
+    """The result types, with the default dtype and quantization where the caller may choose others."""
     draft = Node(op, tuple(inputs), (), attrs)
     try:
         types = _known(draft).infer(draft)
@@ -167,6 +170,6 @@ def batches(node: Node) -> bool:
 
 
 def only_first_varies(node: Node) -> bool:
-    """The `batches` rule of operators that treat each entry of their first input's axis 0 alike."""
+    """The usual `Op.batches` rule: the first input has a batch axis, and the others are constants."""
     x, *others = node.operands
     return x.type.rank > 0 and x.type.size > 0 and all(value.is_constant for value in others)

@@ -7,6 +7,7 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import kernel_steps, windows
 from offloadlab.ops.arithmetic import Arithmetic, round_away
 from offloadlab.ops.building import Ints, Operand, build, integers, one_of, operand, reshaped
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import Transform
 from offloadlab.ops.registry import Kernel, Op, only_first_varies, register
 from offloadlab.ops.traits import Trait
@@ -14,13 +15,26 @@ from offloadlab.ops.traits import Trait
 COORDINATES = ("asymmetric", "half_pixel", "align_corners")
 
 
+@documented
 def resize(
     x: Operand, size: Ints, method: str = "nearest", *, coordinates: str = "asymmetric", layout: str = "NHWC"
 ) -> Value:
-    """Resizes images to (height, width), by "nearest" or "bilinear".
+    """Changes the height and width of images.
 
-    Cell i of the result lies at i × ratio ("asymmetric"), at (i + ½) × ratio - ½ ("half_pixel"), or so that
-    the first and last cells coincide ("align_corners"). "nearest" rounds half up, but the first down.
+    Args:
+        size: The new size: one number, or (height, width).
+        method: "nearest" or "bilinear".
+        coordinates: Where in x pixel i of the result lies: at i × ratio ("asymmetric"), at (i + ½) × ratio -
+            ½ ("half_pixel"), or so that the first and last pixels coincide ("align_corners"). "nearest"
+            rounds that down for "asymmetric", and otherwise half up.
+
+    Returns:
+        The resized images, in the same layout. It has the dtype and quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.resize(x, (16, 12), "bilinear", coordinates="half_pixel").shape
+        (1, 16, 12, 3)
     """
     attrs = {
         "size": integers(size, "size", 2),
@@ -44,7 +58,7 @@ def _intervals(before: int, after: int, coordinates: str) -> tuple[int, int]:
 
 
 def _places(before: int, after: int, coordinates: str) -> Array:
-    """In float32, as TFLite has them. For "half_pixel" they are measured from the image's edge."""
+    """Each result's source coordinate, in float32 as in TFLite. For "half_pixel", from the image's edge."""
     old, new = _intervals(before, after, coordinates)
     cells = np.arange(after, dtype=np.float32) + np.float32(0.5 if coordinates == "half_pixel" else 0)
     return cells * (np.float32(old) / np.float32(new))
@@ -65,7 +79,7 @@ def _float_neighbours(before: int, after: int, coordinates: str) -> tuple[Array,
 
 
 def _fixed_neighbours(before: int, after: int, coordinates: str) -> tuple[Array, Array, Array]:
-    """The same, with 10 fractional bits."""
+    """As `_float_neighbours`, in fixed point with 10 fractional bits."""
     old, new = _intervals(before, after, coordinates)
     step = (1024 * old + new // 2) // new
     places = np.arange(after) * step + (step // 2 - 512 if coordinates == "half_pixel" else 0)
@@ -74,7 +88,7 @@ def _fixed_neighbours(before: int, after: int, coordinates: str) -> tuple[Array,
 
 
 def _bilinear_floats(rows: tuple[Array, ...], columns: tuple[Array, ...]) -> Transform:
-    """The four terms are rounded in TFLite's order, which decides ties when the result is cut to integers."""
+    """Adds the four terms in TFLite's order, which decides ties when the result is cut to integers."""
     (top, bottom, down), (left, right, across) = rows, columns
     down, across = down[:, None, None], across[:, None]
 

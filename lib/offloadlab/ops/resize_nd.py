@@ -1,4 +1,4 @@
-"""Resizing in all of ONNX's manners, one axis at a time. What TFLite has too is `resize`."""
+"""`resample`: every mode of ONNX's Resize, on any axes. The modes that TFLite shares are in `resize2d`."""
 
 import math
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _ROUNDINGS: dict[str, kernel_steps.Transform] = {
 
 
 class Stretch(NamedTuple):
-    """What happens to one axis."""
+    """How one axis is resized: its size before and after."""
 
     before: int
     after: int
@@ -65,7 +65,7 @@ def nearest_cells(stretch: Stretch, attrs: Mapping[str, Any]) -> Array:
 
 
 def _cubic(distance: Array, a: float) -> Array:
-    """Keys' kernel."""
+    """The weights of cubic interpolation, by Keys' formula."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))

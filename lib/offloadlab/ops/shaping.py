@@ -1,4 +1,4 @@
-"""Operators that move data without choosing among it: reshape, transpose, join, split and pad."""
+"""Operators that rearrange data: reshape, transpose, join, split and pad."""
 
 import itertools
 import math
@@ -25,18 +25,32 @@ from offloadlab.ops.building import (
     operand,
     reshaped,
 )
+from offloadlab.ops.docstrings import documented
 from offloadlab.ops.registry import Kernel, Op, make_node, only_first_varies, register
 from offloadlab.ops.traits import Trait
 
 
+@documented
 def reshape(x: Operand, shape: Ints) -> Value:
-    """The same values in another shape, in which one size may be -1."""
+    """The same values in another shape.
+
+    Args:
+        shape: The new shape. One size may be -1, for whatever is left.
+
+    Returns:
+        The rearranged value. It has the dtype and quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.reshape(x, (1, -1)).shape
+        (1, 192)
+    """
     x = operand(x)
     return build("reshape", (x,), {"shape": resolved_shape(integers(shape, "shape"), x.type.size)})
 
 
 def resolved_shape(shape: Sequence[int], size: int) -> tuple[int, ...]:
-    """With its one -1 worked out."""
+    """The shape with its one -1 replaced, so that it holds `size` values."""
     known = -math.prod(shape)
     if list(shape).count(-1) != 1 or known <= 0 or size % known:
         return tuple(shape)
@@ -62,8 +76,21 @@ def _prepare_reshape(node: Node, arithmetic: Arithmetic) -> Kernel:
     return lambda x: x.reshape(open_ended)
 
 
+@documented
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Value:
-    """The axes in another order; by default, reversed."""
+    """The axes in another order.
+
+    Args:
+        axes: For each axis of the result, the axis of x that it is. By default they are reversed.
+
+    Returns:
+        The rearranged value. It has the dtype and quantization of x.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.transpose(x, (0, 3, 1, 2)).shape
+        (1, 3, 8, 8)
+    """
     x = operand(x)
     order = range(x.type.rank)[::-1] if axes is None else integers(axes, "axes")
     return build("transpose", (x,), {"axes": tuple(axis_of(axis, x.type.rank) for axis in order)})
@@ -88,6 +115,7 @@ def _several(xs: Sequence[Any]) -> tuple[Value, ...]:
     return tuple(map(operand, xs))
 
 
+@documented
 def concatenate(
     *xs: Operand | Sequence[Value],
     axis: int = 0,
@@ -95,7 +123,20 @@ def concatenate(
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Value:
-    """Joins tensors along an axis. Quantized ones are brought to the first's scale, unless one is given."""
+    """Joins tensors along an axis.
+
+    Args:
+        xs: The tensors, one by one or as a list of values. They differ in size only along `axis`.
+        axis: The axis to join along.
+
+    Returns:
+        The joined value. Quantized tensors are brought to `scale`, or else to the first one's.
+
+    Example:
+        >>> x = ol.input("x", (1, 8, 8, 3))
+        >>> ops.concatenate(x, ops.relu(x), axis=3).shape
+        (1, 8, 8, 6)
+    """
     values = _several(xs)
     attrs = {
         "axis": axis_of(axis, values[0].type.rank),
@@ -138,8 +179,21 @@ def _prepare_concatenate(node: Node, arithmetic: Arithmetic) -> Kernel:
     return lambda *xs: activate(np.concatenate([step(x) for step, x in zip(steps, xs, strict=True)], axis))
 
 
+@documented
 def split(x: Operand, sizes: Ints, axis: int = 0) -> tuple[Value, ...]:
-    """Cuts x along an axis, into pieces of those sizes (one may be -1) or into that many equal ones."""
+    """Cuts a tensor into pieces along an axis.
+
+    Args:
+        sizes: The size of each piece, of which one may be -1; or a number of equal pieces.
+        axis: The axis to cut.
+
+    Returns:
+        A tuple of the pieces, with the dtype and quantization of x.
+
+    Example:
+        >>> [piece.shape for piece in ops.split(ol.input("x", (2, 6)), [1, -1], axis=1)]
+        [(2, 1), (2, 5)]
+    """
     x = operand(x)
     axis = axis_of(axis, x.type.rank)
     return make_node("split", (x,), {"axis": axis, "sizes": piece_sizes(sizes, x.shape[axis])}).outputs
@@ -179,10 +233,24 @@ def _infer_unstack(node: Node) -> list[TensorType]:
     return [reshaped(x.type, _with(x.shape, axis))] * x.shape[axis]
 
 
+@documented
 def pad(
     x: Operand, widths: Sequence[Sequence[int]], value: float | None = None, mode: str = "constant"
 ) -> Value:
-    """Adds (before, after) cells to each axis. `value` is in stored units, and by default the zero point."""
+    """Adds cells at both ends of each axis.
+
+    Args:
+        widths: A pair (before, after) for each axis. A negative width cuts.
+        value: What fills the new cells in mode "constant", in stored units. By default the zero point.
+        mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `np.pad`.
+
+    Returns:
+        The padded value. It has the dtype and quantization of x.
+
+    Example:
+        >>> ops.pad([1, 2], [(1, 2)]).data.tolist()
+        [0, 1, 2, 0, 0]
+    """
     x = operand(x)
     if not isinstance(widths, Sequence | np.ndarray) or any(np.shape(pair) != (2,) for pair in widths):
         raise ModelError(f"widths must be one (before, after) pair per axis, not {widths!r}.")
@@ -203,7 +271,6 @@ def _infer_pad(node: Node) -> TensorType:
 
 
 def _prepare_pad(node: Node, arithmetic: Arithmetic) -> Kernel:
-    """A negative width cuts."""
     mode, widths = node.attrs["mode"], node.attrs["widths"]
     kept = tuple(slice(max(0, -before), after if after < 0 else None) for before, after in widths)
     added = [(max(0, before), max(0, after)) for before, after in widths]
@@ -222,8 +289,17 @@ def _prepare_pad(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel
 
 
+@documented
 def depth_to_space(x: Operand, block: int, *, layout: str = "NHWC", mode: str = "DCR") -> Value:
-    """Spreads channels over blocks of pixels. In "DCR" the block's cell varies slowest, in "CRD" fastest."""
+    """Spreads channels over blocks of pixels, which makes images `block` times as high and wide.
+
+    Args:
+        mode: The order of the channels: by position in the block first ("DCR", as in TFLite), or by output
+            channel first ("CRD", as in PyTorch's PixelShuffle).
+
+    Returns:
+        The rearranged value. It has the dtype and quantization of x.
+    """
     return build(
         "depth_to_space",
         (operand(x),),
@@ -231,8 +307,13 @@ def depth_to_space(x: Operand, block: int, *, layout: str = "NHWC", mode: str = 
     )
 
 
+@documented
 def space_to_depth(x: Operand, block: int, *, layout: str = "NHWC") -> Value:
-    """Gathers blocks of pixels into channels."""
+    """Gathers each block of pixels into the channels of one pixel.
+
+    Returns:
+        The rearranged value. It has the dtype and quantization of x.
+    """
     return build("space_to_depth", (operand(x),), _blocks(block, layout))
 
 

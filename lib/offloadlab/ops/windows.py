@@ -36,7 +36,7 @@ def in_layout(x: Array, layout: str) -> Array:
 def same_padding(
     sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilation: Sequence[int]
 ) -> tuple[int, ...]:
-    """Gives ceil(size ÷ stride) results, with any odd cell at the end: all befores, then all afters."""
+    """TensorFlow's SAME padding, with any odd cell at the end. In 2D, (top, left, bottom, right)."""
     _check_steps(len(sizes), kernel, strides, dilation)
     totals = [
         max(0, (-(-n // s) - 1) * s + d * (k - 1) + 1 - n)
@@ -52,7 +52,7 @@ def explicit_padding(
     strides: Sequence[int],
     dilation: Sequence[int],
 ) -> tuple[int, ...]:
-    """From "same", "valid", one number, one per axis, or (top, left, bottom, right)."""
+    """(top, left, bottom, right), from that or from "same", "valid", one number, or one per axis."""
     if isinstance(padding, str):
         same = one_of(padding.lower(), ("same", "valid"), "padding") == "same"
         return same_padding(sizes, kernel, strides, dilation) if same else (0, 0) * len(sizes)
@@ -68,8 +68,10 @@ def _check_steps(rank: int, kernel: Sequence[int], strides: Sequence[int], dilat
 
 @dataclass(frozen=True)
 class Window:
+    """A sliding window over one input. `before` and `after` are the padding of each spatial axis."""
+
     sizes: tuple[int, ...]
-    """Of the input."""
+    """The input's spatial sizes."""
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -78,7 +80,7 @@ class Window:
 
     @staticmethod
     def of(node: Node, kernel: Sequence[int]) -> "Window":
-        """Strides and dilations past the spatial axes are left for a target to object to."""
+        """The node's window. Surplus strides and dilations are ignored here, for a target to refuse."""
         attrs = node.attrs
         sizes = spatial(node.input(0).shape, attrs["layout"])
         rank, strides, dilation, padding = len(sizes), attrs["strides"], attrs["dilation"], attrs["padding"]
@@ -109,7 +111,7 @@ class Window:
         return tuple(counts)
 
     def slide(self, x: Array, positions: Sequence[int], fill: float = 0) -> Array:
-        """Of channels-last data, every window: a view with axes (batch, *positions, *kernel, channels)."""
+        """All windows of channels-last data, as a view with axes (batch, *positions, *kernel, channels)."""
         needed = [(p - 1) * s + span for p, s, span in zip(positions, self.strides, self.spans, strict=True)]
         room = [max(need, n + b) for need, n, b in zip(needed, self.sizes, self.before, strict=True)]
         if tuple(room) == self.sizes:
