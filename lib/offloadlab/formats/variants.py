@@ -5,7 +5,7 @@ class UnsupportedVariantError(Exception):
     """The file's operator is valid, but our operators cannot express it. It loads as an opaque node."""
 
 
-def require(condition: object) -> None:
+def opaque_unless(condition: object) -> None:
     """Leaves the operator that is being read opaque, unless the condition holds."""
     if not condition:
         raise UnsupportedVariantError

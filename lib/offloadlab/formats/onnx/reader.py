@@ -29,7 +29,7 @@ from offloadlab.formats.onnx.serialized import (
     schema_of,
 )
 from offloadlab.formats.onnx.tensors import Tensors
-from offloadlab.formats.variants import UnsupportedVariantError, require
+from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, Value, running_order
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.registry import NONSENSE
@@ -224,7 +224,7 @@ class _Reader:
 
     def _converted(self, index: int, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> "_Made":
         label, names = operator_name(proto), [name for name in proto.output if name]
-        require(label in OPERATORS and names and not any(map(is_unsized, operands.values())))
+        opaque_unless(label in OPERATORS and names and not any(map(is_unsized, operands.values())))
         known = OPERATORS[label]
         ctx = ReadContext(label, known.op, index, self._opset, [bool(name) for name in proto.output])
         attrs = {attribute.name: self._attribute(attribute, names[0]) for attribute in proto.attribute}

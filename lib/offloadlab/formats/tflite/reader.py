@@ -19,7 +19,7 @@ from offloadlab.formats.tflite.operators.registry import OPERATORS
 from offloadlab.formats.tflite.parsing import parse
 from offloadlab.formats.tflite.schema_values import is_custom, numbers, operator_name, text
 from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
-from offloadlab.formats.variants import UnsupportedVariantError, require
+from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
 from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import LITERT
@@ -310,8 +310,10 @@ class _Reader:
         types = []
         for t, found in zip(written, inferred, strict=True):
             declared = self.types[t]
-            require(declared.dtype == found.dtype or chooses_dtype)
-            require(not (declared.quant and declared.quant.per_channel) or op in ("quantize", "reinterpret"))
+            opaque_unless(declared.dtype == found.dtype or chooses_dtype)
+            opaque_unless(
+                not (declared.quant and declared.quant.per_channel) or op in ("quantize", "reinterpret")
+            )
             # A compiler may drop reshapes, so the operators that it leaves to the host reshape as they go.
             if declared.shape != found.shape and not (self.compiled and declared.size == found.size):
                 if declared.shape and not self.rebound and not dynamic_axes(self.tensors[t]):

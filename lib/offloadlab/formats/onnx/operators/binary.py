@@ -5,7 +5,7 @@ import functools
 from offloadlab.formats.onnx.draft import Draft, Operand, int64s
 from offloadlab.formats.onnx.operators.reading import ReadContext, constant
 from offloadlab.formats.onnx.operators.registry import register, register_writer
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 
 register("Add", "add")
@@ -46,7 +46,7 @@ register("PRelu", "prelu", write=_write_prelu)
 
 
 def _read_mod(ctx: ReadContext, a: Value, b: Value, *, fmod: int = 0) -> Value:
-    require(not fmod)
+    opaque_unless(not fmod)
     return ctx.emit("floor_mod", a, b)
 
 

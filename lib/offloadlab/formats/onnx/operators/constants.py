@@ -8,7 +8,7 @@ import numpy as np
 from offloadlab.base import limits
 from offloadlab.formats.onnx.operators.reading import ReadContext, constant, data_of, numbers
 from offloadlab.formats.onnx.operators.registry import register
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Value
 
 
@@ -52,7 +52,7 @@ def _read_scatter(
     ctx: ReadContext, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
     """Of constants only, which is how exporters assign to a part of a shape."""
-    require(reduction == "none")
+    opaque_unless(reduction == "none")
     result = data_of(x).copy()
     result[tuple(np.moveaxis(data_of(indices), -1, 0))] = data_of(updates)
     return constant(result)

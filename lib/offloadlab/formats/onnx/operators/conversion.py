@@ -7,13 +7,13 @@ from offloadlab.formats.onnx.operators.reading import ReadContext
 from offloadlab.formats.onnx.operators.registry import FILE_NAMES, register
 from offloadlab.formats.onnx.operators.scales import broadcastable, centred, quant_of, to_stored, with_scale
 from offloadlab.formats.onnx.tensors import dtype_of, is_ordinary
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, TensorType, Value
 from offloadlab.ops.building import axis_of
 
 
 def _cast(ctx: ReadContext, x: Value, dtype: str) -> Value:
-    require(is_ordinary(dtype))
+    opaque_unless(is_ordinary(dtype))
     return ctx.emit("cast", x, stored=TensorType((), dtype))
 
 
@@ -54,7 +54,7 @@ def _read_quantize(
 ) -> Value:
     dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else "uint8"
     working = dtype_of(precision) if precision else scale.dtype
-    require(dtype in ("int8", "uint8", "int16", "uint16") and working in ("float16", "float32"))
+    opaque_unless(dtype in ("int8", "uint8", "int16", "uint16") and working in ("float16", "float32"))
     quant = quant_of(scale, zero_point, _channel_axis(x, scale, axis, block_size))
     if quant and x.dtype == working == "float32":
         return ctx.emit_many("quantize", x, types=[TensorType(x.shape, dtype, quant)])[0]
@@ -75,7 +75,7 @@ def _read_dequantize(
     output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    require(is_ordinary(dtype) and is_ordinary(scale.dtype) and (x.is_constant or is_ordinary(x.dtype)))
+    opaque_unless(is_ordinary(dtype) and is_ordinary(scale.dtype) and (x.is_constant or is_ordinary(x.dtype)))
     # Quantizers give weights that are all zero a scale of 0, and blocks of 4-bit weights negative ones.
     is_odd = x.is_constant and scale.data is not None and (scale.data <= 0).any()
     along = _channel_axis(x, scale, axis, block_size)

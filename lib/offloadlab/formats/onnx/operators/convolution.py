@@ -10,7 +10,7 @@ from offloadlab.formats.onnx.operators import windows
 from offloadlab.formats.onnx.operators.reading import Ints, ReadContext
 from offloadlab.formats.onnx.operators.registry import register
 from offloadlab.formats.onnx.operators.writing import biased, cannot_write, channels_first, shaped
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, TensorType, Value
 
 
@@ -80,7 +80,7 @@ def _read_transposed(
         axes = zip(x.shape[2:], attrs["strides"], w.shape[2:], attrs["dilation"], extra, sizes, strict=True)
         totals = [(n - 1) * s + (k - 1) * d + 1 + e - size for n, s, k, d, e, size in axes]
         # Where the result is to be larger than what the kernel reaches, runtimes disagree on its place.
-        require(min(totals) >= (0 if auto_pad.startswith("SAME") else -1))
+        opaque_unless(min(totals) >= (0 if auto_pad.startswith("SAME") else -1))
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         attrs["padding"] = (*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less)
     return ctx.emit(f"conv{rank}d_transpose", x, w, bias, output_padding=extra, **attrs)

@@ -6,7 +6,7 @@ from offloadlab.formats.onnx.draft import Draft, Operand, element_type, int64s
 from offloadlab.formats.onnx.operators.reading import Ints, ReadContext, constant, data_of, numbers
 from offloadlab.formats.onnx.operators.registry import FILE_NAMES, register
 from offloadlab.formats.onnx.operators.writing import cannot_write
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.building import axis_of
 from offloadlab.ops.indexing import slice_attributes
@@ -49,7 +49,7 @@ def _read_gather(ctx: ReadContext, x: Value, indices: Value, *, axis: int = 0) -
 
 
 def _read_gather_nd(ctx: ReadContext, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    require(not batch_dims)
+    opaque_unless(not batch_dims)
     return ctx.emit("gather_nd", x, indices)
 
 

@@ -5,7 +5,7 @@ from offloadlab.formats.onnx.draft import Draft, Operand
 from offloadlab.formats.onnx.operators.reading import ReadContext, constant
 from offloadlab.formats.onnx.operators.registry import register, register_writer
 from offloadlab.formats.onnx.operators.writing import biased, cannot_write, shaped
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, TensorType, Value
 
 
@@ -62,8 +62,8 @@ def _read_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.type.is_float or (alpha, beta) == (1, 1))
-    require(b.type.size)
+    opaque_unless(a.type.is_float or (alpha, beta) == (1, 1))
+    opaque_unless(b.type.size)
 
     def times(value: Value, factor: float) -> Value:
         return value if factor == 1 else ctx.emit("multiply", value, constant(factor, value.dtype))

@@ -5,7 +5,7 @@ import math
 from offloadlab.formats.onnx.draft import Draft, Operand
 from offloadlab.formats.onnx.operators.reading import ReadContext, Results, as_float32, constant
 from offloadlab.formats.onnx.operators.registry import register, with_attributes
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.building import axis_of
 
@@ -23,7 +23,7 @@ def _read_batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
-    require(spatial and not training_mode and x.type.rank > 1)
+    opaque_unless(spatial and not training_mode and x.type.rank > 1)
     return ctx.emit("batch_norm", x, gamma, beta, mean, variance, axis=1, epsilon=as_float32(epsilon))
 
 
@@ -63,7 +63,7 @@ def _read_layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Results:
-    require(stash_type == 1)
+    opaque_unless(stash_type == 1)
     axis = axis_of(axis, x.type.rank)
     result = ctx.emit("layer_norm", x, gamma, beta, axis=axis, epsilon=as_float32(epsilon))
     if not any(ctx.wanted[1:]):

@@ -20,7 +20,7 @@ from offloadlab.formats.onnx.operators.scales import (
     with_scale,
 )
 from offloadlab.formats.onnx.operators.softmaxes import softmax
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import TensorType, Value
 from offloadlab.ops.building import axis_of
 from offloadlab.ops.products import accumulator_quant
@@ -141,7 +141,7 @@ def _read_gemm(
 ) -> Value:
     a, b = with_scale(ctx, a, a_scale, a_zero), with_scale(ctx, b, b_scale, b_zero, 0 if transB else 1)
     x, w = dense_operands(ctx, a, b, transA, transB)
-    require(x.type.rank == 2 and alpha == 1 and (bias is None or is_bias(bias, w)))
+    opaque_unless(x.type.rank == 2 and alpha == 1 and (bias is None or is_bias(bias, w)))
     stored = result_type(scale, zero_point, a.dtype) if scale else None
     result = ctx.emit(
         "dense", x, w, _bias(ctx, bias, x, w), stored=stored, activation="none", keep_dims=False
@@ -224,12 +224,12 @@ def _read_softmax(ctx: ReadContext, x: Value, stored: TensorType, opset: int, ax
 def _read_average(
     ctx: ReadContext, x: Value, stored: TensorType, channels_last: int = 0, **given: Any
 ) -> Value:
-    require(not channels_last)
+    opaque_unless(not channels_last)
     return pool(ctx, "avg", x, stored, **given)
 
 
 def _read_global_average(ctx: ReadContext, x: Value, stored: TensorType, channels_last: int = 0) -> Value:
-    require(not channels_last)
+    opaque_unless(not channels_last)
     return pool(ctx, "avg", x, stored, kernel_shape=x.shape[2:])
 
 

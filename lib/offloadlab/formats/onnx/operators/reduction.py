@@ -5,7 +5,7 @@ from typing import Any
 from offloadlab.formats.onnx.draft import Draft, Operand, element_type, int64s
 from offloadlab.formats.onnx.operators.reading import Ints, ReadContext, Results, data_of, numbers
 from offloadlab.formats.onnx.operators.registry import FILE_NAMES, one_operator, register
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.building import axis_of
 from offloadlab.ops.reduction import reduction_attributes
@@ -47,7 +47,7 @@ register("ReduceSumSquare", read=_read_reduction)
 def _read_arg(
     ctx: ReadContext, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    require(not select_last_index)
+    opaque_unless(not select_last_index)
     return ctx.emit(ctx.op, x, axis=axis_of(axis, x.type.rank), keep_dims=bool(keepdims))
 
 
@@ -64,7 +64,7 @@ register("ArgMin", "arg_min", read=_read_arg, write=_write_arg)
 def _read_cumulative_sum(
     ctx: ReadContext, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
 ) -> Results:
-    require(not exclusive and not reverse)
+    opaque_unless(not exclusive and not reverse)
     return ctx.emit("cumulative_sum", x, axis=axis_of(data_of(axis).item(), x.type.rank))
 
 

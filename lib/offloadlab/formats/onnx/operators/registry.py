@@ -10,7 +10,7 @@ from offloadlab.formats.onnx.draft import Draft
 from offloadlab.formats.onnx.operators.reading import ReadContext, Results, read_operands
 from offloadlab.formats.onnx.operators.writing import Writer
 from offloadlab.formats.onnx.tensors import is_ordinary
-from offloadlab.formats.variants import UnsupportedVariantError, require
+from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
 from offloadlab.ir import Node, Value
 
 Reader = Callable[..., Results]
@@ -35,7 +35,7 @@ class Operator:
         self, ctx: ReadContext, inputs: Sequence[Value | None], attrs: Mapping[str, Any]
     ) -> list[Value]:
         """Calls `read`, and gives the results that the file has names for."""
-        require(self.any_dtype or all(is_ordinary(x.dtype) for x in inputs if x))
+        opaque_unless(self.any_dtype or all(is_ordinary(x.dtype) for x in inputs if x))
         try:
             self._signature.bind_partial(ctx, *inputs, **attrs)
         except TypeError:
@@ -43,7 +43,7 @@ class Operator:
         given = inputs if self.sees_scales else [x and ctx.plain(x) for x in inputs]
         results = self.read(ctx, *given, **attrs)
         results = [results] if isinstance(results, Value) else results
-        require(not any(ctx.wanted[len(results) :]))
+        opaque_unless(not any(ctx.wanted[len(results) :]))
         return [value for value, named in zip(results, ctx.wanted, strict=False) if named]
 
 

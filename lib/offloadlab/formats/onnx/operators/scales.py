@@ -14,7 +14,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.formats.onnx.operators.reading import ReadContext, constant, data_of
 from offloadlab.formats.onnx.operators.registry import OPERATORS
 from offloadlab.formats.onnx.serialized import operator_name
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Quant, TensorType, Value
 from offloadlab.ops.building import axis_of
 from offloadlab.ops.kernel_steps import dtype_range
@@ -51,7 +51,7 @@ def with_scale(
 ) -> Value:
     """x with that quantization in its type. Unless it is constant, the operator stays opaque."""
     quant = quant_of(scale, zero_point, axis)
-    require(quant)
+    opaque_unless(quant)
     _check_stored(x.dtype, zero_point)
     return ctx.with_quant(x, quant)
 
@@ -65,7 +65,7 @@ def _check_stored(dtype: str, zero_point: Value | None) -> None:
 def result_type(scale: Value, zero_point: Value | None, default_dtype: str) -> TensorType:
     """The dtype and quantization of a result, as `ReadContext.emit` takes them."""
     quant, dtype = quant_of(scale, zero_point), zero_point.dtype if zero_point else default_dtype
-    require(quant)
+    opaque_unless(quant)
     _check_stored(dtype, None)
     return TensorType((), dtype, quant)
 

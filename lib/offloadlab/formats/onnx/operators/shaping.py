@@ -9,7 +9,7 @@ from offloadlab.formats.onnx.draft import Draft, Operand, int64s
 from offloadlab.formats.onnx.operators.reading import Ints, ReadContext, Results, constant, data_of, numbers
 from offloadlab.formats.onnx.operators.registry import FILE_NAMES, register, register_writer, with_attributes
 from offloadlab.formats.onnx.operators.writing import channels_first, scalar
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.building import axis_of, one_of
 
@@ -25,7 +25,7 @@ def _read_dropout(
     ratio: float = 0,
     seed: int = 0,
 ) -> Results:
-    require(training is None or not data_of(training).any())
+    opaque_unless(training is None or not data_of(training).any())
     return [x] if ctx.opset < 10 else [x, constant(np.broadcast_to(True, x.shape))]
 
 
@@ -164,7 +164,7 @@ def _read_pad(
     widths = [(0, 0)] * x.type.rank
     for axis, before, after in zip(along, flat[: len(along)], flat[len(along) :], strict=True):
         widths[axis_of(axis, x.type.rank)] = (before, after)
-        require(min(before, 0) + min(after, 0) >= -x.shape[axis])
+        opaque_unless(min(before, 0) + min(after, 0) >= -x.shape[axis])
 
     def padded(data: Value, number: float) -> Value:
         manner = one_of(mode, ("constant", "reflect", "edge", "wrap"), "mode")
@@ -201,7 +201,7 @@ def _read_depth_to_space(ctx: ReadContext, x: Value, *, blocksize: int, mode: st
 
 
 def _read_space_to_depth(ctx: ReadContext, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    require(mode == "DCR")
+    opaque_unless(mode == "DCR")
     return ctx.emit("space_to_depth", ctx.per_tensor(x), block=blocksize, layout="NCHW")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from offloadlab.base.errors import ModelError
 from offloadlab.formats.onnx.operators.reading import Ints
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.building import one_of
 from offloadlab.ops.windows import same_padding
@@ -17,7 +17,7 @@ def spatial_axes(x: Value) -> str:
     """The letters of the spatial axes: "W", "HW" or "DHW"."""
     if x.type.rank < 3:
         raise ModelError(f"It needs data with a batch, channels and a size, not of shape {x.shape}.")
-    require(x.type.rank <= 5)
+    opaque_unless(x.type.rank <= 5)
     return "DHW"[5 - x.type.rank :]
 
 
@@ -31,7 +31,7 @@ def read_window(
     **unknown: Any,
 ) -> dict[str, Any]:
     """Our attributes, from ONNX's."""
-    require(not unknown)
+    opaque_unless(not unknown)
     rank = len(spatial_axes(x))
     steps, spread = tuple(strides or [1] * rank), tuple(dilations or [1] * rank)
     if {len(kernel), len(steps), len(spread)} != {rank}:

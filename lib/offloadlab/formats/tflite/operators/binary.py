@@ -6,7 +6,7 @@ from offloadlab.formats.tflite.operators import scales, writing
 from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import one_operator, register
 from offloadlab.formats.tflite.operators.writing import Specs, fused_activation
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node
 
 register("FLOOR_DIV", "floor_divide", options="FloorDiv")
@@ -51,7 +51,7 @@ def _read_sum(ctx: ReadContext) -> NodeSpec:
         type.dtype == "int16" and type.quant and abs(math.remainder(math.log2(type.quant.scale), 1)) < 1e-3
         for type in (ctx.operand(0).type, ctx.operand(1).type, *ctx.results)
     )
-    require(not only_shifts)
+    opaque_unless(not only_shifts)
     return _read_fused(ctx)
 
 

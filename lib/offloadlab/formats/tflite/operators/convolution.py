@@ -13,7 +13,7 @@ from offloadlab.formats.tflite.operators.writing import (
     check_attribute,
     int32s,
 )
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.windows import same_padding, spatial
 
@@ -75,7 +75,7 @@ def _same_offset(size: int, kernel: int, stride: int) -> int:
 
 def _read_transposed(ctx: ReadContext) -> NodeSpec:
     x, w, strides = ctx.operand(2), ctx.operand(1), (ctx.options.strideH, ctx.options.strideW)
-    require(x.shape[-1:] == w.shape[-1:])
+    opaque_unless(x.shape[-1:] == w.shape[-1:])
     before, rest = [], []
     for size, n, k, s in zip(ctx.integers(0)[1:3], x.shape[1:3], w.shape[1:3], strides, strict=True):
         before.append(_same_offset(size, k, s) if ctx.options.padding == windows.SAME else 0)

@@ -7,7 +7,7 @@ from offloadlab.formats.tflite.operators import writing
 from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import one_operator, register
 from offloadlab.formats.tflite.operators.writing import OperatorSpec, Specs, int32s
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node
 from offloadlab.ops.indexing import slice_attributes
 
@@ -33,7 +33,7 @@ def _read_strided_slice(ctx: ReadContext) -> NodeSpec:
             key.append(None)
         else:
             shrinks = masks.shrinkAxisMask & bit
-            require(not masks.offset and not (shrinks and stride < 0))
+            opaque_unless(not masks.offset and not (shrinks and stride < 0))
             key.append(
                 (start or 0) if shrinks else slice(start, None if masks.endMask & bit else end, stride)
             )

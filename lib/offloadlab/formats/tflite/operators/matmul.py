@@ -5,12 +5,12 @@ from offloadlab.formats.tflite.operators import scales, writing
 from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import one_operator, register, register_writer
 from offloadlab.formats.tflite.operators.writing import OperatorSpec, Specs, cannot_write, fused_activation
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node
 
 
 def _read_dense(ctx: ReadContext) -> NodeSpec:
-    require(not ctx.options.weightsFormat and len(ctx.results) <= 1)
+    opaque_unless(not ctx.options.weightsFormat and len(ctx.results) <= 1)
     return NodeSpec({"activation": ctx.activation, "keep_dims": bool(ctx.options.keepNumDims)}, (0, 1, 2))
 
 

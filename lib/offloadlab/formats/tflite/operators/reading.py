@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from offloadlab.base.errors import ModelError
 from offloadlab.formats.tflite.schema_values import ACTIVATIONS
-from offloadlab.formats.variants import UnsupportedVariantError, require
+from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
 from offloadlab.ir import TensorType, Value
 from offloadlab.ops.building import axis_of
 
@@ -57,7 +57,7 @@ class ReadContext:
 
     @property
     def activation(self) -> str:
-        require(0 <= self.options.fusedActivationFunction < len(ACTIVATIONS))
+        opaque_unless(0 <= self.options.fusedActivationFunction < len(ACTIVATIONS))
         return str(ACTIVATIONS[self.options.fusedActivationFunction])
 
 

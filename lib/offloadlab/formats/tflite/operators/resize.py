@@ -3,13 +3,13 @@
 from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import register
 from offloadlab.formats.tflite.operators.writing import OperatorSpec, Specs, int32s
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node
 
 
 def _read_resize(ctx: ReadContext) -> NodeSpec:
     corners, centres = ctx.options.alignCorners, ctx.options.halfPixelCenters
-    require(not (corners and centres))
+    opaque_unless(not (corners and centres))
     attrs = {
         "size": tuple(ctx.integers(1)),
         "method": "bilinear" if ctx.name == "RESIZE_BILINEAR" else "nearest",

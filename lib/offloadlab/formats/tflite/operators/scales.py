@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import TensorType
 
 ScaleCheck = Callable[[Sequence[TensorType], TensorType], None]
@@ -38,7 +38,7 @@ def of_matrix_product(inputs: Sequence[TensorType], result: TensorType) -> None:
 
 def of_multiplication(inputs: Sequence[TensorType], result: TensorType) -> None:
     """Real models have products that were 0 throughout calibration, so a vanishing scale is no error."""
-    require(_ratio(math.prod, inputs, result) < _LARGEST_RATIO)
+    opaque_unless(_ratio(math.prod, inputs, result) < _LARGEST_RATIO)
 
 
 def _ratio(

@@ -5,7 +5,7 @@ from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import FILE_NAMES, one_operator, register, register_writer
 from offloadlab.formats.tflite.operators.writing import OperatorSpec, Specs, check_attribute, scalar
 from offloadlab.formats.tflite.schema_values import ACTIVATIONS
-from offloadlab.formats.variants import require
+from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, Value
 from offloadlab.ops.kernel_steps import REAL_BOUNDS, stored_bounds
 from offloadlab.ops.unary import clip_bounds
@@ -57,7 +57,7 @@ register("ELU", "elu", read=lambda ctx: NodeSpec({"alpha": 1.0}), write=_write_e
 
 def _read_negative(ctx: ReadContext) -> NodeSpec:
     """On quantized data NEG is no negation: it negates the stored values, and wraps around."""
-    require(not ctx.operand(0).quant)
+    opaque_unless(not ctx.operand(0).quant)
     return NodeSpec({})
 
 
