@@ -18,11 +18,7 @@ from tests.test_public_api import ATTRIBUTES, NOT_CALLED, values  # noqa: F401
 
 REFERENCE = runpy.run_path(str(ROOT / "docs/make_api.py"))
 CLASSES = REFERENCE["classes"]()
-EXPORTED = {
-    name: member
-    for name, member in REFERENCE["exported"]().items()
-    if not getattr(member, "__module__", "").startswith("offloadlab.ops")
-}
+EXPORTED = REFERENCE["exported"]()
 FUNCTIONS = {name: member for name, member in EXPORTED.items() if inspect.isfunction(member)} | {
     name: method for cls in CLASSES.values() for name, method in REFERENCE["methods"](cls).items()
 }

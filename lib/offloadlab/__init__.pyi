@@ -13,7 +13,7 @@ from .api import partition as partition
 from .api import run as run
 from .api import save as save
 from .api import structural_equal as structural_equal
-from .api import target as target
+from .backends import target as target
 from .base.errors import Error as Error
 from .base.errors import InputError as InputError
 from .base.errors import LimitError as LimitError

@@ -139,23 +139,6 @@ def _program(model: Graph | Plan, arithmetic: str | None, fallback: bool, device
     return (compiler.prepare if compiler else reference.prepare)(model, arithmetic, fallback)
 
 
-def target(name: str, /, **options: Any) -> BaseTarget:
-    """A built-in target, with its options set.
-
-    Args:
-        name: One of the names that `offloadlab targets` lists.
-        **options: The target's options, which the same command lists.
-
-    Returns:
-        A target to pass wherever a target's name would go.
-
-    Example:
-        >>> ol.target("ethos-n78", driver="21.08").settings["driver"]
-        '21.08'
-    """
-    return backends.target(name, **options)
-
-
 def partition(
     graph: Graph,
     target: str | BaseTarget | Sequence[str | BaseTarget] | None = None,

@@ -27,7 +27,19 @@ Setup = Callable[[Callable[[str], None]], None]
 
 
 def target(name: str, /, **options: Any) -> BaseTarget:
-    """The built-in target of that name. `offloadlab targets` lists them, with their options."""
+    """A built-in target, with its options set.
+
+    Args:
+        name: One of the names that `offloadlab targets` lists.
+        **options: The target's options, which the same command lists.
+
+    Returns:
+        A target to pass wherever a target's name would go.
+
+    Example:
+        >>> ol.target("ethos-n78", driver="21.08").settings["driver"]
+        '21.08'
+    """
     make = factory(name)
     accepted = option_names(make)
     if unknown := [option for option in options if option not in accepted]:
