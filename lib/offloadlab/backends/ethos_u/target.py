@@ -1,4 +1,4 @@
-"""Arm Ethos-U55 and U65. Vela decides the placement, and our simulator executes what Vela emits."""
+"""Arm's Ethos-U NPUs. Vela decides the placement, and our simulator executes what Vela emits."""
 
 import configparser
 import os
@@ -10,6 +10,7 @@ from typing import Any
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
 from offloadlab.backends.ethos_u.build import Build, SourceFile
+from offloadlab.backends.ethos_u.configurations import ACCELERATORS as ACCELERATORS
 from offloadlab.backends.ethos_u.engine import EthosUEngine
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
 from offloadlab.backends.ethos_u.supplied.adoption import adopt, hardware_of
@@ -20,8 +21,6 @@ from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
-
-ACCELERATORS = (*(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)), "ethos-u65-256", "ethos-u65-512")
 
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.build import Build, SourceFile, paired
+from offloadlab.backends.ethos_u.configurations import COMMON_MEMORY_MODES, COMMON_SYSTEMS
 from offloadlab.backends.ethos_u.simulator.commands import Hardware
 from offloadlab.backends.ethos_u.simulator.operations import Transfer
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
@@ -22,12 +23,6 @@ from offloadlab.base.words import count, listing
 from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node, Value
 
-# The commonest choices in Vela's own vela.ini, its default first.
-_SYSTEMS = {
-    "ethos-u55": (None, "Ethos_U55_Deep_Embedded"),
-    "ethos-u65": (None, "Ethos_U65_High_End"),
-}
-_MEMORY_MODES = {"ethos-u55": (None, "Sram_Only"), "ethos-u65": (None, "Shared_Sram")}
 _OTHER_STREAMS = (
     "It is not byte-identical to what Vela gives here, and has other operations. So the operators of a "
     "region share one error, and damage can go unseen. Give the options that it was "
@@ -110,8 +105,8 @@ def _beside_fresh_compile(source: SourceFile, model: Graph, options: Options) ->
 
 
 def _likely_options(given: Options, hardware: Hardware) -> Iterator[Options]:
-    systems = [given.system_config] if given.system_config else _SYSTEMS[hardware.family]
-    modes = [given.memory_mode] if given.memory_mode else _MEMORY_MODES[hardware.family]
+    systems = [given.system_config] if given.system_config else COMMON_SYSTEMS[hardware.family]
+    modes = [given.memory_mode] if given.memory_mode else COMMON_MEMORY_MODES[hardware.family]
     for system, mode, optimise in product(
         systems, modes, [given.optimise] if given.optimise else [None, "Size"]
     ):
