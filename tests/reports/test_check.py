@@ -71,3 +71,8 @@ def test_an_error_comes_out_as_it_was_and_the_earlier_report_stays(tmp_path):
         check_report({"model": tmp_path / "empty.tflite"}, tmp_path / "report.html")
     assert str(reported.value) == str(direct.value)
     assert (tmp_path / "report.html").read_text() == "earlier"
+
+
+def test_an_argument_that_the_notebook_does_not_name_still_reaches_the_check(tmp_path):
+    with pytest.raises(ol.Error, match=r"check\(\) got an unexpected keyword argument 'of_the_future'"):
+        check_report({"of_the_future": 1}, tmp_path / "report.html")

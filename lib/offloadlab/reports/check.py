@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import papermill
 
 from offloadlab.base.errors import Error
 from offloadlab.base.files import PathLike, shipped, write_atomically
@@ -17,16 +18,25 @@ from offloadlab.reports import export, running
 def check_report(parameters: Mapping[str, Any], report_path: PathLike) -> dict[str, Any]:
     """Run the notebook, write its report whatever the verdict, and give the result as `to_dict` does.
 
-    An error that the user can mend is raised as it was in the notebook, and nothing is written.
+    `parameters` are those of `ol.check`, and `result_file`. An error that the user can mend is raised as it
+    was in the notebook, and nothing is written.
     """
+    notebook = shipped("notebooks") / "01_check.ipynb"
     with running.private_folder() as private:
         saved = Path(parameters.get("result_file") or private / "result.json")
-        given = _plain({**parameters, "result_file": saved})
-        run = running.run(shipped("notebooks") / "01_check.ipynb", private, given)
+        given = _for_notebook(notebook, {**parameters, "result_file": saved})
+        run = running.run(notebook, private, _plain(given))
         _raise_unless_finished(run)
         result: dict[str, Any] = json.loads(saved.read_bytes())
     write_atomically(report_path, export.report(replace(run, failure=None), code=False))
     return result
+
+
+def _for_notebook(notebook: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A parameter that the notebook does not name would be ignored, so those go in its `check_options`."""
+    named = papermill.inspect_notebook(str(notebook))
+    others = {name: value for name, value in parameters.items() if name not in named}
+    return {name: parameters[name] for name in named if name in parameters} | {"check_options": others}
 
 
 def _raise_unless_finished(run: running.Run) -> None:
