@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from offloadlab import backends, formats, ir, partitioning, reference
 from offloadlab._arguments import expect
-from offloadlab.base.errors import InputError, TargetError
+from offloadlab.backends.planning import plan_for
+from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
 from offloadlab.comparison.compare_plan import compare_plan
@@ -167,13 +168,9 @@ def partition(
         ('host', ('pinned to the host with host=',))
     """
     expect(graph, "partition", Graph)
-    backends.check_is_source(graph)
     wanted: Sequence[Any] = target if isinstance(target, list | tuple) else [target]
-    resolved = [item if isinstance(item, BaseTarget) else backends.chosen(graph, item, {}) for item in wanted]
-    if len({item.name for item in resolved}) < len(resolved):
-        raise TargetError("Each target can be given once: two of these have the same name.")
     pins = host if isinstance(host, Iterable) else [host]
-    return partitioning.partition(graph, resolved, host=pins, prune=prune, force=force)
+    return plan_for(graph, wanted, {}, host=pins, prune=prune, force=force)
 
 
 @overload

@@ -70,6 +70,28 @@ def test_a_fault_that_the_trace_hides_is_a_mismatch():
     assert "only when operators run together" in result.answer
 
 
+def test_a_target_can_say_that_a_mismatch_fits_a_known_fault():
+    class Knowing(ol.Target):
+        def known_fault(self, nodes, graph):
+            return f"This is the known fault of {nodes[-1].op}."
+
+    def answer(kernel, change=None):
+        target = Knowing("npu", ["relu"], engine=ol.ModelledEngine("npu", {"relu": kernel}))
+        plan = ol.partition(ol.graph(ops.relu(ol.input("x", (8,)))), target)
+        return ol.compare(ol.inject(plan, 0, change) if change else plan).answer
+
+    assert "This is the known fault of relu." in answer(lambda node, x: x)
+    assert "known fault" not in answer(lambda node, x: np.maximum(x, 0))
+    assert "known fault" not in answer(lambda node, x: np.maximum(x, 0), lambda y: y + 1)
+
+
+def test_a_plan_with_no_reference_is_unchecked_and_keeps_its_placement():
+    plan = replace(ol.partition(conv_chain(), "xnnpack"), no_reference="There is no source.")
+    result = ol.compare(plan)
+    assert (result.verdict, result.samples) == ("unchecked", 0)
+    assert "There is no source." in result.answer and plan.summary in result.answer
+
+
 def test_an_engine_that_gives_the_wrong_shape_is_an_error():
     class Truncating(NoEngine):
         def compile(self, region, device=None):

@@ -37,6 +37,7 @@ def headline(result: Measurements) -> str:
 def findings(result: Measurements) -> Iterator[str]:
     """The sentences that explain the verdict, the most important first."""
     yield from _faults(result)
+    yield from _known_faults(result)
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
@@ -96,6 +97,22 @@ def _faults(result: Measurements) -> Iterator[str]:
                 f"{name} differs by {_largest(output.trace_gap)} between the plain run and the traced one, "
                 "so the fault shows only when operators run together."
             )
+
+
+def _known_faults(result: Measurements) -> Iterator[str]:
+    plan = result.plan
+    suspects = {
+        operator.probe: plan.home[operator.row.node][0].target
+        for operator in result.culprits
+        if operator.row.node in plan.home
+    }
+    sentences = (
+        target.known_fault(probe.nodes, plan.graph)
+        for probe, target in suspects.items()
+        # A fault that was injected is not the toolchain's.
+        if probe and plan.faults.keys().isdisjoint(probe.graph.outputs)
+    )
+    yield from dict.fromkeys(filter(None, sentences))
 
 
 def _recording(result: Measurements) -> Iterator[str]:

@@ -82,7 +82,7 @@ def compare_plan(
     arithmetic = arithmetic or plan.arithmetic
     reference.check_arithmetic(arithmetic)
     samples = samples_for(graph, inputs)
-    obstacle = _obstacle(graph)
+    obstacle = plan.no_reference or _obstacle(graph)
     errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
     accuracy = None
     if plan.regions and not obstacle:

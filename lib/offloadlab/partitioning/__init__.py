@@ -1,5 +1,6 @@
 """Deciding where each operator runs, and running the result."""
 
+from offloadlab.partitioning.compiled_files import CompiledFiles
 from offloadlab.partitioning.constraints import Constraint, Refusal, require
 from offloadlab.partitioning.executable import Cost, EngineInfo, Executable, WholeModel
 from offloadlab.partitioning.execution import compile_plan
@@ -10,7 +11,7 @@ from offloadlab.partitioning.partitioner import partition
 from offloadlab.partitioning.plan import Plan, Row, pack_io
 from offloadlab.partitioning.repartition import repartition
 from offloadlab.partitioning.rules import NoEngine, Pattern, Target, pattern
-from offloadlab.partitioning.toolchain import CompiledFiles, Group, Placement, Toolchain
+from offloadlab.partitioning.toolchain import Group, Placement, Toolchain
 
 __all__ = [
     "BaseTarget",

@@ -98,6 +98,13 @@ class BaseTarget(ABC):
     def tolerance_of(self, unit: Unit) -> Tolerance:
         return Tolerance()
 
+    def known_fault(self, nodes: Sequence[Node], graph: Graph) -> str | None:
+        """A sentence for the answer, if a mismatch fits a known fault of this target's toolchain.
+
+        `nodes` are operators of `graph` whose error, measured together, is beyond tolerance.
+        """
+        return None
+
     def __repr__(self) -> str:
         return f"<target {self.name}{''.join(f', {key}={value!r}' for key, value in self.settings.items())}>"
 

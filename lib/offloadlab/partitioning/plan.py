@@ -77,6 +77,11 @@ class Plan(Displayable, Caching):
     whole: WholeModel | None = None
     faults: Mapping[Value, Callable[[Array], Array]] = field(default_factory=dict)
     """Results that `inject` changes on purpose."""
+    no_reference: str | None = None
+    """Why there is nothing to compare it with, as for a compiled model without its source.
+
+    A comparison then runs nothing, gives this sentence, and is "unchecked".
+    """
 
     @cached_property
     def regions(self) -> tuple[Region, ...]:

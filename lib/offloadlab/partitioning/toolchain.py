@@ -1,7 +1,7 @@
 """Targets whose own compiler or delegate decides the placement, as opposed to rule targets."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -111,16 +111,3 @@ class Toolchain(BaseTarget):
 
     def accepted_because(self, unit: Unit) -> str:
         return f"taken by {self.toolchain}"
-
-
-@dataclass(frozen=True)
-class CompiledFiles:
-    """What a backend can do with a model that its compiler has written."""
-
-    name: str
-    """The compiler's, as a reader would name it."""
-    recognises: Callable[[Graph], bool]
-    target_of: Callable[[Graph], str]
-    """The name of the target that the model was compiled for."""
-    prepare: Callable[[Graph, str | None, bool], Any]
-    """Takes the reference's arithmetic and fallback too, and gives something with a `run` method."""

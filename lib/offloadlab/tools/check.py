@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from offloadlab import backends, examples, formats, partitioning
+from offloadlab import examples, formats
+from offloadlab.backends.planning import plan_for
 from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
@@ -113,8 +114,7 @@ def check(
     if inputs is None and (labels is not None or outputs is not None or dataset_options):
         raise InputError("labels, outputs and dataset_options describe samples, so they need inputs.")
     graph = formats.load(model or examples.model(), shapes=shapes, weights=weights)
-    backends.check_is_source(graph)
-    plan = partitioning.partition(graph, [backends.chosen(graph, target, options or {})], host=host)
+    plan = plan_for(graph, [target], options or {}, host=host)
     samples = None if model else examples.dataset()
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
