@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -13,7 +14,7 @@ from offloadlab.backends.onnxruntime.target import owners_of
 from offloadlab.units import base_units
 from offloadlab.workers import onnxruntime
 from tests.support.needs import corpus, need
-from tests.support.onnx_models import classifier, model_bytes, on_runtime, quantized
+from tests.support.onnx_models import classifier, floats, model_bytes, on_runtime, quantized
 
 
 @pytest.mark.parametrize(
@@ -160,3 +161,65 @@ def test_a_sentence_encoder_passes_at_128_tokens(tmp_path, file):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads((tmp_path / "r.json").read_text())["outputs"][0]["type"] == "float32[1×128×384]"
+
+
+@pytest.mark.parametrize("scales", ["stored", "from a Constant"])
+def test_weights_with_a_scale_per_channel_and_no_zero_point_pass(scales):
+    source = "Identity(stored)" if scales == "stored" else "Constant<value = float[2] {0.01, 0.02}>()"
+    body = f"""q = QuantizeLinear(x, s, z) f = DequantizeLinear(q, s, z)
+        ws = {source} w = DequantizeLinear<axis=0>(weights, ws)
+        c = Conv(f, w) r = QuantizeLinear(c, s, z) y = DequantizeLinear(r, s, z)"""
+    numbers = {
+        "s": np.float32(0.001),
+        "z": np.uint16(32768),
+        "stored": np.float32([0.01, 0.02]),
+        "weights": np.int8([127, -100, 90, 5]).reshape(2, 2, 1, 1),
+    }
+    graph = ol.load(model_bytes(f"g (float[1,2,4,4] x) => (float[] y) {{ {body} }}", **numbers))
+    plan = ol.partition(graph, "onnxruntime")
+    assert ol.compare(plan).passed and plan.notes == ()
+
+
+def with_an_outlier():
+    x = floats(1, 64)
+    x[0, 0] = 800
+    return x
+
+
+@pytest.mark.parametrize("level", [1, 4])
+def test_matmul_n_bits_on_int8_inputs_is_a_mismatch_that_is_explained(level):
+    options = f"K=64, N=16, bits=4, block_size=32, accuracy_level={level}"
+    text = (
+        f"g (float[1,64] x) => (float[] y) {{ p = com.microsoft.MatMulNBits<{options}>(x, w, s) y = Neg(p) }}"
+    )
+    weights = np.random.default_rng(0).integers(0, 256, (16, 2, 16), np.uint8)
+    # The outlier's own weight is zero, so that it widens no tolerance.
+    weights[:, 0, 0] = 0x88
+    plan = ol.partition(ol.load(model_bytes(text, w=weights, s=floats(32) / 20)), "onnxruntime")
+    result = ol.compare(plan, with_an_outlier(), atol=0.01)
+    assert result.to_dict()["culprits"] == ([0] if level == 4 else [])
+    assert result.passed == (level == 1)
+    assert any("rounds the input of operator 0" in note for note in plan.notes) == (level == 4)
+
+
+def test_the_matmul_n_bits_that_the_optimiser_makes_is_explained_and_can_be_made_precise():
+    body = "w = DequantizeLinear<axis=0, block_size=32>(q, s) y = MatMul(x, w)"
+    weights = np.random.default_rng(0).integers(-8, 8, (64, 16)).astype(ml_dtypes.int4)
+    graph = ol.load(model_bytes(f"g (float[1,64] x) => (float[] y) {{ {body} }}", q=weights, s=floats(2, 16)))
+    plan = ol.partition(graph, "onnxruntime")
+    assert ol.compare(plan).verdict == "mismatch"
+    assert "may turn operator 1 (MatMul) into MatMulNBits" in plan.notes[0]
+
+    plan = ol.partition(graph, ol.target("onnxruntime", qdq_matmulnbits_accuracy_level="1"))
+    assert ol.compare(plan).passed and plan.notes == ()
+
+
+@pytest.mark.parametrize(
+    ("first", "host", "passes"), [("Neg", [], True), ("Neg", [2], False), ("Relu", [], False)]
+)
+def test_activations_of_4_bits(first, host, passes):
+    """They cannot cross a boundary, and ONNX Runtime drops a Relu before them."""
+    body = f"a = {first}(x) q = QuantizeLinear(a, s, z) y = DequantizeLinear(q, s, z)"
+    numbers = {"s": np.float32(0.1), "z": np.array(1, ml_dtypes.int4)}
+    graph = ol.load(model_bytes(f"g (float[16] x) => (float[] y) {{ {body} }}", **numbers))
+    assert ol.compare(ol.partition(graph, "onnxruntime", host=host), floats(16)).passed == passes

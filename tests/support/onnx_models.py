@@ -7,6 +7,8 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+import offloadlab as ol
+
 
 def parsed(text, opset=21, **constants):
     """`text` is a graph; the arrays become its initializers."""
@@ -30,6 +32,14 @@ def on_runtime(model, arrays):
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return session.run(None, {x.name: array for x, array in zip(session.get_inputs(), arrays, strict=True)})
+
+
+def check_against_runtime(data, arrays, fallback=False, steps=0):
+    graph = ol.load(data)
+    for found, wanted in zip(ol.run(graph, arrays, fallback=fallback), on_runtime(data, arrays), strict=True):
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=steps or 1e-5 * np.abs(wanted).max(initial=1))
+    return graph
 
 
 def floats(*shape, seed=0):

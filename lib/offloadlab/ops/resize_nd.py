@@ -14,6 +14,8 @@ from offloadlab.ops.arithmetic import Arithmetic
 from offloadlab.ops.building import one_of, reshaped
 from offloadlab.ops.registry import Kernel, Op, no_kernel, register
 
+CEIL_IF_SHRINKING = "ceil_if_shrinking"
+"""How ONNX Runtime rounds before opset 11: up along the axes that shrink, and down along the others."""
 _ROUNDINGS: dict[str, kernel_steps.Transform] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -60,7 +62,10 @@ def _places(stretch: Stretch, coordinates: str) -> Array:
 
 
 def nearest_cells(stretch: Stretch, attrs: Mapping[str, Any]) -> Array:
-    rounding = _ROUNDINGS[one_of(attrs["rounding"], list(_ROUNDINGS), "nearest_mode")]
+    mode = attrs["rounding"]
+    if mode == CEIL_IF_SHRINKING:
+        mode = "ceil" if stretch.scale < 1 else "floor"
+    rounding = _ROUNDINGS[one_of(mode, list(_ROUNDINGS), "nearest_mode")]
     return rounding(_places(stretch, attrs["coordinates"])).clip(0, stretch.before - 1).astype(np.intp)
 
 

@@ -4,21 +4,20 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab import reference
 from tests.support.needs import corpus
-from tests.support.onnx_models import classifier, floats, model_bytes, on_runtime, parsed, quantized
-
-
-def check_against_runtime(data, arrays, fallback=False, steps=0):
-    graph = ol.load(data)
-    for found, wanted in zip(ol.run(graph, arrays, fallback=fallback), on_runtime(data, arrays), strict=True):
-        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=steps or 1e-5 * np.abs(wanted).max(initial=1))
-    return graph
+from tests.support.onnx_models import (
+    check_against_runtime,
+    classifier,
+    floats,
+    model_bytes,
+    parsed,
+    quantized,
+)
 
 
 @pytest.mark.parametrize(("name", "sample"), [("mnist", "digit7"), ("ultraface_rfb_320", "face")])
@@ -121,6 +120,16 @@ def test_resizing_follows_onnx_runtime(mode, coordinates, rounding, size):
     options = f'mode="{mode}", coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
     text = f"g (float[1,2,4,8] x) => (float[] y) {{ y = Resize<{options}>(x, , , sizes) }}"
     check_against_runtime(model_bytes(text, sizes=np.int64([1, 2, *size])), [floats(1, 2, 4, 8)])
+
+
+@given(
+    st.sampled_from(["nearest", "linear"]),
+    st.tuples(*[st.sampled_from([0.4, 0.5, 0.75, 1, 1.5, 2, 2.6])] * 2),
+)
+@example("nearest", (0.5, 2))
+def test_opset_10_resizes_each_axis_by_its_own_direction(mode, scales):
+    text = f'g (float[1,2,5,4] x) => (float[] y) {{ y = Resize<mode="{mode}">(x, scales) }}'
+    check_against_runtime(model_bytes(text, 10, scales=np.float32([1, 1, *scales])), [floats(1, 2, 5, 4)])
 
 
 @pytest.mark.parametrize(

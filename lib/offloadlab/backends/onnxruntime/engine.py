@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
-from offloadlab.base.errors import TargetError
+from offloadlab.backends.onnxruntime.precision import INT8_LEVEL
+from offloadlab.base.errors import TargetError, UnsupportedError
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Engine, EngineInfo, Executable, Region
@@ -37,6 +38,7 @@ class OnnxRuntimeEngine(Engine):
     name: str = ""
     evidence: str = "library"
     note: str = ""
+    fused_accuracy_level: int = INT8_LEVEL
 
     uses_device = True
 
@@ -45,13 +47,14 @@ class OnnxRuntimeEngine(Engine):
 
         The precise mode has no kernels for QLinear operators on int8 data, which load without it.
         """
+        config = {"session.qdq_matmulnbits_accuracy_level": str(self.fused_accuracy_level)}
         try:
-            return action({QUANT_PRECISION: str(int(self.x64quantprecision))}), ()
+            return action(config | {QUANT_PRECISION: str(int(self.x64quantprecision))}), ()
         except RefusalError as error:
             if not self.x64quantprecision:
                 raise
             note = f"ONNX Runtime runs this model with {QUANT_PRECISION}=0. With 1 it said: {reason(error)}."
-            return action({QUANT_PRECISION: "0"}), (note,)
+            return action(config | {QUANT_PRECISION: "0"}), (note,)
 
     def check_provider(self, device: Device | None = None) -> None:
         present = onnxruntime.providers(device)
@@ -80,6 +83,9 @@ class OnnxRuntimeEngine(Engine):
         from offloadlab.formats import onnx
 
         self.check_provider(device)
+        for value in (*graph.inputs, *graph.outputs):
+            if value.type.is_integer and not onnx.is_ordinary(value.dtype):
+                raise UnsupportedError(f"ONNX Runtime cannot be given or asked for {value!r} as an array.")
 
         def session(taps: Sequence[Value]) -> onnxruntime.Session:
             model = onnx.for_runtime(graph, taps, on_cpu=self.provider == CPU)

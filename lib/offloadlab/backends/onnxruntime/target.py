@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from offloadlab.backends.onnxruntime.engine import OnnxRuntimeEngine, reason
+from offloadlab.backends.onnxruntime.precision import INT8_LEVEL, precision_notes
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph
@@ -23,17 +24,27 @@ class OnnxRuntime(Toolchain):
     name = "onnxruntime"
     engine: OnnxRuntimeEngine
 
-    def __init__(self, provider: str = CPU, x64quantprecision: bool | int | str = True) -> None:
+    def __init__(
+        self,
+        provider: str = CPU,
+        x64quantprecision: bool | int | str = True,
+        qdq_matmulnbits_accuracy_level: int | str = INT8_LEVEL,
+    ) -> None:
         precise = _SWITCH.get(str(x64quantprecision).lower())
         if precise is None:
             raise TargetError(f"x64quantprecision is 1 or 0, not {x64quantprecision!r}.")
-        self.engine = OnnxRuntimeEngine(str(provider), precise)
+        level = str(qdq_matmulnbits_accuracy_level)
+        if level not in ("0", "1", "2", "3", "4"):
+            raise TargetError(f"qdq_matmulnbits_accuracy_level is from 0 to 4, not {level}.")
+        self.engine = OnnxRuntimeEngine(str(provider), precise, fused_accuracy_level=int(level))
         self.engine.check_provider()
         self.toolchain = f"ONNX Runtime's {provider}"
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return {"provider": self.engine.provider, "x64quantprecision": int(self.engine.x64quantprecision)}
+        engine, level = self.engine, self.engine.fused_accuracy_level
+        chosen = {} if level == INT8_LEVEL else {"qdq_matmulnbits_accuracy_level": level}
+        return {"provider": engine.provider, "x64quantprecision": int(engine.x64quantprecision), **chosen}
 
     def place(self, graph: Graph) -> Placement:
         _check_form(graph)
@@ -41,9 +52,12 @@ class OnnxRuntime(Toolchain):
         try:
             pieces, notes = self._ask(graph)
         except (RefusalError, ModelError) as error:
-            return self._place_each(graph, units, reason(error))
-        whole = WholeModel(lambda device, *_: self.engine.executable(graph, units, device))
-        return replace(self._placement(owners_of(units, pieces)), notes=notes, whole=whole)
+            placement = self._place_each(graph, units, reason(error))
+        else:
+            whole = WholeModel(lambda device, *_: self.engine.executable(graph, units, device))
+            placement = replace(self._placement(owners_of(units, pieces)), notes=notes, whole=whole)
+        coarse = precision_notes(units, self.engine.fused_accuracy_level)
+        return replace(placement, notes=(*placement.notes, *coarse))
 
     def _ask(self, graph: Graph) -> tuple[Pieces, tuple[str, ...]]:
         from offloadlab.formats import onnx

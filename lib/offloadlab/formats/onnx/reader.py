@@ -13,6 +13,7 @@ from onnx import AttributeProto, helper
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError, ModelError, UnsupportedError
+from offloadlab.formats.onnx import functions
 from offloadlab.formats.onnx.inputs import Inputs
 from offloadlab.formats.onnx.opaque import OpaqueResults
 from offloadlab.formats.onnx.operators.reading import ReadContext
@@ -54,6 +55,7 @@ def read(
     title, tensors = name or "The model", Tensors(folder, name, weights)
     model = _parsed(data, title)
     try:
+        notes = functions.inline(model)
         reader = _Reader(model, tensors, shapes or {}, constants or {})
         graph = reader.graph()
     except _DAMAGE as error:
@@ -61,7 +63,7 @@ def read(
     digest = hashlib.sha256(data)
     for content in tensors.external_files.values():
         digest.update(content)
-    return replace(graph, origin=Origin("onnx", name, digest.hexdigest(), notes=tuple(reader.notes)))
+    return replace(graph, origin=Origin("onnx", name, digest.hexdigest(), notes=(*notes, *reader.notes)))
 
 
 def _parsed(data: bytes, title: str) -> onnx.ModelProto:
@@ -85,7 +87,7 @@ def _has_broken_text(model: onnx.ModelProto) -> bool:
     graph = model.graph
     texts = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
     texts += [entry.domain for entry in model.opset_import]
-    for node in graph.node:
+    for node in (*graph.node, *(node for function in model.functions for node in function.node)):
         texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
     return not all(isinstance(text, str) for text in texts)
 

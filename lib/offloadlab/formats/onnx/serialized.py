@@ -86,14 +86,19 @@ def schema_of(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | Non
     return onnx.defs.get_schema(op, opset, domain) if onnx.defs.has(op, opset, domain) else None
 
 
+def bodies(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """The branches or the body of a control-flow operator."""
+    for attribute in proto.attribute:
+        yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
 def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     """The bodies of a control-flow operator, at every depth."""
     pending = [proto]
     while pending:
-        for attribute in pending.pop().attribute:
-            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                yield graph
-                pending += graph.node
+        for graph in bodies(pending.pop()):
+            yield graph
+            pending += graph.node
 
 
 def with_inner_nodes(proto: onnx.NodeProto) -> list[onnx.NodeProto]:

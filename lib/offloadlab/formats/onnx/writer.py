@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from google.protobuf.message import EncodeError
 from onnx import helper
@@ -24,6 +25,7 @@ from offloadlab.formats.onnx.serialized import (
     domain_of,
     inner_names,
     is_unsized,
+    operator_name,
     original_of,
     schema_of,
     subgraphs,
@@ -129,6 +131,8 @@ class _Writer:
             # For a runtime, the readers of dequantized weights bring them along.
             if not (self._for_runtime and self._all_from_file and _unpacks_weights(node)):
                 self._add(node)
+        if self._for_runtime:
+            _spell_out_zero_points(self._draft)
         store_unsigned(self._draft, unsigned)
         proto.output.extend([self._declaration(value) for value in graph.outputs])
         self._add_header()
@@ -245,6 +249,23 @@ class _Writer:
     def _node_name(self, node: Node, index: int | None) -> str:
         wanted = f"<operator {index}>" if self._for_runtime else node.name
         return wanted and self._node_names.fresh(wanted)
+
+
+def _spell_out_zero_points(draft: Draft) -> None:
+    """Gives int8 weights that have several scales and no zero point one zero for each scale.
+
+    With session.x64quantprecision, ONNX Runtime would make up a single one, and then fail on it when it runs.
+    """
+    graphs = [draft.graph, *(body for node in draft.graph.node for body in subgraphs(node))]
+    nodes = [node for graph in graphs for node in graph.node]
+    stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+    stored |= {node.output[0]: node.attribute[0].t for node in nodes if operator_name(node) == "Constant"}
+    for node in nodes:
+        operands = [stored.get(name) for name in node.input if name]
+        if node.op_type == "DequantizeLinear" and len(operands) == 2:
+            weights, scales = operands
+            if weights and scales and weights.data_type == onnx.TensorProto.INT8 and scales.dims:
+                node.input[2:] = [draft.name(np.zeros(tuple(scales.dims), np.int8))]
 
 
 def _standard_opset(header: Header) -> int:

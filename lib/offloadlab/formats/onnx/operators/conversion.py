@@ -11,6 +11,8 @@ from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Node, TensorType, Value
 from offloadlab.ops.building import axis_of
 
+_STORED = ("int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16")
+
 
 def _cast(ctx: ReadContext, x: Value, dtype: str) -> Value:
     opaque_unless(is_ordinary(dtype))
@@ -54,8 +56,9 @@ def _read_quantize(
 ) -> Value:
     dtype = zero_point.dtype if zero_point else dtype_of(output_dtype) if output_dtype else "uint8"
     working = dtype_of(precision) if precision else scale.dtype
-    opaque_unless(dtype in ("int8", "uint8", "int16", "uint16") and working in ("float16", "float32"))
-    quant = quant_of(scale, zero_point, _channel_axis(x, scale, axis, block_size))
+    opaque_unless(dtype in _STORED and working in ("float16", "float32"))
+    opaque_unless(is_ordinary(x.dtype) and is_ordinary(scale.dtype))
+    quant = is_ordinary(dtype) and quant_of(scale, zero_point, _channel_axis(x, scale, axis, block_size))
     if quant and x.dtype == working == "float32":
         return ctx.emit_many("quantize", x, types=[TensorType(x.shape, dtype, quant)])[0]
     steps = ctx.emit(
@@ -75,7 +78,7 @@ def _read_dequantize(
     output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    opaque_unless(is_ordinary(dtype) and is_ordinary(scale.dtype) and (x.is_constant or is_ordinary(x.dtype)))
+    opaque_unless(is_ordinary(dtype) and is_ordinary(scale.dtype) and (x.is_constant or x.type.is_integer))
     # Quantizers give weights that are all zero a scale of 0, and blocks of 4-bit weights negative ones.
     is_odd = x.is_constant and scale.data is not None and (scale.data <= 0).any()
     along = _channel_axis(x, scale, axis, block_size)
@@ -97,7 +100,7 @@ def _write_qdq(draft: Draft, node: Node) -> Operand:
     return draft.add(FILE_NAMES[node.op], x, scales, zero_points, axis=quant.axis)
 
 
-register("QuantizeLinear", "quantize", read=_read_quantize, write=_write_qdq)
+register("QuantizeLinear", "quantize", read=_read_quantize, write=_write_qdq, any_dtype=True)
 register(
     "DequantizeLinear",
     "dequantize",
@@ -106,6 +109,6 @@ register(
     sees_scales=True,
     any_dtype=True,
 )
-register("com.microsoft.QuantizeLinear", read=_read_quantize)
+register("com.microsoft.QuantizeLinear", read=_read_quantize, any_dtype=True)
 register("com.microsoft.DequantizeLinear", read=_read_dequantize, sees_scales=True, any_dtype=True)
 register("DynamicQuantizeLinear", read=lambda ctx, x: ctx.emit_many("dynamic_quantize", x))

@@ -15,7 +15,7 @@ from offloadlab.formats.onnx.operators.writing import channels_first
 from offloadlab.ir import Array, Node, Value
 from offloadlab.ops.building import axis_of, one_of
 from offloadlab.ops.resize2d import COORDINATES
-from offloadlab.ops.resize_nd import Stretch, nearest_cells
+from offloadlab.ops.resize_nd import CEIL_IF_SHRINKING, Stretch, nearest_cells
 
 
 def _read_resize(
@@ -38,8 +38,7 @@ def _read_resize(
 ) -> Value:
     coordinates = coordinate_transformation_mode
     if ctx.opset < 11:
-        given_scales, coordinates = region, "asymmetric"
-        nearest_mode = "ceil" if min(numbers(given_scales or scales)) < 1 else "floor"
+        given_scales, coordinates, nearest_mode = region, "asymmetric", CEIL_IF_SHRINKING
     along = [axis_of(axis, x.type.rank) for axis in axes or range(x.type.rank)]
     before = [x.shape[axis] for axis in along]
     after, ratios = _sizes_and_ratios(

@@ -7,6 +7,7 @@ are computed, or that cover blocks, become plain arithmetic.
 import contextlib
 from collections.abc import Mapping, Sequence
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -17,7 +18,6 @@ from offloadlab.formats.onnx.serialized import operator_name
 from offloadlab.formats.variants import opaque_unless
 from offloadlab.ir import Quant, TensorType, Value
 from offloadlab.ops.building import axis_of
-from offloadlab.ops.kernel_steps import dtype_range
 
 
 def expected_quants(protos: Sequence[onnx.NodeProto], stored: Mapping[str, Value]) -> dict[str, Quant]:
@@ -85,8 +85,9 @@ def to_stored(ctx: ReadContext, steps: Value, zero_point: Value | None, dtype: s
     """Rounds real ÷ scale, adds the zero point and saturates."""
     whole = ctx.cast(ctx.emit("round", steps), "float32")
     shifted = ctx.emit("add", whole, ctx.cast(zero_point, "float32")) if zero_point else whole
-    low, high = dtype_range(dtype)
-    return ctx.cast(ctx.emit("clip", shifted, min=low, max=high), dtype)
+    # Unlike NumPy, ml_dtypes knows the range of int4.
+    held = ml_dtypes.iinfo(dtype)
+    return ctx.cast(ctx.emit("clip", shifted, min=int(held.min), max=int(held.max)), dtype)
 
 
 def centred(ctx: ReadContext, x: Value, zero_point: Value | None, dtype: str) -> Value:
