@@ -1,7 +1,21 @@
+import pytest
+
 import offloadlab as ol
 from offloadlab import ops
+from offloadlab.reports import course, running
 from tests.support.graphs import float_chain, target_of
 from tests.support.needs import corpus
+
+
+def notebook(model):
+    """The names that the notebook binds for that model. Its own assertions run too, without a kernel."""
+    names = {}
+    for cell in running.read(course.find(["advise"])[0]).cells:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+        if "parameters" in running.tags(cell):
+            names["model"] = corpus(model)
+    return names
 
 
 def test_the_cause_that_splits_the_model_comes_before_the_one_at_its_end():
@@ -19,17 +33,40 @@ def test_the_cause_that_splits_the_model_comes_before_the_one_at_its_end():
 
 
 def test_movenet_is_told_to_leave_its_post_processing_to_the_host():
-    plan = ol.partition(ol.load(corpus("movenet_lightning_int8.tflite")), "ethos-u55-128")
-    advice = ol.advise(plan)
+    names = notebook("movenet_lightning_int8.tflite")
+    plan, advice, plans = names["plan"], names["advice"], names["plans"]
     assert "post-processing" in advice[0].problem
     assert "Float islands" in advice[1].problem
     assert "GATHER_ND" in advice[2].problem
+    assert f"host={list(advice[0].pin)}" in str(advice[0])
     host = [row.index for row in plan.operators if row.placement == "host"]
     assert sorted(index for item in advice.suggestions[1:] for index in item.operators) == host
-    plans = advice.what_if(advice[0].pin)
+    assert plans.after.host == advice[0].pin
     assert plans.figures["Regions"] == (13, 1)
+    assert advice[0].regions_saved == 12
+    assert advice[0].boundary_bytes_saved == plan.boundary_bytes - plans.after.boundary_bytes
+    # Vela makes five regions more than it has to, and mending the model's two ends joins none of them.
+    assert next(item for item in advice if item.operators == (0, 1, 156)).regions_saved == 0
     assert plans.figures["Multiply-accumulates on the host"] == (0, 0)
     assert ol.compare(plans.after).verdict == "exact"
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "xnnpack", "ethos-n78"])
+def test_variables_belong_on_the_host(target):
+    plan = ol.partition(ol.load(corpus("okay_nabu_streaming.tflite")), target)
+    *others, last = ol.advise(plan)
+    variables = [row.index for row in plan.host_rows if "VAR" in row.op or row.op == "CALL_ONCE"]
+    assert list(last.operators) == variables
+    assert "belong on the host" in last.remedy
+    assert "train" not in str(last)
+    assert last.gain == "nothing by itself"
+    assert not any(set(variables) & set(item.operators) for item in others if not item.pin)
+
+
+@pytest.mark.parametrize("name", ["ultraface_rfb_320.onnx", "mnist.onnx"])
+def test_the_notebook_holds_for_other_models(name):
+    names = notebook(name)
+    assert names["plan"].graph.origin.name == name
 
 
 def test_a_float_model_is_told_to_quantize():

@@ -11,8 +11,8 @@ from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.partitioning import Plan, Region, repartition
-from offloadlab.tools.causes import causes
-from offloadlab.tools.footprint import Footprint, estimated_regions, macs
+from offloadlab.tools.causes import Cause, causes
+from offloadlab.tools.footprint import Footprint, fewest_regions, macs, regions_with
 from offloadlab.units import Unit
 
 if TYPE_CHECKING:
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 # Regions that together hold less than this share of the arithmetic do not repay their calls.
 _NEGLIGIBLE = 0.01
+_BASIS = (
+    "Each gain counts from this plan, for that change alone. That of pinning is measured; the others are "
+    "estimates, for which no mended model was compiled."
+)
 
 
 @public
@@ -59,7 +63,8 @@ class Suggestion:
     def __str__(self) -> str:
         which = listing(self.operators, most=8)
         noun = "Operators" if len(self.operators) > 1 else "Operator"
-        return f"{self.problem} {self.remedy} Gain: {self.gain}. {noun} {which}."
+        about = f"To pin: host={list(self.pin)}" if self.pin else f"{noun} {which}"
+        return f"{self.problem} {self.remedy} Gain: {self.gain}. {about}."
 
 
 def _change(saved: int, noun: str) -> str:
@@ -187,28 +192,29 @@ def advise(plan: Plan) -> Advice:
     """
     if not isinstance(plan, Plan):
         raise InputError(f"ol.advise takes a plan (from ol.partition), not {type(plan).__name__}.")
-    target, total = plan.targets[0], max(macs(plan.units), 1)
-    offloaded = {unit for region in plan.regions for unit in region.units}
-    best = estimated_regions(plan, target, offloaded)
-    now = Footprint.of(best)
+    total, now = max(macs(plan.units), 1), Footprint.of(plan.regions)
 
-    def suggestion(problem: str, remedy: str, about: Iterable[Unit], then: set[Unit]) -> Suggestion:
-        after = Footprint.of(estimated_regions(plan, target, then))
+    def suggestion(cause: Cause, regions: Sequence[Region], pin: tuple[int, ...] = ()) -> Suggestion:
+        after = Footprint.of(regions)
         saved = (now.regions - after.regions, now.boundary_bytes - after.boundary_bytes)
         gained = (after.macs - now.macs) / total
-        return Suggestion(problem, remedy, _indices(about), *saved, gained, pin=_indices(offloaded - then))
+        return Suggestion(cause.problem, cause.remedy, _indices(cause.units), *saved, gained, pin)
 
     def rank(item: Suggestion) -> tuple[float, int, int]:
         # Where each unit is a region of its own, offloading more always adds regions.
         fewer_regions = item.regions_saved / now.regions if merges else 0
         return round(fewer_regions + item.compute_gained, 3), item.boundary_bytes_saved, len(item.operators)
 
-    merges = target.merge != "none" and now.regions > 0
-    found = [suggestion(c.problem, c.remedy, c.units, offloaded | set(c.units)) for c in causes(plan)]
+    merges = plan.targets[0].merge != "none" and now.regions > 0
+    every = causes(plan)
+    found = [suggestion(cause, regions_with(plan, cause.units)) for cause in every if not cause.is_final]
+    best = fewest_regions(plan, {unit for region in plan.regions for unit in region.units})
     if merges and (negligible := _negligible(best, total)):
-        kept = offloaded - {unit for region in negligible for unit in region.units}
-        found.append(suggestion(*_offloading_less(plan, best, negligible, total), kept))
-    return Advice(plan, tuple(sorted(found, key=rank, reverse=True)), _basis(plan, now))
+        pin = _indices(unit for region in negligible for unit in region.units)
+        pinned = repartition(plan, host=[*plan.host, *pin])
+        found.append(suggestion(_offloading_less(plan, best, negligible, total), pinned.regions, pin))
+    final = [suggestion(cause, plan.regions) for cause in every if cause.is_final]
+    return Advice(plan, (*sorted(found, key=rank, reverse=True), *final), _BASIS)
 
 
 def _negligible(regions: Sequence[Region], total: int) -> list[Region]:
@@ -219,7 +225,7 @@ def _negligible(regions: Sequence[Region], total: int) -> list[Region]:
 
 def _offloading_less(
     plan: Plan, regions: Sequence[Region], negligible: Sequence[Region], total: int
-) -> tuple[str, str, list[Unit]]:
+) -> Cause:
     kept = [region for region in regions if region not in negligible]
     share = sum(macs(region.units) for region in kept) / total
     downstream = {value for region in kept for value in region.outputs}
@@ -233,21 +239,12 @@ def _offloading_less(
     body = f"The network itself, with {share:.1%} of the compute, fits in {count(len(kept), 'region')}."
     if host and min(region.index for region in negligible) > max(region.index for region in kept):
         problem = f"{body} All other regions come from the post-processing behind it ({labels})."
-        return problem, "Cut the model at the network's heads, or pin all behind them to the host.", host
+        remedy = "Cut the model at the network's heads, or pin all behind them to the host."
+        return Cause(tuple(host), problem, remedy)
     problem = f"{body} The other regions hold next to no arithmetic."
-    everything = [step for step in plan.steps if isinstance(step, Unit)]
-    return problem, "Pin their operators to the host, or move that work out of the model.", everything
+    everything = tuple(step for step in plan.steps if isinstance(step, Unit))
+    return Cause(everything, problem, "Pin their operators to the host, or move that work out of the model.")
 
 
 def _indices(units: Iterable[Unit]) -> tuple[int, ...]:
     return tuple(sorted({node.index for unit in units for node in unit.nodes if node.index is not None}))
-
-
-def _basis(plan: Plan, now: Footprint) -> str:
-    basis = "Gains are estimates, each for one change alone; no mended model was compiled."
-    if now.regions == len(plan.regions):
-        return basis
-    return (
-        f"{basis} They count from the {count(now.regions, 'region')} that today's operators could be "
-        f"merged into, where the plan has {len(plan.regions)}."
-    )

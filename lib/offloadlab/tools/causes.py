@@ -20,6 +20,8 @@ _REMEDIES = {
     "pattern": "Fuse it into the operator before it, or mend whatever keeps that one on the host.",
 }
 _WITHIN_THE_LIMIT = "Change the layer so that it is within the limit, and train again if its result changes."
+_NO_LIMIT = "Remove that cause, if you want it on the accelerator."
+_VARIABLES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Cause:
     units: tuple[Unit, ...]
     problem: str
     remedy: str
+    is_final: bool = False
+    """Whether these operators belong on the host, so that there is nothing to gain."""
 
 
 def causes(plan: Plan) -> list[Cause]:
@@ -36,12 +40,14 @@ def causes(plan: Plan) -> list[Cause]:
     groups: dict[Hashable, list[Unit]] = {}
     for unit in host:
         refusals = _refusals(plan, [unit])
-        if any(refusal.kind == "float" for refusal in refusals):
-            key: Hashable = "edge" if unit.nodes[-1] in at_edge else "float"
+        if unit.view.label in _VARIABLES:
+            key: Hashable = "variables"
+        elif any(refusal.kind == "float" for refusal in refusals):
+            key = "edge" if unit.nodes[-1] in at_edge else "float"
         else:
             key = frozenset(_kind(refusal, unit) for refusal in refusals)
         groups.setdefault(key, []).append(unit)
-    special = {"edge": _edge, "float": _float}
+    special = {"variables": _variables, "edge": _edge, "float": _float}
     return [special.get(str(key), _other)(plan, tuple(units)) for key, units in groups.items()]
 
 
@@ -73,6 +79,15 @@ def _labels(units: Sequence[Unit]) -> str:
     return listing(dict.fromkeys(unit.view.label for unit in units), most=6)
 
 
+def _variables(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    return Cause(
+        units,
+        f"The model keeps its state from one run to the next in variables ({_labels(units)}).",
+        "Leave them: variables belong on the host, which only copies them in and out.",
+        is_final=True,
+    )
+
+
 def _edge(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     return Cause(
         units,
@@ -100,7 +115,9 @@ def _float(plan: Plan, units: tuple[Unit, ...]) -> Cause:
 def _other(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     refusals = _refusals(plan, units)
     kinds = {refusal.kind for refusal in refusals}
-    remedy = next((text for kind, text in _REMEDIES.items() if kind in kinds), _WITHIN_THE_LIMIT)
+    states_a_limit = any(refusal.limit or refusal.found for refusal in refusals)
+    otherwise = _WITHIN_THE_LIMIT if states_a_limit else _NO_LIMIT
+    remedy = next((text for kind, text in _REMEDIES.items() if kind in kinds), otherwise)
     if any(reason.kind in _OF_THE_OPERATOR and units[0].view.label in reason.message for reason in refusals):
         return Cause(units, "; ".join(str(reason).rstrip(".") for reason in refusals) + ".", remedy)
     shown = "; ".join(str(refusal).rstrip(".") for refusal in refusals[:3])

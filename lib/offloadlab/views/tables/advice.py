@@ -1,6 +1,6 @@
 """Advice, and two plans side by side."""
 
-from offloadlab.tools.advise import Advice, WhatIf
+from offloadlab.tools.advise import Advice, Suggestion, WhatIf
 from offloadlab.views import captions, html
 
 _GAINS = ("Regions", "Boundary bytes", "Compute offloaded")
@@ -12,7 +12,7 @@ def panel(advice: Advice) -> html.Panel:
     rows = [
         (
             rank,
-            html.sentences([html.tag("b", item.problem), item.remedy]),
+            html.sentences([html.tag("b", item.problem), item.remedy, *_pins(item)]),
             captions.index_ranges(item.operators, most=8),
             _signed(-item.regions_saved),
             _signed(-item.boundary_bytes_saved),
@@ -31,6 +31,10 @@ def panel(advice: Advice) -> html.Panel:
     )
 
 
+def _pins(item: Suggestion) -> list[str]:
+    return [f"To pin: {captions.index_ranges(item.pin, most=len(item.pin))}."] if item.pin else []
+
+
 def what_if_panel(plans: WhatIf) -> html.Panel:
     def known(figure: int | None) -> object:
         return html.muted("unknown") if figure is None else f"{figure:,}"
@@ -44,16 +48,15 @@ def what_if_panel(plans: WhatIf) -> html.Panel:
         )
         for name, (before, after) in plans.figures.items()
     ]
+    pinned = captions.index_ranges(plans.after.host, most=len(plans.after.host))
+    headline = f"With {pinned} pinned to the host" if pinned else "Nothing is pinned, so the plan is the same"
     numbers = ("Before", "After", "Change")
     caption = (
         "Both plans are real. Cycles and memory are the toolchain's estimates, and leave out the host, "
         f"whose time is unknown. {captions.evidence(plans.after)}."
     )
     return html.panel(
-        html.banner(
-            f"With {captions.index_ranges(plans.after.host) or 'nothing'} pinned to the host",
-            [plans.after.summary],
-        ),
+        html.banner(headline, [plans.after.summary]),
         html.table(("", *numbers), rows, right=numbers, caption=caption),
     )
 
