@@ -89,7 +89,7 @@ class _Decoder:
         return list((self.follow(table, field) + 4 + 4 * np.arange(len(offsets)) + offsets).tolist())
 
     def subgraph(self, table: int, title: str) -> Any:
-        tensors, inputs, outputs, operators, name = self.fields(table)[:5]
+        tensors, inputs, outputs, operators, name, debug = self.fields(table)[:6]
         listed = self.tables(table, operators)
         limits.OPERATORS.check(len(listed), title)
         return schema.SubGraphT(
@@ -98,6 +98,7 @@ class _Decoder:
             outputs=self.vector(table, outputs, np.int32),
             operators=[self.operator(entry) for entry in listed],
             name=self.string(table, name),
+            debugMetadataIndex=_INT(self.data, table + debug)[0] if debug else -1,
         )
 
     def buffer(self, table: int) -> Any:

@@ -44,7 +44,10 @@ def read(
         if not outputs:
             raise ModelError("It has no outputs. Export the model again.")
         reader.file.boundary = (inputs, outputs)
-        unchanged = None if reader.rebound or constants else data
+        reader.file.is_resized = bool(reader.rebound)
+        fixed = (axis for index in reader.file.bound for axis in dynamic_axes(reader.tensors[index]))
+        # A batch that is bound to the size it had changes nothing for any runtime or compiler.
+        unchanged = None if reader.rebound or constants or any(axis > 0 for axis in fixed) else data
         origin = Origin(
             "tflite", name, hashlib.sha256(data).hexdigest(), unchanged, reader.notes(), reader.file
         )
@@ -158,6 +161,8 @@ class _Reader:
             self.rebound.update(
                 (old, new) for old, new in zip(type.shape, value.shape, strict=True) if old != new
             )
+            if shapes.get(name) is not None or name in constants:
+                self.file.bound.add(index)
             data = as_constant(value, constants[name]).data if name in constants else None
             self._keep(index, self._value(index, value.type, data))
         return tuple(self.values[index] for index in indices if not self.values[index].is_constant)

@@ -1,5 +1,6 @@
 """What the reader keeps of a file, so that the writer can copy whatever no pass has changed."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offloadlab.formats.tflite.schema_values import text
-from offloadlab.ir import Array, Value
+from offloadlab.ir import Array, Graph, Value
 
 
 @dataclass(eq=False)
@@ -21,6 +22,24 @@ class File:
     """Where each value stands among the tensors of the main subgraph."""
     boundary: tuple[tuple[Value, ...], tuple[Value, ...]] = ((), ())
     """The inputs and outputs of the whole graph."""
+    bound: set[int] = field(default_factory=set)
+    """The input tensors whose shape or contents the caller chose. They have no dynamic axis any more."""
+    is_resized: bool = False
+    """Whether any of those has another size than in the file."""
+
+    def is_all_of(self, graph: Graph) -> bool:
+        """Whether the graph is as it was read from this file, and no piece or rewrite of that."""
+        operators = self.model.subgraphs[0].operators or ()
+        return self.boundary == (graph.inputs, graph.outputs) and len(graph.nodes) == len(operators)
+
+    def detached(self, operator: Any) -> Any:
+        """A copy of an operator for another file. Options that lie after the flatbuffer move into it."""
+        operator = copy.copy(operator)
+        start, size = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
+        if start > 1:
+            operator.customOptions = np.frombuffer(self.data, np.uint8, size, start)
+            operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+        return operator
 
     def buffer(self, index: int) -> Array:
         """The bytes of a buffer. In a file above 2 GB they lie after the flatbuffer."""

@@ -5,22 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.base.errors import ModelError
+from offloadlab.formats.tflite import descriptions, dynamic
+from offloadlab.formats.tflite.dynamic import Step
 from offloadlab.formats.tflite.lowering import lower
 from offloadlab.formats.tflite.opaque import calls_subgraphs
 from offloadlab.formats.tflite.operators.registry import OPERATORS
 from offloadlab.formats.tflite.operators.writing import OperatorSpec
+from offloadlab.formats.tflite.packing import AlignedBuffer, pack
 from offloadlab.formats.tflite.schema_values import TYPE_CODES, numbers
 from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
+from offloadlab.formats.tflite.versions import version_of
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
 from offloadlab.ops.registry import NONSENSE
 from offloadlab.units import fuse_graph, fused_units
-
-_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,20 @@ class Written:
     """The tensor index of each value. Values inside a fused chain have none."""
     operators: Sequence[tuple[Node, ...]]
     """For each operator of the file, the graph's nodes that it stands for, or helps to."""
+    lost: Sequence[str] = ()
+    """What the file that the graph came from has, and this one does not."""
 
 
 def write(graph: Graph, plain_names: bool = False) -> Written:
-    """Serializes a graph. For toolchains, `plain_names` calls tensor N "tN" and marks no axis dynamic."""
+    """Serializes a graph, with all that its file said about it and that is still true.
+
+    `plain_names` is for a strict parser: tensor N is called "tN", no axis is marked as dynamic, and every
+    convolution and dense layer has a bias.
+    """
     try:
         return _Writer(graph, plain_names).written()
-    except flatbuffers.builder.BuilderSizeError:
-        raise ModelError("The model is larger than the 2 GB that a TFLite flatbuffer can hold.") from None
     except NONSENSE as error:
         raise ModelError(f"Cannot write the model as TFLite: {error}. It may be damaged.") from error
-
-
-class _AlignedBuffer(schema.BufferT):
-    def Pack(self, builder: Any) -> Any:
-        builder.Prep(_ALIGNMENT, len(self.data))
-        return super().Pack(builder)
 
 
 def _unchanged_original(node: Node) -> SerializedOperator | None:
@@ -102,44 +101,54 @@ class _Writer:
         self.main = schema.SubGraphT(tensors=[], operators=[], name="main")
         self.indices: dict[Value, int] = {}
         self.codes: dict[tuple[Any, ...], int] = {}
-        self.copied_buffers: dict[tuple[File, int], int] = {}
-        self.sources: list[tuple[Node, ...]] = []
+        self.buffers: dict[tuple[int, int], int] = {}
+        """By the address and length of their bytes, so that constants which shared a buffer still do."""
         self.computed: set[Value] = set()
         file = graph.origin.encoding
-        is_whole = isinstance(file, File) and file.boundary == (graph.inputs, graph.outputs)
-        self.whole: File | None = file if is_whole else None
-        """The file that the graph was read from, if the graph is still all of it."""
+        self.file: File | None = file if isinstance(file, File) else None
+        self.is_whole = self.file is not None and self.file.is_all_of(graph)
+        self.ends = self.file and descriptions.ends_of(graph, self.file)
 
     def written(self) -> Written:
-        work = [(node, _unchanged_original(node), sources) for node, sources in self._nodes()]
-        read = {value for node, _, _ in work if not node.is_folded for value in node.operands}
-        work = [
-            (node, original, sources)
-            for node, original, sources in work
-            if original or not node.is_folded or (_dequantizes_weights(node) and node.output in read)
-        ]
-        self.computed = {value for node, _, _ in work for value in node.outputs}
-        if self.whole and len(self.graph.nodes) == len(self.whole.model.subgraphs[0].operators or ()):
-            self._keep_tensor_order(self.whole)
-        else:
-            self.whole = None
+        steps = list(self._steps())
+        self.computed = {value for step in steps for value in step.outputs}
+        marks, lost = self._dynamic_axes(steps)
+        if self.file and self.is_whole:
+            self._keep_tensor_order(self.file)
         self.main.inputs = [self._tensor(value) for value in self.graph.inputs]
-        for node, original, sources in work:
-            for operator in [self._rewired(node, original)] if original else map(self._operator, lower(node)):
-                self.main.operators.append(operator)
-                self.sources.append(sources)
+        self.main.operators = [self._operator(step, marks) for step in steps]
         self.main.outputs = [self._tensor(value) for value in self.graph.outputs]
+        for value, axes in marks.items():
+            signature = [-1 if axis in axes else size for axis, size in enumerate(value.shape)]
+            self.main.tensors[self.indices[value]].shapeSignature = signature if axes else None
+
+        copied = (step.content for step in steps if isinstance(step.content, SerializedOperator))
+        called = next((original.file for original in copied if calls_subgraphs(original.operator)), None)
         self.model.subgraphs = [self.main]
-        callers = [
-            original.file for _, original, _ in work if original and calls_subgraphs(original.operator)
-        ]
-        if file := self.whole or next(iter(callers), None):
+        if file := self.file if self.ends else called:
             self.model.subgraphs += [self._copied_subgraph(file, other) for other in file.model.subgraphs[1:]]
-        if self.whole:
-            self._copy_descriptions(self.whole)
-        builder = flatbuffers.Builder(1024)
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return Written(bytes(builder.Output()), self.indices, self.sources)
+        if self.file and self.ends:
+            lost += self._copy_descriptions(self.file, self.ends)
+            data, lost_zip = descriptions.with_zip(pack(self.model), self.file)
+            lost += lost_zip
+        else:
+            data = pack(self.model)
+            lost += descriptions.all_of(self.file, keeps_subgraphs=bool(called)) if self.file else []
+        return Written(data, self.indices, [step.sources for step in steps], tuple(lost))
+
+    def _steps(self) -> Iterator[Step]:
+        work = list(self._nodes())
+        read = {value for node, _ in work if not node.is_folded for value in node.operands}
+        for node, sources in work:
+            needs_bias = self.plain_names and node.op in ("conv2d", "dense") and not node.optional_input(2)
+            if not needs_bias and (original := _unchanged_original(node)):
+                operands = list(original.operands)
+                for position, value in zip(original.input_positions, node.inputs, strict=True):
+                    if position < len(operands):
+                        operands[position] = value
+                yield Step(operands, node.outputs, original, sources)
+            elif not node.is_folded or (_dequantizes_weights(node) and node.output in read):
+                yield from (Step(spec.inputs, spec.outputs, spec, sources) for spec in lower(node))
 
     def _nodes(self) -> Iterator[tuple[Node, tuple[Node, ...]]]:
         """What is to be written, each with the graph's nodes that it stands for."""
@@ -150,62 +159,69 @@ class _Writer:
             for part in _inlined(node) if node.op == CALL else [node]:
                 yield part, members.get(node.outputs) or (node,)
 
+    def _dynamic_axes(self, steps: Sequence[Step]) -> tuple[dynamic.Marks, list[str]]:
+        if self.plain_names or not self.file or not self.ends:
+            return {}, []
+        if self.is_whole and not self.file.bound:
+            return dynamic.as_in(self.file), []
+        return dynamic.still_dynamic(steps, self.file, self.ends.inputs)
+
     def _keep_tensor_order(self, file: File) -> None:
-        """Gives every tensor its old index, which signatures and metadata such as a memory plan rely on."""
+        """Gives every tensor its old index, which metadata such as a memory plan relies on."""
         values = {index: value for value, index in file.tensor_index.items()}
         for index, tensor in enumerate(file.model.subgraphs[0].tensors):
-            if index not in values:
+            if index in values:
+                self._tensor(values[index])
+            else:
                 self._append(self._copied_tensor(file, tensor))
-                continue
-            self._tensor(values[index])
-            if not self.plain_names and len(numbers(tensor.shapeSignature)) == values[index].type.rank:
-                sizes = zip(numbers(tensor.shapeSignature), values[index].shape, strict=True)
-                self.main.tensors[index].shapeSignature = [
-                    -1 if old < 0 else new for old, new in sizes
-                ] or None
         self.indices.update(file.tensor_index)
 
-    def _copy_descriptions(self, file: File) -> None:
-        original = file.model
-        self.model.description, self.main.name = original.description, original.subgraphs[0].name
+    def _copy_descriptions(self, file: File, ends: descriptions.Ends) -> list[str]:
+        """Returns what is lost."""
+        original, main = file.model, file.model.subgraphs[0]
+        self.model.description, self.main.name = original.description, main.name
+        self.model.signatureDefs = descriptions.signatures(file, ends, self.graph, self.indices)
+        self.model.externalBufferGroups = original.externalBufferGroups
+        self.model.externalBuffers = original.externalBuffers
+        if original.metadataBuffer is not None:
+            self.model.metadataBuffer = [self._buffer(file.buffer(at)) for at in original.metadataBuffer]
+        keeps_numbers = self.is_whole and not file.is_resized and len(self.main.tensors) == len(main.tensors)
+        kept, lost = descriptions.metadata(file, ends, self.model.operatorCodes, keeps_numbers)
         self.model.metadata = [
-            schema.MetadataT(entry.name, self._copied_buffer(file, entry.buffer))
-            for entry in original.metadata or ()
+            schema.MetadataT(name, self._buffer(np.frombuffer(content, np.uint8))) for name, content in kept
         ]
-        self.model.signatureDefs = [copy.copy(signature) for signature in original.signatureDefs or ()]
-        for signature in self.model.signatureDefs:
-            if signature.subgraphIndex == 0:
-                signature.inputs = [x for x in signature.inputs or () if x.tensorIndex in self.main.inputs]
+        self.main.debugMetadataIndex = main.debugMetadataIndex if self.is_whole else -1
+        return [*descriptions.renamings(file, ends), *lost]
 
     def _buffer(self, data: Array) -> int:
         if not data.size:
             return 0
-        self.model.buffers.append(_AlignedBuffer(np.ascontiguousarray(data).reshape(-1).view(np.uint8)))
-        return len(self.model.buffers) - 1
-
-    def _copied_buffer(self, file: File, index: int) -> int:
-        if (file, index) not in self.copied_buffers:
-            self.copied_buffers[file, index] = self._buffer(file.buffer(index))
-        return self.copied_buffers[file, index]
+        content = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        key = (content.ctypes.data, content.size)
+        if key not in self.buffers:
+            self.buffers[key] = len(self.model.buffers)
+            self.model.buffers.append(AlignedBuffer(content))
+        return self.buffers[key]
 
     def _copied_tensor(self, file: File, tensor: Any) -> Any:
         tensor = copy.copy(tensor)
-        tensor.buffer = self._copied_buffer(file, tensor.buffer)
+        tensor.buffer = self._buffer(file.buffer(tensor.buffer))
         return tensor
 
     def _copied_subgraph(self, file: File, subgraph: Any) -> Any:
         subgraph = copy.copy(subgraph)
+        if not self.is_whole:
+            subgraph.debugMetadataIndex = -1
         subgraph.tensors = [self._copied_tensor(file, tensor) for tensor in subgraph.tensors or ()]
         subgraph.operators = [self._copied_operator(file, operator) for operator in subgraph.operators or ()]
         return subgraph
 
     def _copied_operator(self, file: File, operator: Any) -> Any:
-        code, operator = file.model.operatorCodes[operator.opcodeIndex], copy.copy(operator)
+        code, operator = file.model.operatorCodes[operator.opcodeIndex], file.detached(operator)
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        operator.opcodeIndex, operator.debugMetadataIndex = (
-            self._code(number, code.version, code.customCode),
-            -1,
-        )
+        operator.opcodeIndex = self._code(number, code.version, code.customCode)
+        if not self.is_whole:
+            operator.debugMetadataIndex = -1
         return operator
 
     def _code(self, number: int, version: int, custom: bytes | None = None) -> int:
@@ -229,7 +245,9 @@ class _Writer:
 
     def _new_tensor(self, value: Value) -> Any:
         if isinstance(value.encoding, SerializedTensor):
-            return self._copied_tensor(value.encoding.file, value.encoding.tensor)
+            tensor = self._copied_tensor(value.encoding.file, value.encoding.tensor)
+            tensor.shapeSignature = None
+            return tensor
         if value.missing:
             raise ModelError(f"Cannot write {value!r}, whose contents are missing: {value.missing}.")
         if value.dtype not in TYPE_CODES:
@@ -247,18 +265,18 @@ class _Writer:
             )
         return tensor
 
-    def _rewired(self, node: Node, original: SerializedOperator) -> Any:
-        """A copy of the original operator that reads and writes the node's values."""
-        file, operands = original.file, list(original.operands)
-        for position, value in zip(original.input_positions, node.inputs, strict=True):
-            if position < len(operands):
-                operands[position] = value
-        if self.plain_names and node.op in ("conv2d", "dense") and not node.optional_input(2):
-            return self._operator(list(lower(node))[-1])
+    def _operator(self, step: Step, marks: dynamic.Marks) -> Any:
+        if isinstance(step.content, SerializedOperator):
+            return self._rewired(step, step.content)
+        return self._new_operator(dynamic.with_open_batch(step.content, marks))
+
+    def _rewired(self, step: Step, original: SerializedOperator) -> Any:
+        """A copy of the original operator that reads and writes the step's values."""
+        file = original.file
         operator = self._copied_operator(file, original.operator)
-        operator.inputs = [self._tensor(value) for value in operands]
-        operator.outputs = [self._tensor(value) for value in node.outputs]
-        if not self.whole and operator.intermediates is not None:
+        operator.inputs = [self._tensor(value) for value in step.inputs]
+        operator.outputs = [self._tensor(value) for value in step.outputs]
+        if not self.is_whole and operator.intermediates is not None:
             tensors = file.model.subgraphs[0].tensors
             operator.intermediates = [
                 self._append(self._copied_tensor(file, tensors[index]))
@@ -266,11 +284,11 @@ class _Writer:
             ]
         return operator
 
-    def _operator(self, spec: OperatorSpec) -> Any:
+    def _new_operator(self, spec: OperatorSpec) -> Any:
         known = OPERATORS[spec.name]
         table = known.options.__name__.removesuffix("T") if known.options else "NONE"
         return schema.OperatorT(
-            self._code(getattr(schema.BuiltinOperator, spec.name), known.version),
+            self._code(getattr(schema.BuiltinOperator, spec.name), version_of(spec)),
             inputs=[self._tensor(value) for value in spec.inputs],
             outputs=[self._tensor(value) for value in spec.outputs],
             builtinOptionsType=getattr(schema.BuiltinOptions, table),

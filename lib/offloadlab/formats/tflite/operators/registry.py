@@ -25,7 +25,6 @@ class Operator:
     read: Reader
     check_scales: ScaleCheck | None
     chooses_dtype: bool
-    version: int
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -50,9 +49,10 @@ def register(
     write: Writer | None = one_operator,
     check_scales: ScaleCheck | None = None,
     chooses_dtype: bool = False,
-    version: int = 1,
 ) -> None:
     """Adds a builtin operator. The defaults suit one that has the same operands as ours, and no options.
+
+    It is written as version 1 unless `versions.py` has a row for it.
 
     Args:
         name: Its name in the schema's BuiltinOperator, such as "CONV_2D".
@@ -62,10 +62,9 @@ def register(
         write: Gives the TFLite operators that compute a node. None if another registration writes `ops`.
         check_scales: One of the checks in `scales`, if LiteRT's kernel rescales quantized data.
         chooses_dtype: Whether the file may give the result another dtype than type inference does.
-        version: The operator version that is written.
     """
     table = options and getattr(schema, f"{options}OptionsT")
-    OPERATORS[name] = Operator(ops[0], table, read, check_scales, chooses_dtype, version)
+    OPERATORS[name] = Operator(ops[0], table, read, check_scales, chooses_dtype)
     if write:
         FILE_NAMES.update(dict.fromkeys(ops, name))
         register_writer(*ops, write=write)

@@ -69,7 +69,6 @@ register(
     options="BroadcastTo",
     read=lambda ctx: NodeSpec({"shape": tuple(ctx.integers(1))}),
     write=lambda node: one_operator(node, node.attrs["shape"]),
-    version=2,
 )
 register(
     "FILL",

@@ -23,6 +23,11 @@ class OperatorSpec:
     options: Mapping[str, Any] = field(default_factory=dict)
     """The fields of its options table, by their names in the generated schema."""
 
+    @property
+    def data(self) -> Value:
+        """The operand that it works on. Two operators list their parameters first."""
+        return self.inputs[{"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(self.name, 0)]
+
 
 Specs = Iterable[OperatorSpec]
 """The operators that compute one node, in running order."""
