@@ -14,7 +14,7 @@ from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.simulator.executor import Simulator
 from offloadlab.backends.ethos_u.simulator.operations import Convolution
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
-from offloadlab.backends.ethos_u.simulator.u55.arithmetic import rescale
+from offloadlab.backends.ethos_u.simulator.rounding import rescaler
 from offloadlab.backends.ethos_u.simulator.u55.registers import COMMANDS
 from offloadlab.backends.ethos_u.vela import worker
 from tests.support import vela_models
@@ -105,7 +105,7 @@ def test_what_cannot_be_executed_is_named(payload, message):
 @given(st.integers(-(2**39), 2**39), st.integers(0, 2**32 - 1), st.integers(16, 63))
 def test_natural_rounding_is_exact_beyond_64_bits(value, multiplier, shift):
     expected = math.floor(Fraction(value * multiplier, 2**shift) + Fraction(1, 2))
-    assert rescale(np.array([value]), multiplier, shift, "natural", 2**71).tolist() == [expected]
+    assert rescaler(multiplier, shift, "natural")(np.array([value])).tolist() == [expected]
 
 
 @given(st.integers(2**30, 2**31 - 1) | st.just(2**30), st.integers(31, 42))
@@ -113,7 +113,7 @@ def test_double_rounding_is_tflite_s_two_steps(multiplier, shift):
     values = np.arange(-3000, 3000)
     high = (values * multiplier + 2**30) >> 31
     expected = np.sign(high) * ((np.abs(high) + (1 << shift - 31 >> 1)) >> shift - 31)
-    np.testing.assert_array_equal(rescale(values, multiplier, shift, "double", 2**43), expected)
+    np.testing.assert_array_equal(rescaler(multiplier, shift, "double")(values), expected)
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +139,7 @@ def test_a_corrupted_weight_byte_changes_the_result_or_is_an_error(small):
     data, inputs, good = small
     operations = read_payload(compiled.payload(first_stream(data))).operations()
     convolution = next(operation for operation in operations if isinstance(operation, Convolution))
-    (weights,), (scales,) = convolution.weights, convolution.scales
+    (weights,), (scales,) = convolution.weights, convolution.scales.streams
     addresses = [
         *range(weights.address, weights.address + weights.length - 32, weights.length // 12),
         scales.address + 1,

@@ -74,7 +74,7 @@ class Recorder:
         pieces = self._pieces.pop(tap.value)
         # A rolling buffer never holds all of its tensor, so joining the pieces comes first.
         whole = _joined(pieces, tap.task) if tap.task.in_order else None
-        if whole is None:
+        if whole is None and isinstance(operation.ofm, FeatureMap):
             whole = self._stored(tap, operation.ofm)
         if whole is not None:
             self._values[tap.value] = whole.reshape(tap.value.shape)
@@ -96,7 +96,7 @@ class Recorder:
         whole = FeatureMap(
             shape, dtype, 0, bricks, last.region, (start,), strides, width, (shape[0], shape[0])
         )
-        return self._memory.tiles(whole).read(dtype)
+        return self._memory.place(whole).read().copy()
 
 
 def _joined(pieces: Sequence[Array], task: Task) -> Array | None:

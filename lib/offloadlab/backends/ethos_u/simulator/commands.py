@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from offloadlab.backends.ethos_u.simulator.memory import Memory
 from offloadlab.backends.ethos_u.simulator.operations import Computation, Operation, StreamError, located
 from offloadlab.base.errors import Error
 from offloadlab.ir import Array
@@ -14,10 +13,11 @@ HAS_DATA = 0x4000
 """Set in a command word when a 32-bit data word follows."""
 
 Registers = Mapping[str, int]
-Kernel = Callable[[], Array]
-"""Computes one operation from what is in memory now, and gives the values of its output feature map."""
-Decompress = Callable[[bytes], Array]
-"""Expands one compressed weight stream into its signed 9-bit weights, in stream order."""
+Accumulate = Callable[[Array, Array, slice], Array]
+"""From the stored values of the IFM and any IFM2, some rows of a result before it is scaled.
+
+They are int64, in a new array that the caller may overwrite.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +28,12 @@ class Architecture:
     """The name of each opcode: operations, signals and registers."""
     operations: Collection[str]
     """The commands that start an operation. Any other sets the register of its name, or only waits."""
-    decode: Callable[[int, str, int, Registers], Operation]
+    decode: Callable[["Hardware", int, str, int, Registers], Operation]
     """From such a command's offset, name and parameter, and the registers at that point."""
-    kernels: Callable[["Hardware", Memory, Decompress, int], Callable[[Computation], Kernel]]
-    """Makes the function that binds computations to memory, for a stream with that many operations."""
+    arithmetic: Callable[[Computation], Accumulate]
+    """For every computation but a convolution with stored weights, which all architectures sum alike."""
+    internal_region: int
+    """The memory inside the NPU that a DMA can fill."""
 
 
 def numbered(first: int, prefix: str, names: str) -> dict[int, str]:
@@ -46,8 +48,8 @@ class Hardware:
     architecture: Architecture
     family: str
     macs: int
-    shram_bytes: int
-    """The on-chip buffer of one core."""
+    internal_bytes: int
+    """The size of the internal region, in one core."""
 
     @property
     def name(self) -> str:
@@ -90,7 +92,7 @@ class Stream:
                 registers[name] = value
                 continue
             try:
-                operations.append(architecture.decode(offset, name, value, registers))
+                operations.append(architecture.decode(self.hardware, offset, name, value, registers))
             except Error as error:
                 raise located(error, name, offset) from None
         return tuple(operations)

@@ -5,17 +5,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from offloadlab.backends.ethos_u.simulator.memory import region_name
+from offloadlab.backends.ethos_u.simulator.memory import buffer_name, region_name
 from offloadlab.backends.ethos_u.simulator.operations import (
+    ACCUMULATORS,
     Computation,
     Convolution,
     Elementwise,
     FeatureMap,
+    OnChip,
+    Operand,
     Operation,
+    OutputStage,
+    Resize,
+    Scalar,
     Span,
     Transfer,
     Window,
+    operands,
 )
+from offloadlab.backends.ethos_u.simulator.output import CURVES
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.base.words import count
 
@@ -85,39 +93,58 @@ class Disassembly:
 
 def _describe(operation: Operation) -> tuple[str, str, str]:
     if isinstance(operation, Transfer):
-        return (
-            _address(operation.source),
-            _address(operation.destination),
-            count(operation.source.length, "byte"),
-        )
-    return _feature_map(operation.ifm), _feature_map(operation.ofm), ", ".join(_details(operation))
+        return _address(operation.source), _address(operation.destination), _moved(operation)
+    return _operand(operation.ifm), _operand(operation.ofm), ", ".join(_details(operation))
 
 
 def _address(span: Span) -> str:
     return f"{region_name(span.region)}+{span.address:#x}"
 
 
-def _feature_map(feature_map: FeatureMap) -> str:
-    shape = "×".join(map(str, feature_map.shape))
-    return f"{feature_map.dtype}[{shape}] {_address(Span(feature_map.region, feature_map.bases[0], 0))}"
+def _moved(transfer: Transfer) -> str:
+    runs = "".join(f"{number:,} × " for number in transfer.counts if number != 1)
+    text = runs + count(transfer.source.length, "byte")
+    if indices := transfer.indices:
+        verb = "gathered" if indices.side == "source" else "scattered"
+        return f"{text}, {verb} by {_address(Span(indices.region, indices.address, 0))}"
+    return text
+
+
+def _operand(operand: Operand) -> str:
+    if isinstance(operand, Scalar):
+        return str(operand.value - operand.zero_point)
+    shape = "×".join(map(str, operand.shape))
+    if not isinstance(operand, OnChip):
+        return f"{operand.dtype}[{shape}] {_address(Span(operand.region, operand.bases[0], 0))}"
+    return f"{'' if operand.buffer == ACCUMULATORS else operand.dtype}[{shape}] {buffer_name(operand.buffer)}"
 
 
 def _details(operation: Computation) -> list[str]:
-    details = _second_operand(operation) if isinstance(operation, Elementwise) else _window(operation.window)
+    ifm, ifm2, start = operands(operation)
+    details = [] if isinstance(operation, Elementwise | Resize) else _window(operation.window)
+    if ifm2:
+        swapped = isinstance(operation, Elementwise) and operation.swapped
+        details.append(f"with {_operand(ifm2)}{' first' if swapped else ''}")
     if isinstance(operation, Convolution):
         details.append(f"weights {_address(operation.weights[0])}")
-    if operation.output.table is not None:
-        details.append(f"table {operation.output.table}")
-    if any(m.upper_heights[0] < m.shape[0] for m in (operation.ifm, operation.ofm)):
+    if start:
+        details.append(f"added to {_operand(start)}")
+    details += _output_stage(operation.output)
+    if any(isinstance(m, FeatureMap) and m.upper_heights[0] < m.shape[0] for m in (ifm, operation.ofm)):
         details.append("wraps around")
     return details
 
 
-def _second_operand(operation: Elementwise) -> list[str]:
-    if operation.ifm2 is None:
-        return []
-    operand = _feature_map(operation.ifm2) if isinstance(operation.ifm2, FeatureMap) else operation.ifm2
-    return [f"with {operand}{' first' if operation.swapped else ''}"]
+def _output_stage(stage: OutputStage) -> list[str]:
+    details = []
+    if table := stage.table:
+        name = table.function if table.function in CURVES else "table"
+        details.append(f"{name} {_address(table.entries)}" if table.entries else f"built-in {name}")
+    if stage.reversed_axis is not None:
+        details.append(f"{('height', 'width', 'depth')[stage.reversed_axis]} reversed")
+    if stage.axes != (0, 1, 2):
+        details.append("transposed to " + "".join("HWC"[axis] for axis in stage.axes))
+    return details
 
 
 def _window(window: Window) -> list[str]:

@@ -1,15 +1,16 @@
 """Executes one command stream. It is given bytes and never sees the model that they were compiled from."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from offloadlab.backends.ethos_u.simulator.commands import Decompress, Kernel
-from offloadlab.backends.ethos_u.simulator.memory import Memory, Tiles
+from offloadlab.backends.ethos_u.simulator import transfers
+from offloadlab.backends.ethos_u.simulator.kernels import Kernels
+from offloadlab.backends.ethos_u.simulator.memory import Memory
 from offloadlab.backends.ethos_u.simulator.operations import (
-    SHRAM,
+    Decompress,
     Operation,
     Transfer,
     located,
@@ -32,14 +33,15 @@ class Simulator:
         stream = read_payload(payload)
         self.hardware = stream.hardware
         self.operations = stream.operations()
-        self._shram = np.empty(self.hardware.shram_bytes, np.uint8)
-        self.memory = Memory({**regions, SHRAM: self._shram})
-        kernels = self.hardware.architecture.kernels
-        self._kernel_of = kernels(self.hardware, self.memory, decompress, len(self.operations))
+        self._internal = np.empty(self.hardware.internal_bytes, np.uint8)
+        architecture = self.hardware.architecture
+        self.memory = Memory({**regions, architecture.internal_region: self._internal})
+        self._kernels = Kernels(architecture, self.memory, decompress, len(self.operations))
         self._steps = [self._bind(operation) for operation in self.operations]
 
     def run(self, tap: Tap | None = None) -> None:
-        self._shram.fill(UNWRITTEN)
+        self._internal.fill(UNWRITTEN)
+        self.memory.on_chip.clear()
         # The products are too small to gain from more threads, which on a busy machine cost dearly.
         with _thread_pools().limit(limits=1, user_api="blas"):
             for operation, step in zip(self.operations, self._steps, strict=True):
@@ -50,14 +52,12 @@ class Simulator:
                 if tap:
                     tap(operation, written)
 
-    def _bind(self, operation: Operation) -> Kernel:
+    def _bind(self, operation: Operation) -> Callable[[], Array]:
         """Resolves and checks the operation's addresses once, for all runs."""
         try:
             if isinstance(operation, Transfer):
-                source = self.memory.span(operation.source)
-                return partial(_copy, source, self.memory.span(operation.destination, writing=True))
-            ofm = self.memory.tiles(operation.ofm, writing=True)
-            return partial(_store, self._kernel_of(operation), ofm)
+                return transfers.bind(operation, self.memory)
+            return self._kernels.bind(operation)
         except Error as error:
             raise located(error, operation.name, operation.offset) from None
 
@@ -65,15 +65,3 @@ class Simulator:
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
-
-
-def _copy(source: Array, destination: Array) -> Array:
-    destination[...] = source
-    return destination
-
-
-def _store(compute: Kernel, ofm: Tiles) -> Array:
-    """Every input is read before anything is written, because the two may overlap."""
-    values = compute()
-    ofm.write(values)
-    return values

@@ -1,17 +1,28 @@
 """The NPU's view of memory: numbered regions, and feature maps laid out in them as tiles."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from offloadlab.backends.ethos_u.simulator.operations import SHRAM, FeatureMap, Span, StreamError
+from offloadlab.backends.ethos_u.simulator.operations import (
+    ACCUMULATORS,
+    SHRAM,
+    TABLES,
+    FeatureMap,
+    OnChip,
+    Operand,
+    Scalar,
+    Span,
+    StreamError,
+)
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.ir import Array
 
 CONSTANTS, ARENA, FAST = 0, 1, 2
 BRICK = 16
-_REGION_NAMES = {CONSTANTS: "constants", ARENA: "arena", FAST: "fast", SHRAM: "shram"}
+_REGION_NAMES = {CONSTANTS: "constants", ARENA: "arena", FAST: "fast", SHRAM: "shram", TABLES: "tables"}
 
 Box = tuple[slice, slice, slice]
 
@@ -20,19 +31,32 @@ def region_name(region: int) -> str:
     return _REGION_NAMES.get(region, f"region {region}")
 
 
+def buffer_name(buffer: int) -> str:
+    return "accumulators" if buffer == ACCUMULATORS else f"chain {buffer}"
+
+
 class Memory:
     """Regions of bytes. Every view is checked against its region when it is made."""
 
     def __init__(self, regions: Mapping[int, Array]) -> None:
         self._regions = regions
+        self.on_chip: dict[int, Array] = {}
+        """What each chaining buffer and the accumulators hold."""
 
     def span(self, span: Span, writing: bool = False) -> Array:
         if not span.length:
             return np.empty(0, np.uint8)
-        return self._view(span.region, span.address, (span.length,), (1,), np.uint8, writing)
+        return self.view(span.region, span.address, (span.length,), (1,), np.uint8, writing)
 
-    def tiles(self, feature_map: FeatureMap, writing: bool = False) -> "Tiles":
-        return Tiles(feature_map, list(self._parts(feature_map, writing)))
+    def place(self, operand: Operand, writing: bool = False) -> "Tiles | Buffer":
+        """Where an operand is read from, or a result is written to."""
+        TENSOR_BYTES.check(prod(operand.shape) * operand.dtype.itemsize, "a feature map")
+        if isinstance(operand, FeatureMap):
+            return Tiles(operand, list(self._parts(operand, writing)))
+        if isinstance(operand, Scalar):
+            register = {0: np.array(operand.value).astype(operand.dtype)}
+            return Buffer(OnChip(operand.shape, operand.dtype, operand.zero_point, 0), register)
+        return Buffer(operand, self.on_chip)
 
     def _parts(self, feature_map: FeatureMap, writing: bool) -> Iterator[tuple[Box, Array]]:
         """Each box of the feature map that one strided view can reach, with that view."""
@@ -44,17 +68,17 @@ class Memory:
         for base, rows, columns in _tile_boxes(feature_map):
             area = (rows.stop - rows.start, columns.stop - columns.start)
             if bricks:
-                view = self._view(
-                    region, base, (*area, bricks, BRICK), (row, column, brick, size), dtype, writing
-                )
+                # As one element, a brick is copied several times faster than as sixteen.
+                whole = f"V{BRICK * size}"
+                view = self.view(region, base, (*area, bricks), (row, column, brick), whole, writing)
                 yield (rows, columns, slice(0, depth - rest)), view
             if rest:
-                view = self._view(
+                view = self.view(
                     region, base + bricks * brick, (*area, rest), (row, column, size), dtype, writing
                 )
                 yield (rows, columns, slice(depth - rest, depth)), view
 
-    def _view(
+    def view(
         self,
         region: int,
         address: int,
@@ -95,28 +119,45 @@ def _tile_boxes(feature_map: FeatureMap) -> Iterator[tuple[int, slice, slice]]:
 class Tiles:
     """A feature map bound to memory, to be read or written as one height × width × depth array."""
 
-    __slots__ = ("_parts", "feature_map")
+    __slots__ = ("_feature_map", "_parts", "_whole")
 
     def __init__(self, feature_map: FeatureMap, parts: list[tuple[Box, Array]]) -> None:
-        height, width, depth = feature_map.shape
-        TENSOR_BYTES.check(height * width * depth * 8, "The accumulator of an Ethos-U operation")
-        self.feature_map = feature_map
-        self._parts = parts
+        self._feature_map, self._parts = feature_map, parts
+        in_one_piece = len(parts) == 1 and parts[0][1].dtype == feature_map.dtype
+        self._whole = parts[0][1] if in_one_piece else None
 
-    def read(self, dtype: DTypeLike) -> Array:
-        values = np.empty(self.feature_map.shape, dtype)
+    def read(self) -> Array:
+        """This may be the memory itself, and not a copy."""
+        if self._whole is not None:
+            return self._whole
+        values = np.empty(self._feature_map.shape, self._feature_map.dtype)
         for box, view in self._parts:
-            # Splitting the last axis into bricks never copies, so this writes into `values`.
-            values[box].reshape(view.shape)[...] = view
-        return values
-
-    def read_centred(self, dtype: DTypeLike) -> Array:
-        """The values less the zero point."""
-        values = self.read(dtype)
-        if self.feature_map.zero_point:
-            values -= self.feature_map.zero_point
+            values[box].view(view.dtype)[...] = view
         return values
 
     def write(self, values: Array) -> None:
+        """`values` is contiguous."""
         for box, view in self._parts:
-            view[...] = values[box].reshape(view.shape)
+            view[...] = values[box].view(view.dtype)
+
+
+class Buffer:
+    """Values inside the NPU. They have no layout, so a reader may give them another shape."""
+
+    __slots__ = ("_contents", "_operand")
+
+    def __init__(self, operand: OnChip, contents: dict[int, Array]) -> None:
+        self._operand, self._contents = operand, contents
+
+    def read(self) -> Array:
+        shape, dtype, _, buffer = self._operand
+        values = self._contents.get(buffer)
+        if values is None or (values.size, values.itemsize) != (prod(shape), dtype.itemsize):
+            raise StreamError(
+                f"it reads {prod(shape):,} values of {dtype} from the {buffer_name(buffer)}, where no "
+                "operation has left those."
+            )
+        return values.view(dtype).reshape(shape)
+
+    def write(self, values: Array) -> None:
+        self._contents[self._operand.buffer] = values

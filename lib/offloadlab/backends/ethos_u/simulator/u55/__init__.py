@@ -1,11 +1,12 @@
 """The architecture of Ethos-U55 and U65."""
 
 from offloadlab.backends.ethos_u.simulator.commands import Architecture, Hardware
+from offloadlab.backends.ethos_u.simulator.operations import SHRAM
+from offloadlab.backends.ethos_u.simulator.u55.arithmetic import accumulator
 from offloadlab.backends.ethos_u.simulator.u55.decoding import decode
-from offloadlab.backends.ethos_u.simulator.u55.kernels import Kernels
 from offloadlab.backends.ethos_u.simulator.u55.registers import COMMANDS, OPERATIONS
 
-ARCHITECTURE = Architecture(COMMANDS, frozenset(OPERATIONS.values()), decode, Kernels)
+ARCHITECTURE = Architecture(COMMANDS, frozenset(OPERATIONS.values()), decode, accumulator, SHRAM)
 
 CONFIGURATIONS = {
     (product, macs.bit_length() - 1): Hardware(ARCHITECTURE, family, macs, kibibytes * 1024)

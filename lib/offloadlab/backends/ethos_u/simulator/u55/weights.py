@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from offloadlab.backends.ethos_u.simulator.commands import Decompress, Hardware
-from offloadlab.backends.ethos_u.simulator.operations import Convolution, StreamError
+from offloadlab.backends.ethos_u.simulator.filters import SUB_KERNEL, ceil_div, misfit, records, steps
+from offloadlab.backends.ethos_u.simulator.operations import ChannelScales, Decompress
 from offloadlab.ir import Array
 
 _INPUT_GROUP = 8
-_SUB_KERNEL = 8
 _SCALE_RECORD = np.dtype([("bias_low", "<u4"), ("bias_high", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
 
 
@@ -29,76 +29,43 @@ class Layout(NamedTuple):
     micro_block_depth: int
     """How many output channels are computed together."""
 
-    @staticmethod
-    def of(operation: Convolution, hardware: Hardware) -> "Layout":
-        depthwise = operation.name == "DEPTHWISE"
-        return Layout(
-            "depthwise"
-            if depthwise
-            else "part-kernel-first"
-            if operation.part_kernel_first
-            else "depth-first",
-            operation.ofm.shape[2],
-            operation.window.taps,
-            1 if depthwise else operation.ifm.shape[2],
-            operation.window.dilation,
-            operation.ifm.dtype.itemsize,
-            operation.block_depth,
-            4 if hardware.macs == 32 else 8,
-        )
-
-
-class ChannelScales(NamedTuple):
-    bias: Array
-    multiplier: Array
-    shift: Array
+    def kernel(self, streams: Sequence[bytes], decompress: Decompress) -> Array:
+        """Cores take channels in turn, and each has its own compressed stream."""
+        cores, shares = len(streams), []
+        for core, stream in enumerate(streams[: self.outputs]):
+            share = self._replace(
+                outputs=len(range(core, self.outputs, cores)),
+                block_depth=len(range(core, self.block_depth, cores)),
+            )
+            shares.append(_reorder(decompress(stream), share))
+        kernel = np.empty((self.outputs, *self.taps, self.inputs), np.int16)
+        for core, weights in enumerate(shares):
+            kernel[core::cores] = weights
+        return kernel
 
 
 def read_scales(streams: Sequence[bytes], channels: int) -> ChannelScales:
-    """Cores take channels in turn, and each has a stream of ten bytes per channel."""
-    records = np.empty(channels, _SCALE_RECORD)
+    """Each core has a stream of ten bytes for each of its channels."""
+    found = np.empty(channels, _SCALE_RECORD)
     for core, stream in enumerate(streams):
-        own = records[core :: len(streams)]
-        if len(stream) < own.nbytes:
-            raise StreamError(f"its scale stream has {len(stream)} bytes, too few for {own.size} channels.")
-        own[...] = np.frombuffer(stream, _SCALE_RECORD, own.size)
-    bias = records["bias_high"].astype(np.int64) << 32 | records["bias_low"]
-    return ChannelScales(
-        bias, records["multiplier"].astype(np.int64), records["shift"].astype(np.int64) & 0x3F
-    )
-
-
-def read_weights(streams: Sequence[bytes], layout: Layout, decompress: Decompress) -> Array:
-    """The kernel as outputs × height × width × inputs, from one compressed stream per core."""
-    cores = len(streams)
-    kernels = []
-    for core, stream in enumerate(streams[: layout.outputs]):
-        share = layout._replace(
-            outputs=len(range(core, layout.outputs, cores)),
-            block_depth=len(range(core, layout.block_depth, cores)),
-        )
-        kernels.append(_reorder(decompress(stream), share))
-    kernel = np.empty((layout.outputs, *layout.taps, layout.inputs), np.int16)
-    for core, share_of_kernel in enumerate(kernels):
-        kernel[core::cores] = share_of_kernel
-    return kernel
+        own = found[core :: len(streams)]
+        own[...] = records(stream, _SCALE_RECORD, own.size)
+    bias = found["bias_high"].astype(np.int64) << 32 | found["bias_low"]
+    return ChannelScales(bias, found["multiplier"].astype(np.int64), found["shift"].astype(np.int64) & 0x3F)
 
 
 def _reorder(values: Array, layout: Layout) -> Array:
     shape = (layout.outputs, *layout.taps, layout.inputs)
-    misfit = StreamError(
-        f"its weight stream of {values.size:,} values does not fit a {'×'.join(map(str, shape))} kernel."
-    )
-    if not layout.block_depth or values.size < np.prod(shape, dtype=float):
-        raise misfit
+    if not layout.block_depth or values.size < prod(shape):
+        raise misfit(values.size, shape)
     kernel = np.empty(shape, np.int16)
     position = 0
     for box in _blocks(layout):
         target = kernel[box]
         stored, axes = _stored_shape(target.shape, layout)
-        chunk = values[position : position + int(np.prod(stored))]
-        if chunk.size < np.prod(stored):
-            raise misfit
+        chunk = values[position : position + prod(stored)]
+        if chunk.size < prod(stored):
+            raise misfit(values.size, shape)
         position += chunk.size
         chunk = chunk.reshape(stored).transpose(axes)
         groups, group, taps, *_ = chunk.shape
@@ -108,17 +75,17 @@ def _reorder(values: Array, layout: Layout) -> Array:
         )
     # Vela pads with zeros, so anything else there means that the stream is not what the registers describe.
     if position != values.size or np.count_nonzero(kernel) != np.count_nonzero(values):
-        raise misfit
+        raise misfit(values.size, shape)
     return kernel
 
 
 def _blocks(layout: Layout) -> Iterator[tuple[slice, ...]]:
     """The boxes of the kernel in stream order: by output block, then input block, then sub-kernel."""
     for outputs, inputs, rows, columns in product(
-        _steps(layout.outputs, layout.block_depth),
-        _steps(layout.inputs, _input_block(layout)),
-        _steps(layout.taps[0], _SUB_KERNEL // layout.dilation[0]),
-        _steps(layout.taps[1], _SUB_KERNEL // layout.dilation[1]),
+        steps(layout.outputs, layout.block_depth),
+        steps(layout.inputs, _input_block(layout)),
+        steps(layout.taps[0], SUB_KERNEL // layout.dilation[0]),
+        steps(layout.taps[1], SUB_KERNEL // layout.dilation[1]),
     ):
         yield outputs, rows, columns, inputs
 
@@ -128,23 +95,15 @@ def _stored_shape(box: tuple[int, ...], layout: Layout) -> tuple[tuple[int, ...]
     output group, output, tap, input group, input."""
     outputs, height, width, inputs = box
     group, taps = layout.micro_block_depth, height * width
-    groups = _ceil_div(outputs, group)
+    groups = ceil_div(outputs, group)
     if layout.traversal == "depthwise":
-        return (groups, 4 * _ceil_div(taps, 4), group), (0, 2, 1)
+        return (groups, 4 * ceil_div(taps, 4), group), (0, 2, 1)
     if layout.traversal == "depth-first":
         return (groups, taps, _input_block(layout) // _INPUT_GROUP, group, _INPUT_GROUP), (0, 3, 1, 2, 4)
     step = 4 if layout.input_bytes == 1 else 2
-    stored = (_ceil_div(inputs, _INPUT_GROUP), groups, step * _ceil_div(taps, step), group, _INPUT_GROUP)
+    stored = (ceil_div(inputs, _INPUT_GROUP), groups, step * ceil_div(taps, step), group, _INPUT_GROUP)
     return stored, (1, 3, 2, 0, 4)
 
 
 def _input_block(layout: Layout) -> int:
     return 32 if layout.traversal == "depth-first" and layout.input_bytes == 1 else 16
-
-
-def _steps(size: int, step: int) -> list[slice]:
-    return [slice(start, start + step) for start in range(0, size, step)]
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
