@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from offloadlab.base import collector, limits
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike, user_path, write_atomically
 from offloadlab.base.words import listing
+from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
 from offloadlab.formats.recognition import folder_advice, recognise
 from offloadlab.formats.registry import FORMATS, ONNX, TFLITE, named, of
@@ -35,9 +37,15 @@ def load(
         data, name, folder = _read(path), path.name, path.absolute().parent
     else:
         raise InputError(f"A model is given as a path or as bytes, not as {type(model).__name__}.")
-    limits.FILE_BYTES.check(len(data), name or "The model")
-    format = named(recognise(data, name or "The model"))
-    return format.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
+    title = name or "The model"
+    limits.FILE_BYTES.check(len(data), title)
+    if embedded := embedded_model(data, title):
+        data = embedded.data
+    format = named(recognise(data, title))
+    graph = format.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
+    if embedded and embedded.notes:
+        return replace(graph, origin=replace(graph.origin, notes=(*embedded.notes, *graph.origin.notes)))
+    return graph
 
 
 def _read(path: Path) -> bytes:

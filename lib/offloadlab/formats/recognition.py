@@ -15,6 +15,7 @@ _BY_START = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)": (
         "is a saved web page (HTML), not a model. Download the file itself, by its raw link."
     ),
+    rb"\xff\xfe.\0|\xfe\xff\0": "is UTF-16 text. If it holds a model as a C array, save it as UTF-8.",
     rb"\x89HDF": f"is a Keras (HDF5) file, not a TFLite or ONNX model. {_EXPORT_KERAS}",
     rb"\x80[\x02-\x05]": f"is a PyTorch checkpoint or other pickle, which is never opened. {_EXPORT_TORCH}",
     rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar": f"is a compressed or tar archive. {_UNPACK}",
