@@ -208,3 +208,36 @@ def test_what_is_unclear_about_images_is_an_error_or_a_note(photos):
     np.save(photos / "d.npy", STACK)
     with pytest.raises(ol.Error, match="both arrays"):
         ol.Dataset(photos)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_ink_on_a_transparent_ground_is_laid_over_white(mode, tmp_path):
+    ink = PIXELS[..., 0] > 128
+    if mode == "P":
+        image = Image.fromarray(ink.astype(np.uint8))
+        image.putpalette([0] * 6)
+        image.save(tmp_path / "a.png", transparency=0)
+    else:
+        image = Image.new(mode, (8, 6))
+        image.putalpha(Image.fromarray(ink * np.uint8(255)))
+        image.save(tmp_path / "a.png")
+    Image.new("RGBA", (8, 6), "black").save(tmp_path / "opaque.png")
+    samples = ol.Dataset(tmp_path).samples(model((1, 6, 8)))
+    np.testing.assert_array_equal([x[0] for (x,) in samples], [255 * ~ink, 0 * ink])
+    assert samples.notes == ("Transparent pixels were laid over white: a.png.",)
+
+
+@pytest.mark.parametrize("brightest", [1020, 65535])
+def test_a_pgm_of_more_than_8_bits_is_scaled_by_its_own_range(brightest, tmp_path):
+    deep = (PIXELS[..., 0].astype(int) * (brightest // 255)).astype(">u2")
+    (tmp_path / "a.pgm").write_bytes(b"P5 8 6 %d\n" % brightest + deep.tobytes())
+    np.testing.assert_array_equal(read(ol.Dataset(tmp_path), model((1, 6, 8)))[0, 0], PIXELS[..., 0])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif"])
+def test_further_pages_get_a_note(name, tmp_path):
+    first, *others = (Image.fromarray(PIXELS[..., channel]) for channel in range(3))
+    first.save(tmp_path / name, save_all=True, append_images=others)
+    samples = ol.Dataset(tmp_path / name).samples(model((1, 6, 8)))
+    np.testing.assert_array_equal([x[0] for (x,) in samples], [PIXELS[..., 0]])
+    assert samples.notes == (f"Only the first of several pages or frames was read: {name}.",)

@@ -35,13 +35,13 @@ CONTINUED = " \\\n"
 SOURCES = {
     "xxd": f"unsigned char m_tflite[] = {{\n{numbers()}\n}};\nunsigned int m_tflite_len = {len(MODEL)};\n",
     "xxd from a pipe": numbers() + "\n",
-    "TFLite Micro": f'#include "m.h"\n\nalignas(16) const unsigned char g_m[] = {{{numbers(form="{:#x}")},}};',
-    "attributes": f'const uint8_t m[{len(MODEL)}] __attribute__((section("nn"), aligned(16))) = '
+    "TFLite Micro": f'#include "m.h"\n\nalignas(16) const uint8_t g_m[] = {{{numbers(form="{:#x}")},}};',
+    "attributes": f'uint8_t m[{len(MODEL)}] __attribute__((section("nn"), aligned(16))) = '
     f"{{{numbers(form='0X{:02X}u')}}};",
     "namespaces and functions": f"namespace arm {{ namespace app {{ const uint8_t m[] MODEL_ATTRIBUTE =\n"
     f"{{{numbers()}}};\nconst uint8_t* get() {{ return m; }} }} }}",
     "comments": f"\ufeff/* © Müller's {{1, 2}} */\r\n// old[] = {{{numbers(tflite(5), line_end='')}}};\r\n"
-    f"const char m[] = {{ // it's here\r\n{numbers(line_end=' /* 12, } */')}}};\r\n",
+    f"char m[] = {{ // it's here\r\n{numbers(line_end=' /* 12, } */')}}};\r\n",
     "decimal": f"std::array<uint8_t, {len(MODEL)}> m{{{{{numbers(form='{}')}}}}};",
     "signed and cast": f"const char m[] = {{{numbers(form='(char){}', dtype='i1')}}};",
     "octal": f"const char m[] = {{{numbers(form='0{:o}')}}};",

@@ -61,7 +61,7 @@ def _fitted(value: Value, data: Any) -> Array:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError):
         array = np.array(None)
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" and not (value.type.is_integer and array.dtype == value.dtype):
         raise InputError(f"Input {value.name!r} expects {value.type.brief}, but found {type(data).__name__}.")
     if array.shape != value.shape:
         raise InputError(

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -38,7 +39,9 @@ class Dataset:
 
     Args:
         source: A stacked array or .npy file, whose first axis counts samples; a dict or .npz file of those
-            by input name; a list of samples; or a folder with one array or image for each sample.
+            by input name; a list of samples; or a folder with one array or image for each sample. Raw .bin
+            files, alone or in a folder, are read with the type and shape of the model's tensors, so `len`
+            counts those files, and `samples` their samples.
         labels: The class of each sample: an array, a text, CSV or .npy file, or the name of one of the
             source's arrays. By default an array called "labels", or else the names of subfolders.
             "none" uses no labels.
@@ -83,13 +86,15 @@ class Dataset:
         self._channels = _choice("channels", channels, images.CHANNEL_ORDERS) or "RGB"
         self._layout = _choice("layout", layout, LAYOUTS)
         self._normalisation = None if mean is None and std is None else _Normalisation.of(mean, std)
-        self._source, self._labels = _labelled(source_of(source), labels, labelling.class_names(classes))
+        self._label = partial(_labelled, labels=labels, classes=labelling.class_names(classes))
+        self._source, self._labels = self._label(source_of(source))
         if not self._source.size:
             raise InputError(f"There is no sample in {self.source}.")
-        if self._source.records and (resize or channels or layout):
+        if not self._source.holds_images and (resize or channels or layout):
             raise InputError(f"resize, channels and layout apply to images, not to {self.source}.")
         # One label may belong to an array that turns out to be one sample, which only the model can tell.
-        if self._labels and not (len(self._labels.numbers) == 1 and self._source.stacked):
+        may_be_one = self._labels and len(self._labels.numbers) == 1 and self._source.stacked
+        if self._labels and not may_be_one and not self._source.typed:
             _check_label_count(self._labels, self._source)
 
     @property
@@ -118,7 +123,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         labels = ", labelled" if self._labels else ""
-        return f"<dataset: {count(len(self), 'sample')}, {self.source}{labels}>"
+        size = count(self._source.size, "file") if self._source.typed else count(len(self), "sample")
+        return f"<dataset: {size}, {self.source}{labels}>"
 
 
 @public
@@ -137,14 +143,20 @@ class Samples:
         self._normalisation, self._layout = dataset._normalisation, dataset._layout
         self._clipped: Counter[Value] = Counter()
         self._converted = 0
-        source = _as_one_sample(dataset._source, values, role) or dataset._source
+        self._treated: dict[str, dict[str, None]] = {}
+        """For each thing that had to be done to images, their files in order."""
+        source, self.labels = dataset._source, dataset._labels
+        if source.typed:
+            source, self.labels = dataset._label(source.typed(values, role))
+            if self._normalisation and not all(value.type.is_float for value in values):
+                raise InputError(f"{dataset.source} holds integers as stored, so mean and std do not apply.")
+        source = _as_one_sample(source, values, role) or source
         self._source, self._size = source, min(source.size, dataset._limit or source.size)
         self._records, steps = (source.records, []) if source.records else self._images(dataset)
         if self._normalisation:
             steps.append(str(self._normalisation))
         first = f"the first {self._size:,} of " if self._size < source.size else ""
         self.source = first + source.description + (f" ({', '.join(steps)})" if steps else "")
-        self.labels = dataset._labels
         if self.labels:
             _check_label_count(self.labels, source)
 
@@ -157,10 +169,13 @@ class Samples:
 
         def records() -> Iterator[Record]:
             for name in source.files:
-                yield {0: reader.read(source.folder / name).astype(np.float32 if real else np.uint8)}
+                pixels, treatments = reader.read(source.folder / name)
+                for treatment in treatments:
+                    self._treated.setdefault(treatment, {})[name] = None
+                yield {0: pixels.astype(np.float32 if real else np.uint8)}
 
-        pixels = f"pixels 0 to 255 as {'real' if real else 'stored'} values"
-        return records, [str(reader)] if self._normalisation else [str(reader), pixels]
+        meaning = f"pixels 0 to 255 as {'real' if real else 'stored'} values"
+        return records, [str(reader)] if self._normalisation else [str(reader), meaning]
 
     def __len__(self) -> int:
         return self._size
@@ -210,14 +225,15 @@ class Samples:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (*self._clipping(), *self._source.notes)
+        treated = (f"{treatment}: {listing(names, most=3)}." for treatment, names in self._treated.items())
+        return (*self._clipping(), *treated, *self._source.notes)
 
     def _clipping(self) -> Iterator[str]:
         for value, clipped in (+self._clipped).items():
             low, high = real_range(value.type)
             share = 100 * clipped / (self._converted * value.type.size)
             remedy = "Check how the data is normalised."
-            if self._source.records is None:
+            if self._source.holds_images:
                 std = 255 / (high - low)
                 remedy = f"With mean={0 - low * std:.4g} and std={std:.4g}, pixels span that range exactly."
             yield (

@@ -62,21 +62,32 @@ class ImageReader:
         colours = "grey" if self.depth == 1 else self.channels + "A" * (self.depth == 4)
         return f"{resized}, {colours}, {self.layout}"
 
-    def read(self, path: Path) -> Array:
-        """Pixels from 0 to 255, without the batch axis."""
+    def read(self, path: Path) -> tuple[Array, list[str]]:
+        """Pixels from 0 to 255, without the batch axis, and any treatment that a user may not expect."""
         from PIL import Image, ImageOps
 
+        treatments = []
         try:
             with Image.open(path, formats=_FORMATS) as opened:
-                image = ImageOps.exif_transpose(opened)
+                image, format = ImageOps.exif_transpose(opened), opened.format
+                # The second picture in a camera's JPEG is its preview.
+                if format != "MPO" and getattr(opened, "is_animated", False):
+                    treatments.append("Only the first of several pages or frames was read")
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"Cannot read {path} as an image: {error}. Replace or remove it.") from error
-        if image.mode.startswith("I;16"):
+        if image.mode.startswith("I;16") or (image.mode, format) == ("I", "PPM"):
             # Pillow's own conversion would clip at 255, and so turn most pixels white.
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            treatments.append("Pixels of more than 8 bits were scaled to 8")
         if image.mode in ("I", "F"):
             raise InputError(f"{path} has 32-bit pixels, whose range is unknown. Save it as a NumPy array.")
-        image = image.convert("RGBA" if image.mode == "P" else image.mode).convert(_MODES[self.depth])
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if self.depth < 4 and np.asarray(image)[..., 3].min() < 255:
+                # What lies under a transparent pixel is arbitrary, and often as black as the ink.
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+                treatments.append("Transparent pixels were laid over white")
+        image = image.convert(_MODES[self.depth])
         size = (self.width, self.height)
         if self.resize == "none" and image.size != size:
             raise InputError(
@@ -88,4 +99,4 @@ class ImageReader:
         pixels = np.array(image).reshape(self.height, self.width, self.depth)
         if self.channels == "BGR" and self.depth > 1:
             pixels = pixels[..., [2, 1, 0, 3][: self.depth]]
-        return pixels.transpose(2, 0, 1) if self.layout == "NCHW" else pixels
+        return pixels.transpose(2, 0, 1) if self.layout == "NCHW" else pixels, treatments

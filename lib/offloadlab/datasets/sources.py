@@ -3,16 +3,16 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
-from offloadlab.datasets import images, stacked_arrays
+from offloadlab.datasets import images, raw, stacked_arrays
 from offloadlab.datasets.stacked_arrays import Key, Stack
-from offloadlab.ir import Array
+from offloadlab.ir import Array, Value
 
 Record = Mapping[Key, Array]
 
@@ -26,12 +26,21 @@ class Source:
     """Names a file or folder, but never the folder that it is in."""
     size: int
     records: Callable[[], Iterator[Record]] | None = None
-    """None for images, which cannot be read before the model's input is known."""
+    """None for images and untyped data, which cannot be read before the model's tensors are known."""
     stacked: Mapping[Key, Stack] = field(default_factory=dict)
     folder: Path = Path()
     files: tuple[str, ...] = ()
     """Relative to the folder, one for each sample."""
     notes: tuple[str, ...] = ()
+    typed: Callable[[Sequence[Value], str], "Source"] | None = None
+    """For data that has no type or shape of its own: reads it as those tensors, "input" or "output".
+
+    Until then, `size` and `files` only count and list its files.
+    """
+
+    @property
+    def holds_images(self) -> bool:
+        return self.records is None and self.typed is None
 
 
 def source_of(data: Any) -> Source:
@@ -80,7 +89,25 @@ def _at(path: Path) -> Source:
         return _in_folder(path)
     if images.has_image_suffix(path.name) and not stacked_arrays.is_numpy_file(path):
         return Source(path.name, 1, folder=path.parent, files=(path.name,))
+    if raw.has_raw_suffix(path.name) and not stacked_arrays.is_numpy_file(path):
+        return _raw_source(Source(path.name, 1, folder=path.parent, files=(path.name,)))
     return stacked_source(path.name, stacked_arrays.in_file(path))
+
+
+def _raw_source(listed: Source) -> Source:
+    def typed(values: Sequence[Value], role: str) -> Source:
+        streams = raw.streams(listed.folder, listed.files, values, role)
+
+        def records() -> Iterator[Record]:
+            for parts in zip(*(stream.samples() for stream in streams), strict=True):
+                yield dict(enumerate(array for part in parts for array in part))
+
+        size, types = streams[0].size, listing((value.type.brief for value in values), most=4)
+        files = listed.files if len(streams) == 1 and len(listed.files) == size else ()
+        description = f"{listed.description}, read as {types}"
+        return replace(listed, description=description, size=size, records=records, files=files)
+
+    return replace(listed, typed=typed)
 
 
 def _in_folder(folder: Path) -> Source:
@@ -91,10 +118,10 @@ def _in_folder(folder: Path) -> Source:
         raise InputError(
             f"{folder} holds both arrays ({arrays[0]}) and images ({pictures[0]}). Keep one kind in a folder."
         )
-    files = arrays or pictures
+    files = arrays or pictures or tuple(filter(raw.has_raw_suffix, names))
     if not files:
         found = f"only {listing(names, most=3)}" if names else "nothing"
-        raise InputError(f"{folder} holds no .npy or .npz file and no image: it has {found}.")
+        raise InputError(f"{folder} holds no .npy, .npz or .bin file and no image: it has {found}.")
     # Text files beside the samples are labels or licences. Anything else may be a sample that we missed.
     taken = set(files)
     others = [n for n in names if n not in taken and Path(n).suffix.lower() not in (".txt", ".csv", ".md")]
@@ -104,9 +131,12 @@ def _in_folder(folder: Path) -> Source:
         for name in files:
             yield {key: stack.whole() for key, stack in stacked_arrays.in_file(folder / name).items()}
 
-    description = f"{'arrays' if arrays else 'images'} in {folder.resolve().name}"
+    description = (
+        f"{'arrays' if arrays else 'images' if pictures else 'raw files'} in {folder.resolve().name}"
+    )
     notes = (note,) if others else ()
-    return Source(description, len(files), records if arrays else None, {}, folder, files, notes)
+    source = Source(description, len(files), records if arrays else None, {}, folder, files, notes)
+    return source if arrays or pictures else _raw_source(source)
 
 
 def _files_below(folder: Path) -> Iterator[str]:

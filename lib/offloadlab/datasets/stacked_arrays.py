@@ -22,6 +22,7 @@ Key = str | int
 """An input's name, or its position where the data has no names."""
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
+_FEW_BITS = ("int2", "uint2", "int4", "uint4")
 _DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -37,7 +38,7 @@ def as_array(data: Any, what: str) -> Array:
         array = np.asarray(data)
     except (ValueError, TypeError):
         raise InputError(f"{what} is not a rectangular array of numbers.") from None
-    if array.dtype.kind not in "biufUS":
+    if array.dtype.kind not in "biufUS" and array.dtype.name not in _FEW_BITS:
         raise InputError(f"{what} must be an array of numbers, not {type(data).__name__} of {array.dtype}.")
     return array
 
@@ -48,7 +49,7 @@ def in_memory(data: Any, what: str) -> Stack:
 
 
 def is_numpy_file(path: Path) -> bool:
-    return _start(path).startswith((npy.MAGIC_PREFIX, b"PK"))
+    return _start(path).startswith((npy.MAGIC_PREFIX, b"PK\3\4"))
 
 
 def in_file(path: Path) -> dict[Key, Stack]:
@@ -58,7 +59,7 @@ def in_file(path: Path) -> dict[Key, Stack]:
         return {0: _stored(lambda: path.open("rb"), path.stat().st_size, str(path))}
     if not start.startswith(b"PK"):
         raise InputError(f"{path} {_what_it_is(start)}")
-    with _reading(str(path)), zipfile.ZipFile(path) as archive:
+    with reading(str(path)), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
     if not members or not all(member.filename.endswith(".npy") for member in members):
         raise InputError(
@@ -75,7 +76,7 @@ def in_file(path: Path) -> dict[Key, Stack]:
 
 
 def _start(path: Path) -> bytes:
-    with _reading(str(path)), path.open("rb") as file:
+    with reading(str(path)), path.open("rb") as file:
         return file.read(64)
 
 
@@ -87,13 +88,13 @@ def _what_it_is(start: bytes) -> str:
     if start.startswith(b"\x80") and start[1:2] in b"\x02\x03\x04\x05":
         return "looks like a pickle, which is never loaded. Save the arrays with numpy.save or numpy.savez."
     return (
-        "is not a NumPy file (.npy or .npz), an image or a folder of those. "
-        "Read text with numpy.loadtxt or raw bytes with numpy.fromfile, then write them with numpy.save."
+        "is not a NumPy file (.npy or .npz), an image or a folder of those. If it holds raw bytes, end its "
+        "name in .bin. Read text with numpy.loadtxt, then write it with numpy.save."
     )
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def reading(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -114,7 +115,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 def _stored(opener: Opener, size: int, what: str) -> Stack:
-    with _reading(what), opener() as file:
+    with reading(what), opener() as file:
         header = shape, column_major, dtype = _header(file)
         if dtype.hasobject:
             raise InputError(
@@ -129,7 +130,7 @@ def _stored(opener: Opener, size: int, what: str) -> Stack:
         wanted = math.prod(piece) * dtype.itemsize
         limits.TENSOR_BYTES.check(wanted, f"One sample of {what}")
         # Plain reads and no memory map, whose pages would count as the process's memory once touched.
-        with _reading(what), opener() as file:
+        with reading(what), opener() as file:
             if _header(file) != header:
                 raise InputError(f"{what} has changed since the dataset was made. Make the dataset again.")
             for _ in range(times):
