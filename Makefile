@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later. `make PYTHON=python3.12 setup` picks another.
+# Needs only Python 3.11 to 3.14. `make PYTHON=python3.12 setup` picks another.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
@@ -12,7 +12,7 @@ setup: $(READY)
 
 # Bytecode is written on first import instead, which halves the time of a cold set-up.
 $(READY): requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "offloadlab needs Python 3.11 or later")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "offloadlab needs Python 3.11 to 3.14")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile -r requirements.txt
 	@touch $@

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import offloadlab as ol
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.partitioning import NoEngine
 from tests.support.graphs import conv_chain, float_chain
 from tests.support.needs import corpus
@@ -112,6 +113,22 @@ def test_a_changed_model_is_not_resumed(models, tmp_path):
         ol.sweep([path, models[2]], "xnnpack", executor=InThisThread(patience=1))
     path.write_bytes(models[1].read_bytes())
     assert ol.sweep([path, models[2]], "xnnpack", executor=InThisThread())["operators"][0] == 16
+
+
+def test_a_changed_file_of_an_option_is_not_resumed(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "own.ini").write_text(vela_worker.default_config())
+    options = {
+        "config": "~/own.ini",
+        "system_config": "Ethos_U55_High_End_Embedded",
+        "memory_mode": "Shared_Sram",
+    }
+    arguments = [ol.examples.model()], ["ethos-u55-128", "xnnpack"], options
+    for added, resumed in (("", 1), ("; changed", 0)):
+        with pytest.raises(KeyboardInterrupt):
+            ol.sweep(*arguments, executor=InThisThread(patience=1))
+        (tmp_path / "own.ini").write_text(vela_worker.default_config() + added)
+        assert ol.sweep(*arguments, executor=InThisThread()).attrs["resumed"] == resumed
 
 
 def test_a_cluster_that_loses_a_worker_midway_gives_the_same_table(models):

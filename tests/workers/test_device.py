@@ -1,6 +1,7 @@
 import json
 import socket
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -108,6 +109,13 @@ def test_an_unreachable_device_is_an_error(kind, listening, request, monkeypatch
         port = server.getsockname()[1]
         with pytest.raises(WorkerError, match=rf"Cannot reach LiteRT .*port {port}.* 0\.5 s"):
             litert.version(replace(device, port=port))
+
+
+def test_a_hosts_remote_command_is_not_in_the_way(remote, tmp_path):
+    (tmp_path / "config").write_text(
+        Path(remote.ssh_config).read_text() + "RemoteCommand exit 3\nRequestTTY force\n"
+    )
+    assert litert.version(replace(remote, ssh_config=str(tmp_path / "config"))) == litert.version()
 
 
 def test_a_refused_login_quotes_ssh(remote):

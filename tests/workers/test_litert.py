@@ -7,6 +7,7 @@ from flatbuffers import Builder
 from offloadlab.base.errors import WorkerError
 from offloadlab.workers import litert
 from tests.support.needs import corpus
+from tests.support.tflite_files import Sketch
 
 IMAGE = np.random.default_rng(0).integers(-128, 128, (1, 32, 32, 3), np.int8)
 
@@ -70,3 +71,12 @@ def test_wrong_inputs_are_errors(resnet):
         litert.load(resnet).run([])
     with pytest.raises(WorkerError, match="FLOAT32"):
         litert.load(resnet).run([IMAGE.astype(np.float32)])
+
+
+def test_running_out_of_memory_is_called_that():
+    s = Sketch()
+    # No address space holds a petabyte.
+    shape = (2**16,) * 3
+    model = s.operator("NEG", [s.input(shape)], [s.output(shape)]).data
+    with pytest.raises(WorkerError, match="LiteRT failed: it ran out of memory"):
+        litert.load(model)

@@ -9,6 +9,7 @@ A backend's module declares what it has, and no other file lists it:
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -70,7 +71,10 @@ def factory(name: str) -> Factory:
         if isinstance(name, str) and name in getattr(backend, "TARGETS", {}):
             return backend.TARGETS[name]
     known = list(all_factories())
-    raise TargetError(f"There is no target {name!r}.{guess(name, known)} The targets are {listing(known)}.")
+    # Other numbers, or more than a slip in the letters, mean another chip.
+    alike = [other for other in known if re.findall(r"\d+", other) == re.findall(r"\d+", str(name))]
+    offer = guess(str(name).lower(), alike, likeness=0.8)
+    raise TargetError(f"There is no target {name!r}.{offer} The targets are {listing(known)}.")
 
 
 def option_names(make: Factory) -> list[str]:

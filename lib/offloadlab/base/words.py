@@ -19,8 +19,7 @@ def listing(items: Iterable[object], conjunction: str = "and", most: int | None 
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
-def guess(mistyped: object, known: Iterable[str]) -> str:
+def guess(mistyped: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a space before it, that offers the closest known word; empty if none is close."""
-    return "".join(
-        f" Did you mean {close}?" for close in difflib.get_close_matches(str(mistyped), list(known), 1)
-    )
+    closest = difflib.get_close_matches(str(mistyped), list(known), 1, likeness)
+    return "".join(f" Did you mean {word}?" for word in closest)

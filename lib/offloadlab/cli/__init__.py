@@ -4,37 +4,43 @@ Commands import the library inside `run`, so that --help is instant.
 """
 
 import argparse
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 
 from offloadlab.base.errors import Error
+from offloadlab.cli._output import Output, ReaderGoneError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    output, errors = Output(sys.stdout, words), Output(sys.stderr, words)
+
+    def failed(message: str, status: int = BAD_INPUT) -> int:
+        with suppress(Error):
+            print(f"offloadlab: {message}".rstrip(), file=errors, flush=True)
+        return status
+
     try:
-        status: int = args.run(args)
-        sys.stdout.flush()
+        with redirect_stdout(output), ExitStack() as at_end:
+            at_end.callback(output.flush)
+            # Later, progress bars need control characters there.
+            with redirect_stderr(errors):
+                args = build_parser().parse_args(words)
+            return int(args.run(args))
+    except ReaderGoneError:
+        return BAD_INPUT
     except Error as error:
-        print(f"offloadlab: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return failed(str(error))
     except MemoryError as error:
-        print(f"offloadlab: Out of memory. {error}".rstrip(), file=sys.stderr)
-        return BAD_INPUT
+        return failed(f"Out of memory. {error}")
     except KeyboardInterrupt:
-        print("offloadlab: interrupted", file=sys.stderr)
-        return INTERRUPTED
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    return status
+        return failed("interrupted", INTERRUPTED)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -43,6 +49,8 @@ def build_parser() -> argparse.ArgumentParser:
         description="Will my model run on this accelerator, and is it still right?",
         epilog="Exit status: 0 passed; 1 not passed, or a regression; 2 bad input or set-up.",
     )
+    # From Python 3.14 on, help has colours, whose codes `Output` would spell out.
+    vars(parser)["color"] = False
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"):
         module = import_module(f"{__name__}.{name}")

@@ -1,8 +1,11 @@
 """Argument handling that several commands have in common."""
 
 import argparse
+import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
@@ -31,11 +34,12 @@ def numbers(text: str) -> list[float]:
 
 
 def check_destinations(written: Mapping[str, str | None], read: Iterable[str | None]) -> None:
-    """Refuse, before any work, to write over a file that the command reads or writes elsewhere."""
+    """Refuse, before any work, a file that cannot be written, or that the command uses otherwise."""
     used = {user_path(path).resolve(): "a file that this command reads" for path in read if path}
     for flag, path in written.items():
         if not path:
             continue
+        _check_writable(flag, user_path(path))
         destination = user_path(path).resolve()
         if destination.is_dir():
             raise InputError(f"{flag} needs a file name, and {path} is a folder.")
@@ -44,3 +48,14 @@ def check_destinations(written: Mapping[str, str | None], read: Iterable[str | N
         if destination.suffix.lower() in (".tflite", ".onnx") and destination.exists():
             raise InputError(f"{flag} {path} would overwrite a model. Choose another name.")
         used[destination] = f"the file that {flag} writes"
+
+
+def _check_writable(flag: str, path: Path) -> None:
+    """Tries it, since permissions say nothing of a read-only file system. Missing folders are made later."""
+    try:
+        if path.exists() and not path.is_file():
+            return
+        folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}, for {flag}: {error.strerror or error}.") from error

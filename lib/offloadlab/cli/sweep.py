@@ -34,18 +34,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from offloadlab.tools.sweep import sweep
 
-    check_destinations({"--csv": args.csv, "--picture": args.picture}, [*args.models, args.inputs])
+    read = [*args.models, args.inputs, *(value for _, value in args.option)]
+    check_destinations({"--csv": args.csv, "--picture": args.picture}, read)
     options: dict[str, list[str]] = {}
     for key, value in args.option:
         options.setdefault(key, []).append(value)
     frame = sweep(args.models, args.target, options, inputs=args.inputs, scheduler=args.scheduler)
-    if args.csv:
-        write_atomically(args.csv, frame.map(_as_text).to_csv(index=False))
-    if args.picture:
-        write_atomically(args.picture, _picture(frame))
-    if resumed := frame.attrs["resumed"]:
-        print(f"{resumed} of {len(frame)} rows are from an earlier, interrupted run.")
-    print(_text(frame))
+    try:
+        if args.csv:
+            write_atomically(args.csv, frame.map(_as_text).to_csv(index=False))
+        if args.picture:
+            write_atomically(args.picture, _picture(frame))
+    finally:
+        # A disk that has filled up meanwhile must not lose the sweep.
+        if resumed := frame.attrs["resumed"]:
+            print(f"{resumed} of {len(frame)} rows are from an earlier, interrupted run.")
+        print(_text(frame))
     return 0 if frame["passed"].all() else 1
 
 

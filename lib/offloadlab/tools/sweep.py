@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends, formats
 from offloadlab.base.errors import Error, InputError
-from offloadlab.base.files import PathLike, cache_dir, write_atomically
+from offloadlab.base.files import PathLike, cache_dir, user_path, write_atomically
 from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
 from offloadlab.base.words import listing
@@ -74,7 +74,11 @@ class _Cell:
     def key(self) -> str | None:
         if self.fingerprint is None or not isinstance(self.target, str):
             return None
-        files = [Path(v).read_bytes() for v in self.options.values() if _is_file(v)]
+        try:
+            files = [user_path(v).read_bytes() for v in self.options.values() if _is_file(v)]
+        except OSError:
+            # The target will say so, in this cell's row.
+            return None
         return _digest(__version__, self.fingerprint, self.labels, *files)
 
 
@@ -263,7 +267,7 @@ class _Journal:
 
 
 def _is_file(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and os.path.isfile(value)  # noqa: PTH113 - never raises
+    return isinstance(value, str | os.PathLike) and os.path.isfile(user_path(value))  # noqa: PTH113
 
 
 def _digest(*parts: Any) -> str:

@@ -53,6 +53,8 @@ def _ssh(device: Device, timeout: Timeout) -> list[str]:
         raise SetupError("A remote device needs the program ssh. Install OpenSSH's client (openssh-client).")
     seconds = math.ceil(timeout.seconds)
     command = ["ssh", "-T"]
+    # A host's own RemoteCommand, such as one that starts tmux, would make ssh refuse ours.
+    command += ["-o", "RemoteCommand=none"]
     for option in ("BatchMode=yes", f"ConnectTimeout={seconds}", f"ServerAliveInterval={seconds}"):
         command += ["-o", option]
     if device.ssh_config:

@@ -102,6 +102,8 @@ class Worker:
         if reply["error"] in ("ImportError", "ModuleNotFoundError"):
             self.stop()
             raise SetupError(f"{name} is not usable: {reason}. {self._program.remedy}")
+        if reply["error"] == "MemoryError":
+            reason = f"it ran out of memory ({reason}). Free some, or bind smaller shapes"
         raise RefusalError(f"{name} failed: {reason.rstrip('.')}.{reply['output']}", reason)
 
     def _disown(self) -> None:

@@ -40,7 +40,13 @@ class Model:
             experimental_op_resolver_type=_RESOLVERS[kernels],
             experimental_preserve_all_tensors=keep_tensors,
         )
-        self.interpreter.allocate_tensors()
+        try:
+            self.interpreter.allocate_tensors()
+        except RuntimeError as error:
+            # Every failure has a message but that of allocating the arena.
+            if str(error):
+                raise
+            raise MemoryError("there is no room for the model's tensors") from None
         self.inputs = [detail["index"] for detail in self.interpreter.get_input_details()]
         self.outputs = [detail["index"] for detail in self.interpreter.get_output_details()]
         self.detectors = _detectors(content, self.operators()) if _DETECTOR.encode() in content else []
