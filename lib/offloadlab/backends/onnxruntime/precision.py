@@ -20,7 +20,7 @@ def precision_notes(units: Sequence[Unit], fused_level: int) -> Iterator[str]:
     if asked := [node for node in nodes if node.attrs.get("accuracy_level") == INT8_LEVEL]:
         yield (
             f"With accuracy_level=4, ONNX Runtime rounds the input of {listing(asked, most=3)} {_EFFECT} "
-            "Quantize the model with accuracy_level=1, or accept the error with atol= or --atol."
+            "To avoid it, quantize the model with accuracy_level=1."
         )
     if fused_level == INT8_LEVEL and (fused := list(filter(_has_only_quantized_weights, nodes))):
         yield (
