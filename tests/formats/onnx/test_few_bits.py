@@ -100,3 +100,9 @@ def test_quantizing_and_back(dtype, axis, block_size):
     numbers = {"s": np.abs(floats(*shape)) / 4 + np.float32(0.05), "z": integers(shape, dtype)}
     data = model_bytes(f"g (float[8,12] x) => (float[] y) {{ {body} }}", 25, **numbers)
     check_against_runtime(data, [floats(8, 12)])
+
+
+def test_a_model_that_takes_4_bits_is_placed_but_unchecked():
+    text = "g (int4[8] x) => (float[] y) { d = DequantizeLinear(x, s) y = Relu(d) }"
+    plan = ol.partition(ol.load(model_bytes(text, s=np.float32(0.1))), "onnxruntime")
+    assert len(plan.regions) == 1 and ol.compare(plan).verdict == "unchecked"

@@ -78,7 +78,9 @@ def _read_dequantize(
     output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    opaque_unless(is_ordinary(dtype) and is_ordinary(scale.dtype) and (x.is_constant or x.type.is_integer))
+    opaque_unless(is_ordinary(dtype) and is_ordinary(scale.dtype))
+    # A model's own input of 4 bits can be neither generated nor handed to a runtime.
+    opaque_unless(x.is_constant or is_ordinary(x.dtype) or (x.type.is_integer and x.made_by))
     # Quantizers give weights that are all zero a scale of 0, and blocks of 4-bit weights negative ones.
     is_odd = x.is_constant and scale.data is not None and (scale.data <= 0).any()
     along = _channel_axis(x, scale, axis, block_size)
