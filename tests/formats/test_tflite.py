@@ -1,5 +1,6 @@
 """Files that the writer would not make: option variants, opaque operators and oddities."""
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -277,6 +278,44 @@ def test_signatures_metadata_and_versions_survive():
 def test_the_quick_parser_reads_what_the_generated_one_reads(name):
     data = corpus(f"{name}.tflite").read_bytes()
     assert pack(parse(data, name)) == pack(unpack(data))
+
+
+def tangled(layout, repeats=1000):
+    """A file in which each vector lists one table again and again. `layout` is by field number."""
+    builder = flatbuffers.Builder()
+
+    def built(part):
+        if isinstance(part, str):
+            return builder.CreateString(part * repeats)
+        if isinstance(part, dict):
+            children = {number: built(child) for number, child in part.items()}
+            builder.StartObject(10)
+            for number, child in children.items():
+                builder.PrependUOffsetTRelativeSlot(number, child, 0)
+            return builder.EndObject()
+        child, times = built(part[0]), repeats if isinstance(part, list) else 1
+        builder.StartVector(4, times, 4)
+        for _ in range(times):
+            builder.PrependUOffsetTRelative(child)
+        return builder.EndVector()
+
+    builder.Finish(built(layout), b"TFL3")
+    return bytes(builder.Output())
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        pytest.param({7: [{0: [{}]}]}, id="signatures"),
+        pytest.param({6: [{0: "name"}]}, id="metadata"),
+        pytest.param({2: ({0: [{3: "name"}]},)}, id="tensor names"),
+        pytest.param({2: ({0: [{9: [{}]}]},)}, id="variants"),
+        pytest.param({2: ({0: [{6: {2: [{}]}}]},)}, id="sparsity"),
+    ],
+)
+def test_a_small_file_cannot_ask_for_work_that_grows_with_the_square_of_its_size(layout):
+    with pytest.raises(IndexError, match="than the file has room for"):
+        parse(tangled(layout), "The model")
 
 
 def test_an_unfused_convolution_is_written_as_one():

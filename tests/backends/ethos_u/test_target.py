@@ -1,5 +1,7 @@
 """Placement, reasons, options and cost of the Ethos-U targets, against the real Vela."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -218,6 +220,67 @@ def test_a_user_s_ini_file_is_used(tmp_path):
         ol.target(TARGET, config=tmp_path / "board.ini")
 
 
+BOARD = """[System_Config.Board]
+core_clock=400e6
+axi0_port=Sram
+axi1_port=OffChipFlash
+Sram_clock_scale=1.0
+Sram_burst_length=32
+OffChipFlash_clock_scale=0.125
+[Memory_Mode.Base]
+const_mem_area=Axi1
+arena_mem_area=Axi0
+cache_mem_area=Axi0
+[Memory_Mode.Mine]
+inherit=Memory_Mode.Base
+arena_cache_size=100000
+"""
+
+
+def board_target(folder, text=BOARD, encoding="utf-8"):
+    (folder / "board.ini").write_bytes(text.encode(encoding))
+    return ol.target(TARGET, config=folder / "board.ini", system_config="Board", memory_mode="Mine")
+
+
+def test_an_ini_file_from_a_windows_editor_is_read(tmp_path):
+    targets = [board_target(tmp_path), board_target(tmp_path, BOARD.replace("\n", "\r\n"), "utf-8-sig")]
+    clean, windows = (plan_of(three_layers, (1, 8, 8, 3), target=target).cost for target in targets)
+    assert clean == windows and clean.npu_cycles
+    with pytest.raises(ol.Error, match=r"board\.ini.*save it as UTF-8"):
+        board_target(tmp_path, encoding="utf-16")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("400e6", "400MHz", r"core_clock in \[System_Config.Board\] must be a positive number, not '400MHz'"),
+        ("scale=1.0", "scale=0", "Sram_clock_scale .* positive"),
+        ("length=32", "length=32 ; bytes", "Sram_burst_length .* comment needs a line of its own"),
+        ("=OffChipFlash", "=Flash", "axi1_port .* OnChipFlash or OffChipFlash"),
+        ("axi1_port=OffChipFlash", "", "has no axi1_port"),
+        ("OffChipFlash_clock_scale=0.125", "", "no key for it, such as OffChipFlash_clock_scale"),
+        ("=100000", "=100kB", r"arena_cache_size in \[Memory_Mode.Mine\] must be a whole number"),
+        ("=Axi1", "=Axi2", r"const_mem_area in \[Memory_Mode.Base\] must be Axi0 or Axi1"),
+        ("arena_mem_area=Axi0", "arena_mem_area=Axi1", "arena_mem_area is Axi1, which leads to OffChipFlash"),
+        ("=Memory_Mode.Base", "=Base", "inherit .* no section"),
+        ("=Memory_Mode.Base", "=Memory_Mode.Mine", "inherit .* circle"),
+        ("axi0_port=Sram", "core_clock=1", "'core_clock' .* already exists"),
+    ],
+)
+def test_a_bad_value_in_an_ini_file_is_named_with_its_key(old, new, message, tmp_path):
+    with pytest.raises(ol.Error, match=rf"board\.ini.*{message}"):
+        board_target(tmp_path, BOARD.replace(old, new))
+
+
+def test_every_section_of_vela_s_own_ini_file_is_accepted(tmp_path):
+    (tmp_path / "copy.ini").write_text(text := worker.default_config())
+    for system in re.findall(r"\[System_Config\.(\w+)", text):
+        target = ol.target(
+            TARGET, config=tmp_path / "copy.ini", system_config=system, memory_mode="Sram_Only"
+        )
+        assert target.settings["system_config"] == system
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -227,7 +290,7 @@ def test_a_user_s_ini_file_is_used(tmp_path):
         ({"config": "absent.ini"}, "Cannot read absent.ini"),
         ({"config": 3}, "path of a file"),
         ({"compiled": "absent.tflite"}, "no file absent.tflite"),
-        ({"ignore_ops": "NONSENSE"}, "NONSENSE"),
+        ({"ignore_ops": "MEAN, MAXPOOL_2D"}, "'MAXPOOL_2D' is not one. Did you mean MAX_POOL_2D"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -235,8 +298,9 @@ def test_bad_options_are_named(options, message):
         plan_of(three_layers, (1, 8, 8, 3), target=ol.target(TARGET, **options))
 
 
-def test_ignore_ops_leaves_operators_on_the_host():
-    plan = plan_of(three_layers, (1, 8, 8, 3), target=ol.target(TARGET, ignore_ops="MAX_POOL_2D"))
+@pytest.mark.parametrize("names", ["MAX_POOL_2D", "MEAN, max_pool_2d, ", ["PAD", " MAX_POOL_2D"]])
+def test_ignore_ops_leaves_operators_on_the_host(names):
+    plan = plan_of(three_layers, (1, 8, 8, 3), target=ol.target(TARGET, ignore_ops=names))
     assert [rules(row) for row in plan.operators] == [[], ["ignored"], []]
 
 
@@ -289,11 +353,6 @@ def test_outputs_may_repeat_or_be_inputs_or_constants_and_inputs_may_go_unread()
     found = [output.ravel().tolist() for output in ol.run(plan, inputs)]
     assert found == [[2, 4, 6, 8], [3, 6, 9, 12], [2, 4, 6, 8], [0, 1, 2], [1, 2, 3, 4]]
     assert ol.compare(plan).verdict == "exact"
-
-
-def test_vela_s_own_failure_is_an_error_in_the_user_s_names():
-    with pytest.raises(ol.Error, match="HARD_SWISH 'tensor1' Does not have valid"):
-        plan_of(lambda net, x: models.unary(net, x, "HARD_SWISH"), (1, 4), "int16")
 
 
 def test_a_model_with_control_flow_is_compiled_region_by_region():

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,77 +11,45 @@ import numpy as np
 
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.alignment import Alignment, align
+from offloadlab.backends.ethos_u.failures import Failure, diagnose
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
 from offloadlab.base.errors import ModelError, TargetError
-from offloadlab.formats import tflite
+from offloadlab.formats.tflite.editing import Place
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Cost, Executable
 
-# A plain name, with any suffix that Vela gave to a tensor derived from it.
-_PLAIN_NAME = re.compile(r"\b(t\d+)(?:_\w+)?\b")
+
+def compile_source(source: SourceFile, options: Options, hidden: Collection[Place] = ()) -> Build:
+    """The `hidden` operators stay on the host, whatever Vela would make of them."""
+    try:
+        compilation = compile_model(source.hiding(hidden), options)
+    except TargetError as error:
+        raise TargetError(source.with_real_names(str(error))) from None
+    try:
+        model = source.read_output(compilation.model, has_placeholders=bool(hidden))
+    except ModelError as error:
+        reason = source.with_real_names(str(error).removesuffix(" Export the model again."))
+        raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
+    tensors = (*model.inputs, *model.producer)
+    meaning = {value: source.by_name[value.name] for value in tensors if value.name in source.by_name}
+    # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
+    tasks = compilation.tasks if len(source.file.model.subgraphs) == 1 else None
+    return Build(source, model, meaning, compilation, tasks)
 
 
-@dataclass(frozen=True, eq=False)
-class SourceFile:
-    """A graph as the TFLite file that Vela is given, in which names are plain and unique."""
-
-    graph: Graph
-    written: tflite.Written
-    serialized: Graph
-    """That file, read back. Its operators are the ones that Vela reports on."""
-
-    @staticmethod
-    def of(graph: Graph) -> SourceFile:
-        # Vela keeps a constant output but drops its contents, so it is not shown any.
-        running = tuple(value for value in graph.outputs if not value.is_constant)
-        shown = replace(graph, outputs=running) if 0 < len(running) < len(graph.outputs) else graph
-        try:
-            written = tflite.write(shown, plain_names=True)
-        except ModelError as error:
-            raise TargetError(f"Vela compiles only TFLite models. {error}") from None
-        return SourceFile(graph, written, tflite.read(written.data))
-
-    @cached_property
-    def by_name(self) -> Mapping[str, Value]:
-        serialized = self.serialized
-        return {value.name: value for value in (*serialized.inputs, *serialized.producer)}
-
-    @cached_property
-    def originals(self) -> Mapping[str, Value]:
-        """The graph's own values, by plain name."""
-        return {f"t{index}": value for value, index in self.written.tensors.items()}
-
-    def nodes_of(self, operator: Node) -> tuple[Node, ...]:
-        """The graph's own nodes behind an operator of the file."""
-        return self.written.operators[self.serialized.position[operator]]
-
-    def in_graph(self, values: Mapping[Value, Array]) -> dict[Value, Array]:
-        """Results of the file, by the graph's own values."""
-        return {self.originals[v.name]: array for v, array in values.items() if v.name in self.originals}
-
-    def with_real_names(self, text: str) -> str:
-        def real(match: re.Match[str]) -> str:
-            return self.originals[match[1]].name or "unnamed" if match[1] in self.originals else match[0]
-
-        return _PLAIN_NAME.sub(real, text)
-
-    def compile(self, options: Options) -> Build:
-        try:
-            compilation = compile_model(self.written.data, options)
-        except TargetError as error:
-            raise TargetError(self.with_real_names(str(error))) from None
-        try:
-            model = tflite.read(compilation.model, "its output")
-        except ModelError as error:
-            reason = self.with_real_names(str(error).removesuffix(" Export the model again."))
-            raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
-        tensors = (*model.inputs, *model.producer)
-        meaning = {value: self.by_name[value.name] for value in tensors if value.name in self.by_name}
-        # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
-        tasks = compilation.tasks if len(self.serialized.origin.encoding.model.subgraphs) == 1 else None
-        return Build(self, model, meaning, compilation, tasks)
+def build_of(source: SourceFile, options: Options) -> Build:
+    """Where Vela fails on some operators, the build of all the rest, with its `failure` set."""
+    try:
+        return compile_source(source, options)
+    except TargetError as error:
+        # Each further trial would be waited for just as long.
+        failure = None if "gave no answer" in str(error) else diagnose(source, options)
+        if failure is None:
+            raise
+    return replace(compile_source(source, options, failure.places), failure=failure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +64,8 @@ class Build:
     """Vela's schedule, if it is known to describe this model's streams."""
     is_estimated: bool = True
     """Whether the addresses and costs in `compilation` are this model's too."""
+    failure: Failure | None = None
+    """Why Vela cannot compile the source as it is."""
 
     @cached_property
     def alignment(self) -> Alignment:
@@ -107,7 +76,7 @@ class Build:
         """By operator of the source file."""
         found: dict[Node, Complaint] = {}
         for complaint in self.compilation.complaints:
-            name = _PLAIN_NAME.match(complaint.tensor)
+            name = PLAIN_NAME.match(complaint.tensor)
             value = self.source.by_name.get(name[1]) if name else None
             if value and value in self.source.serialized.producer:
                 finding = self.source.with_real_names(complaint.finding)
@@ -116,11 +85,8 @@ class Build:
 
     @cached_property
     def _results(self) -> Mapping[str, Result]:
-        serialized = self.source.serialized
-        return {
-            value.name: Result(value, serialized.position[node])
-            for value, node in serialized.producer.items()
-        }
+        producers = self.source.serialized.producer
+        return {value.name: Result(value, node.index or 0) for value, node in producers.items()}
 
     @cached_property
     def _served(self) -> Sequence[tuple[Task, Node]]:

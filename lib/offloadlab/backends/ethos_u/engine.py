@@ -1,21 +1,23 @@
 """The engine behind the Ethos-U targets: Vela compiles a region, and the simulator executes the result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from offloadlab.backends.ethos_u.build import Build, SourceFile
+from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
-from offloadlab.ir import Graph
+from offloadlab.ir import Graph, Origin
 from offloadlab.partitioning import Cost, Engine, EngineInfo, Executable, Region
 from offloadlab.workers.device import Device
 
 _NOTE = (
-    "The command stream is executed by offloadlab's functional simulator, which has not been compared with "
-    "silicon and sees neither timing nor synchronisation. Cycles are Vela's estimates."
+    "offloadlab's functional simulator has not been compared with silicon, and sees neither timing nor "
+    "synchronisation. Cycles are Vela's estimates."
 )
 
 
@@ -55,6 +57,8 @@ class EthosUEngine(Engine):
                 "forced, cut or packed. Leave out the option compiled= to do that with the source."
             )
         build = _built(region.graph, self._options)
+        if build.failure:
+            raise TargetError(f"Region {region.index} is compiled on its own. {build.failure.report}")
         reasons = [
             f"{build.source.nodes_of(operator)[0]} ({complaint.finding if complaint else 'no reason given'})"
             for operator in build.alignment.on_host
@@ -71,4 +75,5 @@ class EthosUEngine(Engine):
 
 @cached
 def _built(graph: Graph, options: Options) -> Build:
-    return SourceFile.of(graph).compile(options)
+    """With no file behind it, a region is compiled without the subgraphs of other signatures."""
+    return build_of(SourceFile.of(replace(graph, origin=Origin(graph.origin.format))), options)

@@ -2,6 +2,6 @@
 
 from offloadlab.formats.tflite.reader import read
 from offloadlab.formats.tflite.serialized import File
-from offloadlab.formats.tflite.writer import Written, write
+from offloadlab.formats.tflite.writer import Written, as_loaded, write
 
-__all__ = ["File", "Written", "read", "write"]
+__all__ = ["File", "Written", "as_loaded", "read", "write"]

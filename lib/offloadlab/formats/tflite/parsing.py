@@ -5,11 +5,12 @@ code decodes the rest. It could decode everything, but for two things:
 
 - It cannot stop early. A damaged file whose offsets point at the same tables again and again takes it time
   that grows with the square of the size, over 3 seconds for 2.5 kB, and the limit on operators could be
-  checked only after all are decoded.
+  checked only after all are decoded. So whatever is left to it is first walked here, and counted.
 - A model of thousands of operators takes three times as long to load with it.
 """
 
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,17 @@ from offloadlab.base import limits
 
 _UINT, _INT, _USHORT = (struct.Struct(code).unpack_from for code in ("<I", "<i", "<H"))
 _MOST_FIELDS = 32
+_MOST_SHARING = 64
+"""Tables may share a string or a vector, but not so much that reading all takes this many times the file."""
+
+# What the generated code will follow from a table, by field number. A dict is a table, a list of one dict
+# is a vector of tables, and None is a string or a vector of numbers.
+_Nested = Mapping[int, Any]
+_NAMED: _Nested = {0: None}
+_IN_MODEL: _Nested = {1: [{1: None}], 6: [_NAMED], 7: [{0: [_NAMED], 1: [_NAMED], 2: None}], 8: [_NAMED]}
+_IN_QUANTIZATION: _Nested = {2: None, 3: None}
+_IN_TENSOR: _Nested = {3: None, 4: _IN_QUANTIZATION, 6: {2: [{}]}, 9: [{}]}
+_IN_OPERATOR: _Nested = {1: None, 2: None, 5: None}
 
 
 class _Outline(schema.Model):
@@ -34,6 +46,7 @@ class _Outline(schema.Model):
 def parse(data: bytes, title: str) -> Any:
     """Gives the ModelT. A damaged file raises struct.error, IndexError or the like."""
     decoder, root, outline = _Decoder(data), _UINT(data, 0)[0], _Outline()
+    decoder.walk(root, _IN_MODEL)
     outline.Init(data, root)
     model = schema.ModelT.InitFromObj(outline)
     _, _, subgraphs, _, buffers = decoder.fields(root)[:5]
@@ -51,6 +64,8 @@ class _Decoder:
         self.plain_options: dict[tuple[int, int, bytes], Any] = {}
         self.budget = len(data)
         """The bytes of table offsets that may still be followed. An intact file has no more than its size."""
+        self.items_left = _MOST_SHARING * len(data)
+        """The characters and numbers that may still be read."""
 
     def fields(self, table: int) -> tuple[int, ...]:
         vtable = table - _INT(self.data, table)[0]
@@ -64,17 +79,36 @@ class _Decoder:
     def follow(self, table: int, field: int) -> int:
         return int(table + field + _UINT(self.data, table + field)[0])
 
+    def length(self, start: int) -> int:
+        """That of the string or vector at `start`, which is counted as read."""
+        length: int = _UINT(self.data, start)[0]
+        self.items_left -= length
+        if self.items_left < 0:
+            raise IndexError("there are more names and numbers than the file has room for")
+        return length
+
+    def walk(self, table: int, nested: _Nested) -> None:
+        fields = self.fields(table)
+        for field, inner in ((fields[number], inner) for number, inner in nested.items() if fields[number]):
+            if inner is None:
+                self.length(self.follow(table, field))
+            elif isinstance(inner, list):
+                for entry in self.tables(table, field):
+                    self.walk(entry, inner[0])
+            else:
+                self.walk(self.follow(table, field), inner)
+
     def vector(self, table: int, field: int, dtype: type) -> Any:
         if not field:
             return None
         start = self.follow(table, field)
-        return np.frombuffer(self.data, dtype, _UINT(self.data, start)[0], start + 4)
+        return np.frombuffer(self.data, dtype, self.length(start), start + 4)
 
     def string(self, table: int, field: int) -> bytes | None:
         if not field:
             return None
         start = self.follow(table, field) + 4
-        length = _UINT(self.data, start - 4)[0]
+        length = self.length(start - 4)
         if start + length > len(self.data):
             raise IndexError("a name runs past the end")
         return self.data[start : start + length]
@@ -113,6 +147,7 @@ class _Decoder:
         )
         data = self.data
         if sparsity or any(rare):
+            self.walk(table, _IN_TENSOR)
             return schema.TensorT.InitFromBuf(data, table)
         return schema.TensorT(
             shape=self.vector(table, shape, np.int32),
@@ -128,6 +163,7 @@ class _Decoder:
     def quantization(self, table: int) -> Any:
         low, high, scale, zero_point, _, details, axis, *rare = self.fields(table)
         if details or any(rare):
+            self.walk(table, _IN_QUANTIZATION)
             return schema.QuantizationParametersT.InitFromBuf(self.data, table)
         return schema.QuantizationParametersT(
             min=self.vector(table, low, np.float32),
@@ -140,6 +176,7 @@ class _Decoder:
     def operator(self, table: int) -> Any:
         code, inputs, outputs, kind, options, *rare = self.fields(table)
         if any(rare):
+            self.walk(table, _IN_OPERATOR)
             return schema.OperatorT.InitFromBuf(self.data, table)
         kind = kind and self.data[table + kind]
         return schema.OperatorT(

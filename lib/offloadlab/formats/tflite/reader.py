@@ -45,9 +45,7 @@ def read(
             raise ModelError("It has no outputs. Export the model again.")
         reader.file.boundary = (inputs, outputs)
         reader.file.is_resized = bool(reader.rebound)
-        fixed = (axis for index in reader.file.bound for axis in dynamic_axes(reader.tensors[index]))
-        # A batch that is bound to the size it had changes nothing for any runtime or compiler.
-        unchanged = None if reader.rebound or constants or any(axis > 0 for axis in fixed) else data
+        unchanged = None if reader.rebound or constants or reader.has_fixed_an_axis() else data
         origin = Origin(
             "tflite", name, hashlib.sha256(data).hexdigest(), unchanged, reader.notes(), reader.file
         )
@@ -166,6 +164,11 @@ class _Reader:
             data = as_constant(value, constants[name]).data if name in constants else None
             self._keep(index, self._value(index, value.type, data))
         return tuple(self.values[index] for index in indices if not self.values[index].is_constant)
+
+    def has_fixed_an_axis(self) -> bool:
+        """A dynamic batch that is bound to 1 does not count: runtimes and compilers take it so anyway."""
+        axes = ((index, axis) for index in self.file.bound for axis in dynamic_axes(self.tensors[index]))
+        return any(axis > 0 or self.types[index].shape[0] > 1 for index, axis in axes)
 
     def operand(self, index: int, by_opaque: bool) -> Value:
         """The value of a tensor. One that no operator has written is a constant, state or scratch memory."""

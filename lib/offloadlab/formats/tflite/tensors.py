@@ -18,7 +18,12 @@ _TINY = np.finfo(np.float32).tiny
 
 def has_dtype(tensor: Any) -> bool:
     """Whether NumPy has an element type for it. Strings and resources, say, become "object"."""
-    return tensor.type in DTYPES or TYPE_NAMES.get(tensor.type) in _NARROW
+    return tensor.type in DTYPES or is_packed(tensor)
+
+
+def is_packed(tensor: Any) -> bool:
+    """Whether several of its numbers share a byte."""
+    return TYPE_NAMES.get(tensor.type) in _NARROW
 
 
 def is_plain(tensor: Any) -> bool:

@@ -49,6 +49,14 @@ def write(graph: Graph, plain_names: bool = False) -> Written:
         raise ModelError(f"Cannot write the model as TFLite: {error}. It may be damaged.") from error
 
 
+def as_loaded(graph: Graph) -> Written | None:
+    """The very file that the graph was read from. None if the graph is no longer that."""
+    file = graph.origin.encoding
+    if graph.origin.data is None or not isinstance(file, File) or not file.is_all_of(graph):
+        return None
+    return Written(file.data, file.tensor_index, [(node,) for _, node in sorted(graph.by_index.items())])
+
+
 def _unchanged_original(node: Node) -> SerializedOperator | None:
     """The node as its file serialized it, unless a pass has changed more than where its inputs come from."""
     original = node.source.encoding if node.source else None

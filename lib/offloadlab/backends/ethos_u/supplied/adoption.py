@@ -11,11 +11,12 @@ from itertools import product
 from typing import NamedTuple
 
 from offloadlab.backends.ethos_u import compiled
-from offloadlab.backends.ethos_u.build import Build, SourceFile, paired
+from offloadlab.backends.ethos_u.build import Build, build_of, compile_source, paired
 from offloadlab.backends.ethos_u.configurations import COMMON_MEMORY_MODES, COMMON_SYSTEMS
 from offloadlab.backends.ethos_u.simulator.commands import Hardware
 from offloadlab.backends.ethos_u.simulator.operations import Transfer
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.supplied import differences
 from offloadlab.backends.ethos_u.vela.compiler import Options, compiled_file
 from offloadlab.base.errors import TargetError
@@ -27,6 +28,10 @@ _OTHER_STREAMS = (
     "It is not byte-identical to what Vela gives here, and has other operations. So the operators of a "
     "region share one error, and damage can go unseen. Give the options that it was "
     "compiled with, and use the same version of Vela, to see each operator's error and cost."
+)
+_NO_FRESH_COMPILE = (
+    "Vela cannot compile its source with these options, so the operators of a region share one error, and "
+    "damage can go unseen."
 )
 
 
@@ -53,12 +58,13 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
     name = model.origin.name
     meaning = _meaning_by_name(source, model)
     _check_ends(source, model, meaning)
-    if closest := _closest(source, model, options):
+    ours = build_of(source, options)
+    if not ours.failure and (closest := _closest(source, model, options)):
         ours, chosen = closest
         build, note = _twin(ours, model), _beside_fresh_compile(source, model, chosen)
         defects = list(differences.other_constants(ours, model))
     else:
-        ours, note = source.compile(options), _OTHER_STREAMS
+        note = _NO_FRESH_COMPILE if ours.failure else _OTHER_STREAMS
         build = Build(source, model, meaning, ours.compilation, None, is_estimated=False)
         _check_host_operators(build)
         comparable = (_skeleton(ours.model), _compiler(ours.model)) == (_skeleton(model), _compiler(model))
@@ -68,7 +74,7 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
         f"{name} is not what Vela makes of this model: {'; '.join(defects)}. It is damaged, or was compiled "
         "from other weights or by another version of Vela: compile it again."
     )
-    return Adoption(build, f"{name} itself is executed. {note}", (verdict,) if defects else ())
+    return Adoption(build, f"The plan is that of {name} itself. {note}", (verdict,) if defects else ())
 
 
 def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build, Options] | None:
@@ -76,7 +82,7 @@ def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build,
     commands, outline = differences.commands(model), _outline(model)
     similar = []
     for candidate in _likely_options(options, hardware_of(model)):
-        ours = source.compile(candidate)
+        ours = compile_source(source, candidate)
         if _skeleton(ours.model) != _skeleton(model):
             continue
         if differences.commands(ours.model) == commands:
@@ -91,7 +97,7 @@ def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build,
 
 def _beside_fresh_compile(source: SourceFile, model: Graph, options: Options) -> str:
     """Our own builds have other tensor names, so the user's very source is compiled once more."""
-    fresh = compiled_file(source.graph.origin.data or tflite.write(source.graph).data, options)
+    fresh = compiled_file(source.written.data, options)
     yardstick = f"what `vela {' '.join(options.flags)}` gives here"
     if fresh == model.origin.data:
         return f"It is byte-identical to {yardstick}."

@@ -1,0 +1,90 @@
+"""The file that Vela is given: the user's own, or the one that `ol.save` would write, under plain names.
+
+Vela reports by tensor name and escapes none, and nothing else in its answer depends on names.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from offloadlab.base.errors import ModelError, TargetError
+from offloadlab.formats import tflite
+from offloadlab.formats.tflite import editing
+from offloadlab.ir import Array, Graph, Node, Value
+
+PLAIN_NAME = re.compile(r"\b((?:s\d+)?t\d+)(?:_\w+)?\b")
+"""With any suffix that Vela gave to a tensor derived from it."""
+
+
+@dataclass(frozen=True, eq=False)
+class SourceFile:
+    graph: Graph
+    written: tflite.Written
+    """The file under its real names."""
+    data: bytes
+    """The same under plain names."""
+    serialized: Graph
+    """That file, read back. Its operators are the ones that Vela reports on."""
+
+    @staticmethod
+    def of(graph: Graph) -> SourceFile:
+        try:
+            written = tflite.as_loaded(graph) or tflite.write(graph)
+        except ModelError as error:
+            raise TargetError(f"Vela compiles only TFLite models. {error}") from None
+        data = editing.plainly_named(written.data)
+        return SourceFile(graph, written, data, tflite.read(data))
+
+    @property
+    def file(self) -> tflite.File:
+        file: tflite.File = self.serialized.origin.encoding
+        return file
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Value]:
+        serialized = self.serialized
+        return {value.name: value for value in (*serialized.inputs, *serialized.producer)}
+
+    @cached_property
+    def originals(self) -> Mapping[str, Value]:
+        """The graph's own values, by plain name."""
+        return {f"t{index}": value for value, index in self.written.tensors.items()}
+
+    @cached_property
+    def constant_outputs(self) -> Sequence[Value]:
+        """The outputs that are stored in the file. Vela keeps them, but drops their contents."""
+        serialized = self.serialized
+        return [
+            y for y in dict.fromkeys(serialized.outputs) if y.is_constant and y not in serialized.producer
+        ]
+
+    def nodes_of(self, operator: Node) -> tuple[Node, ...]:
+        """The graph's own nodes behind an operator of the file."""
+        assert operator.index is not None
+        return self.written.operators[operator.index]
+
+    def in_graph(self, values: Mapping[Value, Array]) -> dict[Value, Array]:
+        """Results of the file, by the graph's own values."""
+        return {self.originals[v.name]: array for v, array in values.items() if v.name in self.originals}
+
+    @cached_property
+    def _real_names(self) -> Mapping[str, str]:
+        return editing.real_names(self.written.data)
+
+    def with_real_names(self, text: str) -> str:
+        return PLAIN_NAME.sub(lambda match: self._real_names.get(match[1], match[0]) or "unnamed", text)
+
+    def hiding(self, hidden: Collection[editing.Place]) -> bytes:
+        """The file in a form in which Vela leaves those operators to the host, and reads nothing of them."""
+        return editing.with_placeholders(self.data, hidden) if hidden else self.data
+
+    def read_output(self, compiled: bytes, has_placeholders: bool = False) -> Graph:
+        """What Vela made of the file, with all that it was not shown or has dropped."""
+        if has_placeholders:
+            compiled = editing.without_placeholders(compiled, self.data)
+        if self.constant_outputs:
+            compiled = editing.with_constant_outputs(compiled, self.data)
+        return tflite.read(compiled, "its output")
