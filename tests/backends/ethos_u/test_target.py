@@ -272,6 +272,12 @@ def test_a_bad_value_in_an_ini_file_is_named_with_its_key(old, new, message, tmp
         board_target(tmp_path, BOARD.replace(old, new))
 
 
+def test_an_ini_file_that_only_vela_cannot_read_is_named_and_no_operator_is_blamed(tmp_path):
+    target = board_target(tmp_path, BOARD.replace("axi0", "# Ports\naxi0"))
+    with pytest.raises(ol.Error, match=r"No operator is the cause\. Check .*board\.ini.*semicolon"):
+        plan_of(three_layers, (1, 8, 8, 3), target=target)
+
+
 def test_every_section_of_vela_s_own_ini_file_is_accepted(tmp_path):
     (tmp_path / "copy.ini").write_text(text := worker.default_config())
     for system in re.findall(r"\[System_Config\.(\w+)", text):

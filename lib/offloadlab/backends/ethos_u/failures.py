@@ -23,6 +23,10 @@ _PADDING = re.compile(r"Compilation failed: Error: |,? Failed to parse TFLite fi
 _LEGACY_CORE = "--debug-force-legacy-core"
 
 
+class NoOperatorError(TargetError):
+    """Vela fails on the file whichever operators it is shown."""
+
+
 @dataclass(frozen=True)
 class Failure:
     places: Sequence[Place]
@@ -34,7 +38,7 @@ class Failure:
 
 
 def diagnose(source: SourceFile, options: Options) -> Failure | None:
-    """None if Vela compiles the file after all. Raises if it fails whichever operators it is shown."""
+    """None if Vela compiles the file after all."""
     everything = list(editing.places(source.file))
 
     def compiles_without(hidden: Sequence[Place]) -> bool:
@@ -45,11 +49,7 @@ def diagnose(source: SourceFile, options: Options) -> Failure | None:
         return None
     subject = f"Vela cannot compile this model for {options.accelerator}"
     if not compiles_without(everything):
-        suspect = "its options and config file" if options.config_text else "its options"
-        raise TargetError(
-            f"{subject}. {source.with_real_names(trouble)} No operator is the cause: check {suspect}, and "
-            "the model's inputs and outputs."
-        )
+        raise NoOperatorError(f"{subject}. {source.with_real_names(trouble)} No operator is the cause.")
     places, is_settled = _culprits(everything, compiles_without)
     nodes = [
         node for place in places if not place.subgraph for node in source.written.operators[place.position]

@@ -13,6 +13,7 @@ from offloadlab.backends.ethos_u import options, remarks
 from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.configurations import ACCELERATORS as ACCELERATORS
 from offloadlab.backends.ethos_u.engine import EthosUEngine
+from offloadlab.backends.ethos_u.failures import NoOperatorError
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.supplied.adoption import adopt, hardware_of
@@ -30,6 +31,10 @@ _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
 _SEVERAL_SUBGRAPHS = (
     "The model has several subgraphs. Only the first is placed here, and each of its regions is compiled "
     "and costed on its own."
+)
+_CONFIG_HINT = (
+    "Check {}: Vela takes only lines of the form key=value, tells capitals from small letters, and knows "
+    "only comments that start with a semicolon."
 )
 _FAILS = Refusal("Vela fails on this operator, and so cannot compile the model", "Vela fails")
 
@@ -94,7 +99,12 @@ class EthosU(Toolchain):
         try:
             build, defects = self._build(source, notes)
         except TargetError as error:
-            raise TargetError(" ".join([*notes, str(error)])) from None
+            hints = (
+                [_CONFIG_HINT.format(self._config)]
+                if self._config and isinstance(error, NoOperatorError)
+                else []
+            )
+            raise TargetError(" ".join([*notes, str(error), *hints])) from None
         notes[:0] = remarks.alerts(build)
         refusals = self._refusals(build, is_float)
         members: dict[Node, list[Any]] = defaultdict(list)
