@@ -44,3 +44,19 @@ def watch(page):
     page.on("console", lambda message: message.type != "error" or traffic.errors.append(message.text))
     page.on("pageerror", lambda error: traffic.errors.append(str(error)))
     return traffic
+
+
+def type_over(field, text):
+    """With real keys, which `fill` does not press: the page's key handlers get their chance to interfere."""
+    field.click()
+    field.press("ControlOrMeta+a")
+    field.press("Backspace")
+    field.press_sequentially(text)
+
+
+def choose(menu, label):
+    """Opens a select element, and picks that option with the keys."""
+    place = menu.locator("option").all_inner_texts().index(label)
+    menu.click()
+    for key in ("Home", *["ArrowDown"] * place, "Enter"):
+        menu.page.keyboard.press(key)

@@ -34,12 +34,16 @@ class Lab:
         started = page.locator(".jp-InputPrompt", has_text=re.compile(r"[*\d]")).first
         # JupyterLab silently drops the command while it is still connecting to the kernel.
         for _ in range(PATIENCE // _RETRY_SECONDS):
-            page.get_by_role("menuitem", name="Run", exact=True).click()
-            page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+            from_menu(page, "Run", "Run All Cells")
             with suppress(playwright.TimeoutError):
                 started.wait_for(state="attached", timeout=_RETRY_SECONDS * 1000)
                 return
         raise AssertionError(f"JupyterLab never began to run {notebook}.")
+
+
+def from_menu(page, menu, command):
+    page.get_by_role("menuitem", name=menu, exact=True).click()
+    page.locator(".lm-Menu").get_by_text(command, exact=True).click()
 
 
 def write_notebook(path, *sources):

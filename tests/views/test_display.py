@@ -101,10 +101,12 @@ def test_a_type_without_a_view_shows_its_repr():
 
 
 def test_the_scope_that_names_share_is_set_aside_but_kept():
-    names = ["net/block_1/conv;net/block_1/bias", "net/block_2/conv", "Identity"]
-    assert captions.common_scope(names) == "net/"
-    cell = BeautifulSoup(html.clipped(names[1], "net/"), "html.parser").span
-    assert (cell.text, cell["title"], cell.span.text) == (names[1], names[1], "net/")
+    names = ["net/block_1/conv;net/block_1/bias", "net/block_2/conv", "head/conv", "Identity", "net/", ""]
+    short = captions.short_names(names)
+    assert list(short.values()) == ["block_1/conv", "block_2/conv", "head/conv", "Identity", "net/", ""]
+    cell = BeautifulSoup(html.clipped(names[0], short[names[0]]), "html.parser").span
+    assert cell.text == cell["title"] == names[0]
+    assert "".join(cell.find_all(string=True, recursive=False)) == "block_1/conv"
 
 
 def test_index_ranges():

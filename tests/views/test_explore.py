@@ -134,7 +134,9 @@ def test_an_upload_arrives_in_pieces_and_writes_nothing(explorer, tmp_path, monk
     assert request(explorer, data[:100], upload=about | {"start": 0}) == ""
     assert request(explorer, data[100:], upload=about | {"start": 100}) == ""
     assert (explorer._choices["model"], explorer._choices["target"]) == ("../mine.onnx", "onnxruntime")
-    assert request(explorer, b"text", upload={"name": "a.txt", "size": 4, "start": 0})
+    for content, start in ((b"some text", "“some text”"), (bytes(9), "the bytes 00 00")):
+        message = request(explorer, content, upload={"name": "a.txt", "size": 9, "start": 0})
+        assert message.startswith("a.txt is not a") and start in message
     assert explorer._choices["model"] == "../mine.onnx"
     assert not list(tmp_path.iterdir())
 
@@ -159,6 +161,23 @@ def test_a_large_graph_collapses_and_opens_where_asked():
         assert f'id="op-{index}"' in explorer._svg
         assert explorer._svg.count('class="node"') < 530
     assert len(explorer._rows) == 1200
+
+
+def test_what_was_open_stays_open_when_the_plan_changes():
+    explorer = ol.explore(long_plan(150, host_every=50))
+    request(explorer, changes={"region": 1})
+    for host in ([60], [], [3]):
+        explorer.set(host=host)
+        assert all(f'id="op-{index}"' in explorer._svg for index in (52, 60, 98))
+        assert 'id="op-120"' not in explorer._svg
+
+
+def test_an_interruption_is_said_in_words(explorer, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("offloadlab.views.widgets.explorer.experiment.compare_plan", interrupted)
+    assert request(explorer, changes={"seed": 1}) == "The run was interrupted."
 
 
 def test_names_stay_text_live_and_static():

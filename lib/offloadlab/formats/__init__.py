@@ -25,13 +25,14 @@ def load(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
     weights: bool = True,
+    name: str = "",
 ) -> Graph:
-    """Reads the model once, and recognises it by its content."""
+    """Reads the model once, and recognises it by its content. `name` is for one that is given as bytes."""
     for what, given in (("shapes", shapes), ("constants", constants)):
         if given is not None and not isinstance(given, Mapping):
             raise InputError(f"{what}= must be a dict by input name, not {type(given).__name__}.")
     if isinstance(model, bytes | bytearray | memoryview):
-        data, name, folder = bytes(model), "", None
+        data, folder = bytes(model), None
     elif isinstance(model, str | os.PathLike):
         path = user_path(model)
         data, name, folder = _read(path), path.name, path.absolute().parent

@@ -47,9 +47,12 @@ def recognise(data: bytes, name: str) -> str:
         return "onnx"
     if len(data) < 8 and not is_text:
         raise ModelError(f"{name} is cut short: it has only {len(data)} bytes. Download or export it again.")
+    if is_text:
+        start = f"is text, starting with “{' '.join(data[:24].decode().split())}”"
+    else:
+        start = f"starts with the bytes {data[:8].hex(' ')}"
     raise ModelError(
-        f"{name} is not a TFLite or ONNX model: it {'is text, starting' if is_text else 'starts'} with "
-        f"{data[:24]!r}. Check that this is the file you meant."
+        f"{name} is not a TFLite or ONNX model: it {start}. Check that this is the file you meant."
     )
 
 

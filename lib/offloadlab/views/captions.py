@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import takewhile
 
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.words import listing
@@ -76,11 +75,20 @@ def index_ranges(indices: Iterable[int], most: int = 12) -> str:
     return listing(words) if len(words) <= most else f"{', '.join(words[:most])} …"
 
 
-def common_scope(names: Iterable[str]) -> str:
-    """The start, up to a slash, of all the names that have one: "model/" in a Keras export."""
-    scopes = [name.partition(";")[0].split("/")[:-1] for name in names if "/" in name]
-    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
-    return "".join(f"{parts[0]}/" for parts in shared)
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """The part of each name that tells it from the others.
+
+    A converter joins the names of all that it fuses with semicolons, the result's first. Of that one, the
+    scopes that most names are in are left out: "model/" in a Keras export.
+    """
+    paths = {name: tuple((name.partition(";")[0] or name).split("/")) for name in names}
+    scopes = Counter(path[:depth] for path in paths.values() for depth in range(1, len(path)))
+    majority = max(1, sum(len(path) > 1 for path in paths.values()) / 2)
+
+    def shared(path: tuple[str, ...]) -> int:
+        return sum(scopes[path[:depth]] > majority for depth in range(1, len(path)))
+
+    return {name: "/".join(path[shared(path) :]) or name for name, path in paths.items()}
 
 
 def size(nbytes: int | None) -> str:

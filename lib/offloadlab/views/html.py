@@ -25,6 +25,8 @@ Tone = Literal["", "good", "warning", "fault", "muted"]
 
 # Not allowed in XML, or not encodable. Names read from damaged files can hold them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+_LONGEST_NAME = 56
+_MANY_COLUMNS = 4
 
 
 @public
@@ -103,14 +105,21 @@ def tight(*children: object) -> Markup:
     return tag("span", *children, class_="tight")
 
 
-def clipped(name: str, common: str = "") -> Markup:
-    """A name of any length in a narrow column, less the start that it has in common with the others.
+def clipped(name: str, part: str | None = None) -> Markup:
+    """A name of any length in a narrow column: that part of it, or as much of the part's end as fits.
 
     All of it is there to hover over.
     """
-    if not common or not name.startswith(common):
-        return tag("span", name, class_="clipped", title=name)
-    return tag("span", tag("span", common), name[len(common) :], class_="clipped shortened", title=name)
+    part = part or name
+    end = name.index(part) + len(part)
+    start = end - min(len(part), _LONGEST_NAME)
+
+    def elided(text: str) -> Markup | None:
+        return tag("span", tag("span", text)) if text else None
+
+    return tag(
+        "span", elided(name[:start]), name[start:end], elided(name[end:]), class_="clipped", title=name
+    )
 
 
 def sentences(items: Iterable[object]) -> Markup:
@@ -131,13 +140,21 @@ def table(
     caption: object = None,
 ) -> Markup:
     """`right` names the columns of numbers; `tones` shades rows, in order; `caption` goes below."""
-    sides = ["right" if column in right else "" for column in columns]
+
+    def cell(kind: str, column: str, content: object) -> Markup:
+        # On a narrow screen a row becomes a card, in which each cell shows its own column's name.
+        return tag(kind, content, class_="right" * (column in right), **{"data-column": column})
 
     def line(kind: str, cells: Sequence[object], tone: Tone = "") -> Markup:
-        return tag("tr", *(tag(kind, c, class_=s) for c, s in zip(cells, sides, strict=True)), class_=tone)
+        return tag("tr", *(cell(kind, *pair) for pair in zip(columns, cells, strict=True)), class_=tone)
 
     body = (line("td", cells, tones[place] if tones else "") for place, cells in enumerate(rows))
-    grid = tag("table", tag("thead", line("th", columns)), tag("tbody", *body))
+    grid = tag(
+        "table",
+        tag("thead", line("th", columns)),
+        tag("tbody", *body),
+        class_="cards" * (len(columns) >= _MANY_COLUMNS),
+    )
     return join(tag("div", grid, class_="scroll"), note(caption) if caption else None)
 
 

@@ -6,7 +6,7 @@ from offloadlab.base.words import count
 from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ops.quantization import real_range
-from offloadlab.views import html
+from offloadlab.views import captions, html
 from offloadlab.views.tables.accuracy import accuracy_tables
 from offloadlab.views.tables.operators import MOST_ROWS
 
@@ -27,12 +27,13 @@ def layer_table(result: Fidelity) -> html.Panel:
     blamed = {layer.value for layer in result.culprits}
     noisiest = {layer.value for layer in sorted(result.layers, key=lambda layer: layer.own_db)[:MOST_ROWS]}
     layers = [layer for layer in result.layers if layer.value in noisiest]
+    short = captions.short_names(layer.name for layer in layers)
 
     def row(layer: Layer) -> list[object]:
         return [
             "" if layer.index is None else layer.index,
             html.tight(layer.op),
-            html.clipped(layer.name),
+            html.clipped(layer.name, short[layer.name]),
             "{:.3g} to {:.3g}".format(*real_range(layer.value.type)),
             f"{layer.span.low:.3g} to {layer.span.high:.3g}",
             f"{100 * layer.clipped_share:.2g}%" if layer.clipped else html.muted("–"),

@@ -40,17 +40,17 @@ def _values(values: tuple[Value, ...]) -> Markup:
 def _operators(graph: Graph) -> Markup:
     nodes = graph.nodes[:MOST_ROWS]
     rest = len(graph.nodes) - len(nodes)
-    scope = captions.common_scope(node.shown_name for node in nodes)
+    short = captions.short_names(node.shown_name for node in nodes)
     return html.table(
         ["#", "Operator", "Name", "Reads", "Result", "MACs"],
-        (_row(graph, node, scope) for node in nodes),
+        (_row(graph, node, short[node.shown_name]) for node in nodes),
         right={"#", "MACs"},
         tones=["muted" if node.is_folded else "" for node in nodes],
         caption=f"And {count(rest, 'more operator')}; print(graph) lists them all." if rest else None,
     )
 
 
-def _row(graph: Graph, node: Node, scope: str) -> list[object]:
+def _row(graph: Graph, node: Node, short_name: str) -> list[object]:
     producers = [graph.producer.get(value) for value in node.operands if not value.is_constant]
     reads = ["input" if m is None else m.label if m.index is None else str(m.index) for m in producers]
     macs = 0 if node.is_folded else ops.macs(node)
@@ -58,7 +58,7 @@ def _row(graph: Graph, node: Node, scope: str) -> list[object]:
     return [
         node.index,
         html.tight(node.label, html.muted(remark)),
-        html.clipped(node.shown_name, scope),
+        html.clipped(node.shown_name, short_name),
         ", ".join(reads),
         html.sentences(value.type for value in node.outputs),
         html.muted("unknown") if macs is None else f"{macs:,}" if macs else "",

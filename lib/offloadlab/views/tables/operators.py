@@ -22,12 +22,12 @@ def operator_table(subject: Subject) -> html.Panel:
     plan = captions.plan_of(subject)
     results = {op.index: op for op in subject.operators} if isinstance(subject, Comparison) else {}
     rows = _most_relevant(plan.operators, results)
-    scope = captions.common_scope(row.name for row in rows)
+    short = captions.short_names(row.name for row in rows)
     most_cycles = max(plan.cost.cycles.values(), default=0)
     columns: dict[str, Callable[[Row], object]] = {
         "#": lambda row: row.index,
         "Operator": lambda row: html.tight(row.op),
-        "Name": lambda row: html.clipped(row.name, scope),
+        "Name": lambda row: html.clipped(row.name, short[row.name]),
         "Result": lambda row: html.join(*(html.tag("div", v.type.brief) for v in row.node.outputs[:4])),
         "Placement": lambda row: _placement(plan, row),
         "Why": lambda row: _why(row, results.get(row.index)),

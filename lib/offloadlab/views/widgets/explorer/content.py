@@ -28,6 +28,7 @@ def choices(experiment: Experiment) -> dict[str, Any]:
     names = [name_of(experiment.first.plan), name_of(experiment.plan), *backends.all_factories()]
     return {
         "model": captions.model_name(experiment.plan),
+        "sha256": experiment.plan.graph.origin.sha256,
         "targets": sorted(set(names)),
         "target": name_of(experiment.plan),
         "samples": experiment.available,
@@ -62,14 +63,16 @@ def verdict(result: Comparison) -> Markup:
 
 def rows(result: Comparison) -> list[dict[str, Any]]:
     """Plain text and numbers, of which the browser makes only the rows in sight."""
+    short = captions.short_names(operator.name for operator in result.operators)
     return [
         {
             "index": operator.index,
             "op": html.printable(operator.op),
             "name": html.printable(operator.name),
+            "short": html.printable(short[operator.name]),
             "place": _place(operator) if result.plan.targets else "unknown",
             "why": html.printable("; ".join(map(str, operator.reasons))),
-            "error": _error_text(operator.local),
+            "error": ("✗ " if operator.beyond_tolerance else "") + _error_text(operator.local),
             "excess": min(operator.local.excess, 1e300) if operator.local else None,
             "cycles": operator.cycles,
         }
@@ -115,11 +118,13 @@ def static_view(result: Comparison, colour_by: str, selected: OperatorResult | N
     picture = Picture({"": drawing}, colouring.legend, ())
     columns = [html.tag("div", picture, style=f"flex:2 1 {max(280, 0.75 * drawing.width):.0f}px;min-width:0")]
     if selected:
-        title = html.tag("h4", f"{selected.index} {selected.op} ", html.muted(html.clipped(selected.name)))
+        short = captions.short_names(operator.name for operator in result.operators)[selected.name]
+        name = html.muted(html.clipped(selected.name, short))
+        title = html.tag("h4", f"{selected.index} {selected.op} ", name)
         columns.append(html.tag("div", title, detail(result, selected), style="flex:3 1 420px;min-width:0"))
     return html.panel(
+        html.note("A static view of the explorer as it opened. Run the cell in JupyterLab to use it."),
         verdict(result),
         html.tag("div", *columns, style="display:flex;flex-wrap:wrap;gap:0 20px;margin-bottom:12px"),
         operator_table(result) if result.plan.targets else None,
-        html.note("A static view of the explorer. In JupyterLab it answers to clicks."),
     )

@@ -95,7 +95,9 @@ def _tensors(node: Node) -> Iterator[tuple[str, Markup]]:
         for place, value in enumerate(values):
             if value is not None:
                 kind = f"{'constant ' * value.is_constant}{value.type.brief}, {_quantization(value.quant)}"
-                yield f"{role} {place}", html.join(kind, html.tag("div", html.muted(value.name)))
+                # What follows a semicolon names the operators that the converter fused into this one.
+                name = html.tag("div", html.muted(value.name.partition(";")[0]), title=value.name)
+                yield f"{role} {place}", html.join(kind, name)
 
 
 def _quantization(quant: Quant | None) -> str:

@@ -67,14 +67,15 @@ class Experiment:
         if sample == "all":
             return self._run(self.plan, Selection(self.selection.data))
         if not isinstance(sample, Integral) or not 0 <= int(sample) < self.available:
+            which = "without a number" if sample == "" else sample
             raise InputError(
-                f"There is no sample {sample!r}: the inputs have {count(self.available, 'sample')}, from 0."
+                f"There is no sample {which}: the inputs have {count(self.available, 'sample')}, from 0."
             )
         return self._run(self.plan, Selection(self.selection.data, sample=int(sample)))
 
     def with_seed(self, seed: int) -> Experiment:
         if not isinstance(seed, Integral) or seed < 0:
-            raise InputError(f"A seed is a whole number, 0 or more, not {seed!r}.")
+            raise InputError(f"A seed is a whole number, 0 or more, not {'a blank' if seed == '' else seed}.")
         return self._run(self.plan, Selection(self.selection.data, seed=int(seed)))
 
     def with_model(self, graph: Graph) -> Experiment:

@@ -1,4 +1,4 @@
-// The explorer's controls, and its conversation with the kernel. It follows graph.js and table.js.
+// The explorer's controls. It follows widget.js, conversation.js, graph.js and table.js.
 
 const UPLOAD_PIECE = 4 * 2 ** 20;
 
@@ -12,7 +12,7 @@ const LAYOUT = `
     <button name="upload">Upload…</button><input name="file" type="file" accept=".tflite,.onnx" hidden>
     <button name="expand" title="Fill the screen, or leave it" aria-label="Full screen">⤢</button>
   </div>
-  <div class="banner warning message" role="alert" hidden></div>
+  <div class="banner warning message" hidden><span role="alert"></span><button name="dismiss">Dismiss</button></div>
   <div class="verdict dims"></div>
   <div class="panes">
     <section class="left">
@@ -43,66 +43,40 @@ const LAYOUT = `
     <div class="working" role="status" hidden></div>
   </div>`;
 
-// One request is under way at a time. Of those that wait, a later one replaces an earlier of its kind.
-class Conversation {
-  constructor(model, onChange) {
-    Object.assign(this, { model, onChange, waiting: new Map(), current: null });
-  }
-
-  get pending() {
-    return [this.current, ...this.waiting.values()].filter(Boolean);
-  }
-
-  // `doing` describes a request that makes the result on show out of date.
-  ask(kind, content, { doing, buffers } = {}) {
-    return new Promise((resolve) => {
-      this.waiting.get(kind)?.resolve();
-      this.waiting.delete(kind);
-      this.waiting.set(kind, { kind, content, doing, buffers, resolve, id: Math.random().toString(36) });
-      this.advance();
-    });
-  }
-
-  heard() {
-    if (this.model.get("_answered") !== this.current?.id) return;
-    this.current.resolve();
-    this.current = null;
-    this.advance();
-  }
-
-  advance() {
-    if (!this.current && this.waiting.size) {
-      [this.current] = this.waiting.values();
-      this.waiting.delete(this.current.kind);
-      this.model.send({ id: this.current.id, ...this.current.content }, undefined, this.current.buffers);
-    }
-    this.onChange();
-  }
-}
-
 class ExplorerView {
-  constructor(model, root) {
-    Object.assign(this, { model, root, selected: model.get("_detail").index, anchor: null });
+  constructor(model, root, life) {
+    Object.assign(this, { model, root, life, selected: model.get("_detail").index, anchor: null });
     root.innerHTML = LAYOUT;
     this.part = (selector) => root.querySelector(selector);
     this.controls = Object.fromEntries([...root.querySelectorAll("[name]")].map((c) => [c.name, c]));
-    this.talk = new Conversation(model, () => this.showProgress());
+    this.talk = new Conversation(model, life, () => this.showProgress());
     this.graph = new GraphPane(this.part(".canvas"), (box) => this.onBox(box));
     this.table = new OperatorTable(this.part(".operators"), (index) => this.select(index));
-    this.connectControls();
+    this.connectRunControls();
+    this.connectViewControls();
   }
 
-  connectControls() {
-    const { target, inputs, number, path, upload, file, colour, regions, search, pin, unpin } = this.controls;
+  connectRunControls() {
+    const { target, inputs, number, path, upload, file, pin, unpin, dismiss } = this.controls;
     target.onchange = () => this.change("target", target.value, `Running on ${target.value}`);
     const chooseInputs = () => {
+      this.typing = false;
       const which = number.value === "" ? "" : Number(number.value);
       const [name, value] = inputs.value === "all" ? ["sample", "all"] : [inputs.value, which];
       this.change(name, value, "Running those inputs");
     };
+    number.oninput = () => (this.typing = true);
     number.onchange = chooseInputs;
+    // The browser reports no change if a number is typed over the one that was there on entering the field.
+    number.onblur = () => {
+      if (this.typing) chooseInputs();
+    };
+    number.onkeyup = (event) => {
+      if (event.key === "Enter" && this.typing) chooseInputs();
+    };
     inputs.onchange = () => {
       number.value = 0;
+      number.hidden = inputs.value === "all";
       chooseInputs();
     };
     this.part("form").onsubmit = (event) => {
@@ -111,22 +85,40 @@ class ExplorerView {
     };
     upload.onclick = () => file.click();
     file.onchange = () => file.files[0] && this.upload(file.files[0]).finally(() => (file.value = ""));
+    pin.onclick = () => {
+      if (pin.ariaDisabled === "true") return;
+      const host = new Set(this.model.get("_choices").host);
+      if (!host.delete(this.selected)) host.add(this.selected);
+      this.change("host", [...host], "Partitioning again");
+    };
+    // These two buttons go away, and the keyboard's focus must not fall out of the explorer with them.
+    unpin.onclick = () => {
+      this.table.element.focus();
+      this.change("host", [], "Partitioning again");
+    };
+    dismiss.onclick = () => {
+      target.focus();
+      this.talk.dismiss();
+    };
+  }
+
+  connectViewControls() {
+    const { colour, regions, search } = this.controls;
     colour.onchange = () => this.change("colour", colour.value);
     regions.onclick = () => {
-      this.modelDrawn = null;
+      this.steady = false;
       this.change("collapse", !this.anyCollapsed());
     };
     search.oninput = () => {
       this.table.search(search.value);
       this.showMatches();
     };
-    search.onkeydown = (event) => event.key === "Enter" && this.table.step(event.shiftKey ? -1 : 1);
-    pin.onclick = () => {
-      const host = new Set(this.model.get("_choices").host);
-      if (!host.delete(this.selected)) host.add(this.selected);
-      this.change("host", [...host], "Partitioning again");
+    search.onkeydown = (event) => {
+      const step = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (!step || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      this.table.step(step);
     };
-    unpin.onclick = () => this.change("host", [], "Partitioning again");
     this.controls.in.onclick = () => this.graph.zoom(1.3);
     this.controls.out.onclick = () => this.graph.zoom(1 / 1.3);
     this.controls.fit.onclick = () => this.graph.fit();
@@ -139,11 +131,12 @@ class ExplorerView {
   }
 
   async upload(file) {
+    this.controls.path.value = "";
     for (let start = 0; start === 0 || start < file.size; start += UPLOAD_PIECE) {
       const buffers = [await file.slice(start, start + UPLOAD_PIECE).arrayBuffer()];
       const upload = { name: file.name, size: file.size, start };
       await this.talk.ask("upload", { upload }, { doing: `Opening ${file.name}`, buffers });
-      if (this.model.get("_message")) return;
+      if (this.talk.refusal) return;
     }
   }
 
@@ -159,6 +152,7 @@ class ExplorerView {
   }
 
   select(index) {
+    if (this.life.aborted) return;
     this.selected = index;
     this.anchor = null;
     this.showSelection();
@@ -174,6 +168,7 @@ class ExplorerView {
     const get = (name) => this.model.get(name);
     const reselected = changed.has("_detail") && !this.talk.pending.some(({ kind }) => kind === "select");
     if (reselected) this.selected = get("_detail").index;
+    if (changed.has("_choices")) this.onNewResult();
     if (changed.has("_verdict")) this.part(".verdict").innerHTML = get("_verdict");
     if (changed.has("_rows")) this.table.show(get("_rows"));
     if (changed.has("_svg")) this.showGraph();
@@ -182,31 +177,46 @@ class ExplorerView {
     if (changed.has("_paint")) this.part(".legend").innerHTML = get("_paint").legend;
     if (changed.has("_detail")) this.part(".detail").innerHTML = get("_detail").html;
     if (reselected || changed.has("_rows")) this.showSelection();
-    this.part(".message").hidden = !get("_message");
-    this.part(".message").textContent = `⚠ ${get("_message")} What is shown below has not changed.`;
     this.talk.heard();
     this.showProgress();
   }
 
-  showGraph() {
-    const row = this.table.all.find(({ index }) => index === this.selected);
-    const markup = this.model.get("_svg");
+  onNewResult() {
+    // Unless it was asked for here, it was set from Python, and has taken the place of what was refused.
+    if (!this.talk.current) this.talk.refusal = "";
+    const { model, sha256 } = this.model.get("_choices");
+    if (this.shownModel === model + sha256) return;
+    this.shownModel = model + sha256;
+    this.steady = false;
+    this.controls.search.value = "";
+    this.table.search("");
+  }
+
+  get selectedRow() {
+    return this.table.all.find(({ index }) => index === this.selected);
+  }
+
+  // The selected operator's own box, or else that of its collapsed region.
+  get selectedBox() {
     const own = `op-${this.selected}`;
-    const nearest = markup.includes(`id="${own}"`) ? own : row?.place.replace(" ", "-");
-    const { model } = this.model.get("_choices");
-    this.graph.show(markup, this.anchor ?? nearest, model === this.modelDrawn);
-    this.modelDrawn = model;
+    return this.model.get("_svg").includes(`id="${own}"`) ? own : this.selectedRow?.place.replace(" ", "-");
+  }
+
+  showGraph() {
+    const { selectedBox } = this;
+    this.graph.show(this.model.get("_svg"), this.anchor ?? selectedBox, this.steady);
+    this.steady = true;
     this.anchor = null;
-    this.graph.mark("selected", (box) => box === own);
+    this.graph.mark("selected", (box) => box === selectedBox);
     this.controls.regions.textContent = this.anyCollapsed() ? "Open regions" : "Collapse regions";
   }
 
   showSelection() {
-    const row = this.table.all.find(({ index }) => index === this.selected);
+    const { selectedRow: row, selectedBox } = this;
     this.table.select(this.selected);
-    this.graph.mark("selected", (box) => box === `op-${this.selected}`);
+    this.graph.mark("selected", (box) => box === selectedBox);
     this.graph.bringIntoView(`op-${this.selected}`);
-    const title = row ? [`${row.index} ${row.op} `, make("span", { className: "muted" }, row.name)] : [];
+    const title = row ? [`${row.index} ${row.op} `, make("span", { className: "muted" }, row.short)] : [];
     this.part("h4").replaceChildren(...title);
     this.part("h4").title = row?.name ?? "";
   }
@@ -228,11 +238,24 @@ class ExplorerView {
     this.part(".working").textContent = `${doing ?? "Waiting for the kernel"}…`;
     this.part(".working").classList.toggle("late", !doing);
     this.part(".detail").classList.toggle("behind", this.model.get("_detail").index !== this.selected);
-    this.controls.pin.disabled = Boolean(doing);
+    // A button that is really disabled loses the keyboard's focus.
+    this.controls.pin.ariaDisabled = String(Boolean(doing));
+    this.showRefusal();
     if (!pending.length) this.showChoices();
   }
 
+  showRefusal() {
+    const { model, target } = this.model.get("_choices");
+    const { refusal } = this.talk;
+    const text = refusal && `⚠ ${refusal} The result below is still that of ${model} on ${target}.`;
+    const alert = this.part(".message span");
+    // Screen readers repeat an alert whenever it is written.
+    if (alert.textContent !== text) alert.textContent = text;
+    this.part(".message").hidden = !refusal;
+  }
+
   // Once all is answered the controls describe what is shown, so a refused choice springs back.
+  // A number that is being typed is left alone.
   showChoices() {
     const { target, inputs, number, colour, regions, pin, unpin } = this.controls;
     const choices = this.model.get("_choices");
@@ -250,11 +273,11 @@ class ExplorerView {
     offer(inputs, [...(choices.samples ? given : []), ["seed", "random, seed"]], kind);
     number.hidden = kind === "all";
     number.max = kind === "sample" ? choices.samples - 1 : "";
-    number.value = choices.seed ?? choices.sample ?? 0;
+    const which = String(choices.seed ?? choices.sample ?? 0);
+    if (!this.typing && number.value !== which) number.value = which;
     regions.hidden = !choices.regions;
     const pinned = choices.host.includes(this.selected);
-    const row = this.table.all.find(({ index }) => index === this.selected);
-    pin.hidden = !pinned && !row?.place.startsWith("region");
+    pin.hidden = !pinned && !this.selectedRow?.place.startsWith("region");
     pin.textContent = pinned ? "Unpin" : "Pin to host";
     unpin.hidden = !choices.host.length;
     unpin.textContent = `Unpin all (${choices.host.length})`;
@@ -263,27 +286,21 @@ class ExplorerView {
 
 const TRAITS = ["_choices", "_verdict", "_rows", "_svg", "_paint", "_detail", "_message", "_answered"];
 
-export default {
-  render({ model, el }) {
-    const root = make("div", { className: "ol live explorer mathjax_ignore" });
-    // JupyterLab would otherwise take arrow keys and letters for its own shortcuts.
-    root.dataset.lmSuppressShortcuts = "true";
-    el.append(root);
-    const view = new ExplorerView(model, root);
-    view.update(new Set(TRAITS));
-    const changed = new Set();
-    for (const name of TRAITS) {
-      model.on(`change:${name}`, () => {
-        if (!changed.size) {
-          queueMicrotask(() => {
-            const names = new Set(changed);
-            changed.clear();
-            view.update(names);
-          });
-        }
-        changed.add(name);
-      });
-    }
-    return () => [view.graph, view.table].forEach((pane) => pane.observer.disconnect());
-  },
-};
+export default defineWidget("explorer", (model, root, life) => {
+  const view = new ExplorerView(model, root, life);
+  view.update(new Set(TRAITS));
+  const changed = new Set();
+  for (const name of TRAITS) {
+    model.on(`change:${name}`, () => {
+      if (!changed.size) {
+        queueMicrotask(() => {
+          const names = new Set(changed);
+          changed.clear();
+          view.update(names);
+        });
+      }
+      changed.add(name);
+    });
+  }
+  return () => [view.graph, view.table].forEach((pane) => pane.observer.disconnect());
+});

@@ -70,11 +70,7 @@ class _State:
         raise InputError(f"The explorer has no setting {name!r}.")
 
     def _with(self, experiment: Experiment) -> _State:
-        same_plan = experiment.plan is self.experiment.plan
-        view = replace(self.view, result=experiment.result) if same_plan else GraphView.of(experiment.result)
-        return replace(
-            self, experiment=experiment, view=view if same_plan else replace(view, centre=self.selected)
-        )
+        return replace(self, experiment=experiment, view=self.view.showing(experiment.result, self.selected))
 
 
 @public
@@ -88,7 +84,7 @@ class Explorer(widget.Widget):
         set: Work the controls from Python.
     """
 
-    _esm = widget.source(__package__, "graph.js", "table.js", "explorer.js")
+    _esm = widget.script(__package__, "conversation.js", "graph.js", "table.js", "explorer.js")
     _css = widget.stylesheet(__package__, "explorer.css")
 
     _choices = traitlets.Dict().tag(sync=True)
@@ -142,8 +138,11 @@ class Explorer(widget.Widget):
                     self._apply({"model": graph})
             except Error as error:
                 self._message = html.printable(str(error))
-            except BaseException as error:
-                self._message = html.printable(f"Stopped by {error!r}.")
+            except KeyboardInterrupt:
+                self._message = "The run was interrupted."
+            except Exception as error:
+                cause = str(error).rstrip(".") or type(error).__name__
+                self._message = html.printable(f"The run failed: {cause}. JupyterLab's log console has more.")
                 raise
             finally:
                 self._answered = request["id"]
@@ -160,8 +159,7 @@ class Explorer(widget.Widget):
         if len(self._upload) < upload["size"]:
             return None
         data, self._upload = bytes(self._upload), bytearray()
-        graph = formats.load(data)
-        return replace(graph, origin=replace(graph.origin, name=name))
+        return formats.load(data, name=name)
 
     def _static(self) -> html.Panel:
         return content.static_view(self.result, self._state.colour, self._state.operator)

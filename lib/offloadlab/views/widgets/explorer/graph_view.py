@@ -37,6 +37,24 @@ class GraphView:
         large = (r.index for r in result.plan.regions if len(r.nodes) >= _SMALLEST_COLLAPSED)
         return GraphView(result, frozenset(index for index in large if index not in faulty))
 
+    def showing(self, result: Comparison, selected: int | None) -> GraphView:
+        """Another result for the same model, in which the operators that were in sight still are.
+
+        Regions are numbered afresh in each plan, so they are told by their operators.
+        """
+        if result.plan is self.result.plan:
+            return replace(self, result=result)
+        was_collapsed = {
+            operator.index: operator.region in self.collapsed
+            for operator in self.result.operators
+            if operator.region is not None
+        }
+        opened = {op.region for op in result.operators if was_collapsed.get(op.index) is False}
+        opened |= {op.region for op in result.operators if op.index == selected or op.beyond_tolerance}
+        closed = {op.region for op in result.operators if was_collapsed.get(op.index)}
+        collapsed = (GraphView.of(result).collapsed | closed) - opened
+        return GraphView(result, frozenset(index for index in collapsed if index is not None), selected)
+
     @cached_property
     def svg(self) -> str:
         show = () if self.centre is None else [self.centre]

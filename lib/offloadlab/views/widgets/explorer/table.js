@@ -2,20 +2,15 @@
 
 const ROW_HEIGHT = 23;
 
+// A first click on a column sorts it upwards, or downwards if the largest matter most.
 const COLUMNS = [
   { title: "#", text: (row) => row.index, key: (row) => row.index },
   { title: "Operator", text: (row) => row.op, key: (row) => row.op },
-  { title: "Name", text: (row) => make("bdi", {}, row.name), key: (row) => row.name },
+  { title: "Name", text: (row) => row.short, key: (row) => row.short },
   { title: "Placement", text: (row) => row.place, key: (row) => row.place },
-  { title: "Error", hint: "Local error", text: (row) => (row.excess > 1 ? "✗ " : "") + row.error, key: (row) => -(row.excess ?? -1) },
-  { title: "Cycles", text: (row) => row.cycles?.toLocaleString("en") ?? "–", key: (row) => -(row.cycles ?? -1) },
+  { title: "Error", hint: "local error", text: (row) => row.error, key: (row) => row.excess, downwards: true },
+  { title: "Cycles", text: (row) => row.cycles?.toLocaleString("en") ?? "–", key: (row) => row.cycles, downwards: true },
 ];
-
-function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
 
 // Every word must occur somewhere in the row. A number alone, or after #, is an operator's index.
 function matcher(query) {
@@ -32,11 +27,13 @@ function matcher(query) {
 
 class OperatorTable {
   constructor(element, onSelect) {
-    Object.assign(this, { element, onSelect, all: [], rows: [], query: "", order: COLUMNS[0], selected: null });
+    Object.assign(this, { element, onSelect, all: [], rows: [], query: "", selected: null });
+    this.order = { column: COLUMNS[0], downwards: false };
     this.head = make("div", { className: "head", role: "row" });
     for (const column of COLUMNS) {
-      const properties = { role: "columnheader", title: `Sort by ${(column.hint ?? column.title).toLowerCase()}`, onclick: () => this.sortBy(column) };
-      this.head.append(make("span", properties, column.title));
+      const title = `Sort by ${column.hint ?? column.title.toLowerCase()}`;
+      const properties = { role: "columnheader", title, onclick: () => this.sortBy(column) };
+      this.head.append(make("span", properties, make("button", {}, column.title)));
     }
     this.body = make("div", { className: "rows", role: "rowgroup" });
     element.append(this.head, this.body);
@@ -45,18 +42,18 @@ class OperatorTable {
       const row = event.target.closest("[data-index]");
       if (row) onSelect(Number(row.dataset.index));
     });
-    element.addEventListener("keydown", (event) => {
-      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-      if (!step) return;
-      event.preventDefault();
-      this.step(step);
-    });
+    element.addEventListener("keydown", (event) => this.onKey(event));
     this.observer = new ResizeObserver(() => this.select(this.selected));
     this.observer.observe(element);
   }
 
   show(rows) {
     this.all = rows;
+    // Each row is a grid of its own, so they are all told how much room the longest number needs.
+    for (const [name, column] of Object.entries({ index: COLUMNS[0], error: COLUMNS[4], cycles: COLUMNS[5] })) {
+      const longest = rows.reduce((most, row) => Math.max(most, String(column.text(row)).length), 0);
+      this.element.style.setProperty(`--${name}`, longest);
+    }
     this.arrange();
   }
 
@@ -67,31 +64,61 @@ class OperatorTable {
   }
 
   sortBy(column) {
-    this.order = column;
+    const downwards = column === this.order.column ? !this.order.downwards : Boolean(column.downwards);
+    this.order = { column, downwards };
     this.element.scrollTop = 0;
     this.arrange();
   }
 
   arrange() {
-    const { key } = this.order;
+    const { column, downwards } = this.order;
     const collator = new Intl.Collator("en", { numeric: true });
-    const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
-    this.rows = this.all.filter(matcher(this.query)).sort((a, b) => compare(key(a), key(b)));
-    COLUMNS.forEach((column, place) => this.head.children[place].classList.toggle("sorted", column === this.order));
+    const compare = (a, b) => {
+      // What is unknown comes last, either way.
+      if (a === null || b === null) return (a === null) - (b === null);
+      return (typeof a === "string" ? collator.compare(a, b) : a - b) * (downwards ? -1 : 1);
+    };
+    this.rows = this.all.filter(matcher(this.query)).sort((a, b) => compare(column.key(a), column.key(b)));
+    for (const [place, header] of [...this.head.children].entries()) {
+      header.ariaSort = COLUMNS[place] !== column ? null : downwards ? "descending" : "ascending";
+    }
     this.body.style.height = `${this.rows.length * ROW_HEIGHT}px`;
     this.draw();
   }
 
+  onKey(event) {
+    const page = Math.max(1, Math.floor(this.element.clientHeight / ROW_HEIGHT) - 2);
+    const action = {
+      ArrowDown: () => this.step(1),
+      ArrowUp: () => this.step(-1),
+      PageDown: () => this.goTo(this.place + page),
+      PageUp: () => this.goTo(this.place - page),
+      Home: () => this.goTo(0),
+      End: () => this.goTo(Infinity),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  // Where the selected operator is among the rows on show, or -1.
+  get place() {
+    return this.rows.findIndex((row) => row.index === this.selected);
+  }
+
   // To the next or the previous row, around the ends.
   step(by) {
-    const place = this.rows.findIndex((row) => row.index === this.selected);
-    const next = this.rows.at(place < 0 ? 0 : (place + by) % this.rows.length);
-    if (next) this.onSelect(next.index);
+    this.goTo(this.place < 0 ? 0 : (this.place + by + this.rows.length) % this.rows.length);
+  }
+
+  goTo(place) {
+    const row = this.rows[Math.max(0, Math.min(this.rows.length - 1, place))];
+    if (row) this.onSelect(row.index);
   }
 
   select(index) {
     this.selected = index;
-    const top = this.rows.findIndex((row) => row.index === index) * ROW_HEIGHT;
+    const top = this.place * ROW_HEIGHT;
     const room = this.element.clientHeight - this.head.offsetHeight - ROW_HEIGHT;
     const { scrollTop } = this.element;
     if (top >= 0 && (top < scrollTop || top > scrollTop + room)) this.element.scrollTop = top - room / 2;

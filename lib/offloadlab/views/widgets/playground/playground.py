@@ -53,7 +53,7 @@ class Playground(widget.Widget):
         set: Move controls from Python.
     """
 
-    _esm = widget.source(__package__, "playground.js")
+    _esm = widget.script(__package__, "playground.js")
     _css = widget.stylesheet(__package__, "playground.css")
 
     _controls: traitlets.List[dict[str, Any]] = traitlets.List().tag(sync=True)
@@ -126,8 +126,8 @@ class Playground(widget.Widget):
     def _static(self) -> html.Panel:
         settings = (f"{self._by_name[name].label}: {value}" for name, value in self._settings.items())
         return html.panel(
+            html.note(f"A static view. Run the cell in JupyterLab for its controls. {' · '.join(settings)}."),
             self._update.view,
-            html.note(f"A static view. In JupyterLab these are controls. {' · '.join(settings)}."),
         )
 
     def __repr__(self) -> str:
