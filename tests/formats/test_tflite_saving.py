@@ -174,6 +174,14 @@ def test_an_unchanged_model_loses_nothing():
     assert ol.load(written.data).origin.encoding.metadata == graph.origin.encoding.metadata
 
 
+def test_saving_warns_of_what_is_lost_and_only_then(tmp_path, recwarn):
+    ol.save(graph := ol.load(described()), tmp_path / "copy.tflite")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="this copy lacks the metadata OfflineMemoryAllocation") as caught:
+        ol.save(with_relu(graph), tmp_path / "copy.tflite")
+    assert caught[0].filename == __file__
+
+
 def test_a_new_reshape_follows_the_batch_and_fixes_the_rest():
     written = tflite.write(quantized(ol.load(described(flatten=True))))
     assert input_marks(written.data) == [[-1, 8, 8, 2]] * 2

@@ -16,6 +16,7 @@ class Format:
     read: Callable[..., Graph]
     """Takes the bytes and, by keyword, `name`, `folder`, `shapes`, `constants` and `weights`."""
     write: Callable[[Graph], bytes]
+    """For a file that the user gets. It warns of anything in the graph's own file that it leaves out."""
     arithmetic: str
     """The named arithmetic of the format's own runtime."""
     runtime: str

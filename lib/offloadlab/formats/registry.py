@@ -1,5 +1,6 @@
 """The formats. Each one's folder is imported when a file first needs it, since that can take a second."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,12 @@ def _read_tflite(data: bytes, *, folder: object, weights: bool, **options: Any) 
 def _write_tflite(graph: Graph) -> bytes:
     from offloadlab.formats import tflite
 
-    return tflite.write(graph).data
+    written = tflite.write(graph)
+    if written.lost:
+        source = graph.origin.name or "the file that the model came from"
+        # Level 4 is the caller of ol.save.
+        warnings.warn(f"Of what {source} has, this copy lacks {'; '.join(written.lost)}.", stacklevel=4)
+    return written.data
 
 
 def _read_onnx(data: bytes, **options: Any) -> Graph:
