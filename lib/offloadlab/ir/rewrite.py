@@ -28,6 +28,7 @@ def rewrite(
 
     Untouched nodes keep their index. A new node that takes over from a removed one gets that one's index,
     and other new nodes get indices above the highest. `Node.stands_for` lists what each replaces.
+    An output that is replaced keeps its name, unless what replaces it is an input or another output.
 
     Args:
         graph: The graph to start from, which stays as it is.
@@ -43,12 +44,24 @@ def rewrite(
     """
     draft = _Draft(graph, replacements)
     results = tuple(map(draft.current, graph.outputs if outputs is None else outputs))
-    return Graph(
+    changed = Graph(
         graph.inputs if inputs is None else tuple(inputs),
         results,
         tuple(_numbered(graph, _needed(graph, draft.entries, results))),
         replace(graph.origin.derived(), notes=tuple(notes)),
     )
+    return _with_output_names(changed, graph.outputs) if outputs is None else changed
+
+
+def _with_output_names(graph: Graph, before: Sequence[Value]) -> Graph:
+    pairs = list(zip(before, graph.outputs, strict=True))
+    settled = {new for old, new in pairs if new.name == old.name or new.is_constant}
+    names = {new: old.name for old, new in pairs if old.name and new in graph.producer and new not in settled}
+    if not names:
+        return graph
+    draft = _Draft(graph, {}, names)
+    nodes = tuple(_numbered(graph, draft.entries))
+    return replace(graph, outputs=tuple(map(draft.current, graph.outputs)), nodes=nodes)
 
 
 def with_indices(graph: Graph) -> Graph:
@@ -81,8 +94,11 @@ class _Draft:
     A value is defined by one node for good, so every node at or after a change gets new output values.
     """
 
-    def __init__(self, graph: Graph, replacements: Mapping[Any, Any]) -> None:
+    def __init__(
+        self, graph: Graph, replacements: Mapping[Any, Any], renamed: Mapping[Value, str] | None = None
+    ) -> None:
         self._replacements = replacements
+        self._names = dict(renamed or {})
         self._known = {*graph.inputs, *graph.producer}
         self._current: dict[Value, Value] = {}
         self.entries: list[_Entry] = []
@@ -106,23 +122,22 @@ class _Draft:
                 raise ModelError(f"{old!r} cannot be replaced by {new!r}, which has another type.")
         wanted = [new for _, new in pairs if not new.is_constant]
         nodes = [node for node in defining_nodes(wanted, self._known)[0] if not node.is_folded]
-        self._add_new(nodes, producer, names={new: old.name for old, new in pairs})
+        self._names.update({new: old.name for old, new in pairs if not new.name and new not in self._known})
+        self._add_new(nodes, producer)
         self._known.update(value for node in nodes for value in node.outputs)
         self._current.update({old: self.current(new) for old, new in pairs})
 
-    def _add_new(
-        self, nodes: Sequence[Node], old: Node | None, names: Mapping[Value, str] | None = None
-    ) -> None:
+    def _add_new(self, nodes: Sequence[Node], old: Node | None) -> None:
         for node in nodes:
-            self.entries.append(_Entry(self._rewired(node, True, names or {}), old, True, node is nodes[-1]))
+            self.entries.append(_Entry(self._rewired(node, is_new=True), old, True, node is nodes[-1]))
 
-    def _rewired(self, node: Node, is_new: bool, names: Mapping[Value, str] | None = None) -> Node:
+    def _rewired(self, node: Node, is_new: bool) -> Node:
         inputs = tuple(value and self.current(value) for value in node.inputs)
-        if not is_new and inputs == node.inputs:
+        if not is_new and inputs == node.inputs and self._names.keys().isdisjoint(node.outputs):
             return node
         if node.is_folded and any(x.data is not self.current(x).data for x in node.operands):
             raise ModelError(f"{node} is folded, so replace its result and not the constants that it reads.")
-        outputs = tuple(replace(y, name=y.name or (names or {}).get(y, "")) for y in node.outputs)
+        outputs = tuple(replace(y, name=self._names.get(y, y.name)) for y in node.outputs)
         self._current.update(zip(node.outputs, outputs, strict=True))
         return replace(node, inputs=inputs, outputs=outputs)
 
@@ -144,6 +159,7 @@ def _numbered(graph: Graph, entries: Sequence[_Entry]) -> Iterator[Node]:
     taken = {node.index for node in kept if node}
     # A pass may say itself which new node carries an index on, by leaving the index on it.
     claimed = {entry.node.index for entry in entries if entry.is_new}
+    survivors = kept | {node for index, node in graph.by_index.items() if index in claimed}
     free = _free_indices(graph)
     for entry in entries:
         node, old = entry.node, entry.old
@@ -154,7 +170,7 @@ def _numbered(graph: Graph, entries: Sequence[_Entry]) -> Iterator[Node]:
             if index is None or index in taken:
                 index = next(free)
             taken.add(index)
-            node = replace(node, index=index, stands_for=node.stands_for or _replaced(graph, old, kept))
+            node = replace(node, index=index, stands_for=node.stands_for or _replaced(graph, old, survivors))
         yield node if node is old else node.defining()
 
 

@@ -101,9 +101,8 @@ def _binary(
             attrs = {"activation": activation} if fuses else {}
             return build(name, (a, operand(b, a)), attrs, scale, zero_point, dtype)
 
-        register(
-            name, Op(_infer, _kernel_maker(function, on_integers), batches=broadcasts_batches, traits=traits)
-        )
+        prepare = _kernel_maker(function, on_integers)
+        register(name, Op(_infer, prepare, batches=broadcasts_batches, traits=traits | Trait.ELEMENTWISE))
         builder.__name__ = builder.__qualname__ = name
         builder.__doc__ = function.__doc__
         returns = "A value of the broadcast shape. If quantized without `scale`, it has the scale of `a`."
@@ -276,7 +275,7 @@ def _register_predicate(name: str, function: np.ufunc) -> None:
             raise no_kernel(node, "quantized data")
         return function
 
-    register(name, Op(infer, prepare, batches=broadcasts_batches))
+    register(name, Op(infer, prepare, batches=broadcasts_batches, traits=Trait.ELEMENTWISE))
 
 
 for _name in (
@@ -300,5 +299,10 @@ def _infer_where(node: Node) -> TensorType:
 
 register(
     "where",
-    Op(_infer_where, lambda node, arithmetic: np.where, batches=broadcasts_batches, traits=Trait.JOINS),
+    Op(
+        _infer_where,
+        lambda node, arithmetic: np.where,
+        batches=broadcasts_batches,
+        traits=Trait.JOINS | Trait.ELEMENTWISE,
+    ),
 )

@@ -190,13 +190,15 @@ def _batches(node: Node) -> bool:
     return only_first_varies(node) and not per_row
 
 
-register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches, traits=Trait.CONVERTS))
-register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches, traits=Trait.CONVERTS))
-register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches, traits=Trait.CONVERTS))
-register("cast", Op(lambda node: node.input(0).type, _prepare_cast, batches=_batches, traits=Trait.CONVERTS))
+_CONVERSION = Trait.CONVERTS | Trait.ELEMENTWISE
+
+register("quantize", Op(_infer_quantize, _prepare_quantize, batches=_batches, traits=_CONVERSION))
+register("dequantize", Op(_infer_dequantize, _prepare_dequantize, batches=_batches, traits=_CONVERSION))
+register("requantize", Op(_infer_requantize, _prepare_requantize, batches=_batches, traits=_CONVERSION))
+register("cast", Op(lambda node: node.input(0).type, _prepare_cast, batches=_batches, traits=_CONVERSION))
 register(
     "reinterpret",
-    Op(lambda node: node.input(0).type, lambda node, _: np.asarray, batches=_batches, traits=Trait.CONVERTS),
+    Op(lambda node: node.input(0).type, lambda node, _: np.asarray, batches=_batches, traits=_CONVERSION),
 )
 
 

@@ -21,6 +21,8 @@ class Trait(Flag):
     """It only copies values of its first operand to other places, whatever those values are."""
     JOINS = auto()
     """Each value of its result is a value of one of its operands."""
+    ELEMENTWISE = auto()
+    """Each value of its result depends only on the values at the same place of its broadcast operands."""
     CONVERTS = auto()
     """It changes how a tensor is stored: its dtype, its quantization, or both."""
 

@@ -44,7 +44,7 @@ def register_unary(
             return kernel_steps.tabulated(x, kernel_steps.through_floats(node, arithmetic, real))
         return kernel_steps.tabulated(x, on_integers(node, arithmetic, real))
 
-    register(name, Op(_infer, prepare, batches=only_first_varies, traits=traits))
+    register(name, Op(_infer, prepare, batches=only_first_varies, traits=traits | Trait.ELEMENTWISE))
 
 
 _ON_PLAIN_INTEGERS = {"abs", "negative", "square", "sign", *REAL_BOUNDS}
@@ -270,7 +270,7 @@ register(
         _infer,
         _prepare_clip,
         batches=only_first_varies,
-        traits=Trait.SELECTS,
+        traits=Trait.SELECTS | Trait.ELEMENTWISE,
         stored_attributes=("min", "max"),
     ),
 )

@@ -1,0 +1,35 @@
+"""A copy between two operators, which keeps a compiler from fusing them."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from offloadlab import ops
+from offloadlab.ir import Node, Value
+from offloadlab.passes.edits import Edit, in_shape, is_plain
+from offloadlab.passes.movement.weights import copying, has_exact_convolution
+
+_PROOF = "a window of one value, with a weight of one and no change of scale, copies that value"
+
+
+def copies_behind(node: Node) -> Iterator[Edit]:
+    """Its results passed through a 1×1 pool, or a 1×1 convolution. Compilers remove a plain identity."""
+    if not is_plain(node) or not all(map(has_exact_convolution, node.outputs)):
+        return
+    for form, copy in (("pool", _pooled), ("convolution", _convolved)):
+        replacements = {value: in_shape(copy(_as_image(value)), value.shape) for value in node.outputs}
+        yield Edit((node,), replacements, f"the same, with a 1×1 {form} behind it that only copies", _PROOF)
+
+
+def _as_image(value: Value) -> Value:
+    shape = (1, 1, *value.shape) if value.shape else (1, 1)
+    return in_shape(value, (1, math.prod(shape[:-2]), *shape[-2:]))
+
+
+def _pooled(x: Value) -> Value:
+    return ops.max_pool2d(x, 1)
+
+
+def _convolved(x: Value) -> Value:
+    return copying(x, np.ones((1, 1, 1, x.shape[3])), depthwise=True)

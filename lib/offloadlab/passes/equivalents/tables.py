@@ -1,0 +1,284 @@
+"""Elementwise arithmetic between 8-bit tensors is a table. Any integer operator with that table equals it.
+
+A table has 256 entries, or 65,536 for two operands, so every one is tried.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from offloadlab import ops
+from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.base.words import listing
+from offloadlab.ir import Array, Graph, Node, TensorType, Value
+from offloadlab.ir.graph import defining_nodes
+from offloadlab.ops import Trait, has, registry
+from offloadlab.ops.arithmetic import Arithmetic, named
+from offloadlab.passes.edits import Edit, effort, in_shape, is_plain, nodes_behind, rebuilt
+from offloadlab.passes.movement.indices import moved_operands, only_moves
+
+_PROOF = "every value that its 8-bit operands can have was tried, and gives the same result"
+_CURVES = ("relu", "relu6", "abs", "hard_swish", "sigmoid", "tanh", "exp", "log", "rsqrt", "sqrt")
+_UNSPOKEN = ("reshape", "reinterpret", "transpose")
+_MOST_CHANNELS = 4096
+_MOST_FORMS = 4
+_NUDGES = (0, -1, 1, -2, 2, -3, 3)
+"""What to add to a bias, in turn, until every tie rounds as it does in floats."""
+
+
+def _is_stored(value: Value) -> bool:
+    return value.dtype in ("int8", "uint8") and not (value.quant and value.quant.per_channel)
+
+
+def _selects(node: Node) -> bool:
+    """Whether it gives the same before and after any conversion that keeps the order of values."""
+    return only_moves(node) or (node.op == "max_pool2d" and node.attrs["activation"] == "none")
+
+
+def integer_forms(graph: Graph, last: Node, arithmetics: Sequence[str]) -> Iterator[Edit]:
+    """The operators that lead from 8-bit tensors to `last`'s 8-bit result, as integer operators.
+
+    Each form has their table under every one of those arithmetics.
+    """
+    if not (
+        is_plain(last) and has(last, Trait.ELEMENTWISE) and _is_stored(last.output) and last.output.quant
+    ):
+        return
+    for choice in range(_MOST_FORMS):
+        island = _Island(graph, [named(name) for name in arithmetics], choice, {last: None})
+        value = island.quantized(last.input(0), last) if last.op == "quantize" else island.matched(last)
+        if value is None:
+            return
+        nodes = tuple(sorted(island.nodes, key=graph.position.__getitem__))
+        kinds = dict.fromkeys(node.op for node in nodes_behind(graph, [value]) if node.op not in _UNSPOKEN)
+        yield Edit(
+            nodes,
+            {last.output: value},
+            f"{listing(kinds)} on integers" if kinds else "the integers as they are",
+            _PROOF,
+        )
+
+
+@dataclass
+class _Island:
+    graph: Graph
+    arithmetics: Sequence[Arithmetic]
+    choice: int
+    """Which of the operators that have a table to take."""
+    nodes: dict[Node, None] = field(default_factory=dict)
+    """The graph's, as they are met."""
+
+    def quantized(self, value: Value, quantize: Node) -> Value | None:
+        """What `quantize` would make of these floats. It goes ahead of operators that only select values."""
+        node, stored = self.graph.producer.get(value), replace(quantize.output.type, shape=value.shape)
+        if node is None or not is_plain(node) or not _selects(node):
+            return self.matched(rebuilt(quantize, (value,), [stored]))
+        self.nodes[node] = None
+        operands = {x: self.quantized(x, quantize) for x in moved_operands(node)}
+        return _on_integers(node, operands, value)
+
+    def _dequantized(self, value: Value) -> Value | None:
+        """The 8-bit tensor that the value is a plain dequantize of, with what has selected values since."""
+        node = self.graph.producer.get(value)
+        if node is None or not is_plain(node) or not (node.op == "dequantize" or _selects(node)):
+            return None
+        self.nodes[node] = None
+        if node.op == "dequantize":
+            return node.input(0) if _is_stored(node.input(0)) else None
+        return _on_integers(node, {x: self._dequantized(x) for x in moved_operands(node)}, value)
+
+    def _steps_to(self, last: Node) -> tuple[list[Node], list[Value]] | None:
+        """The elementwise nodes up to `last` in running order, and the 8-bit tensors that they start from."""
+        steps, leaves, seen = list[Node](), list[Value](), set[Value]()
+
+        def visit(node: Node) -> bool:
+            for value in (x for x in node.operands if x not in seen):
+                seen.add(value)
+                maker = self.graph.producer.get(value)
+                if value.is_constant:
+                    if value.type.size > _MOST_CHANNELS:
+                        return False
+                elif _is_stored(value):
+                    leaves.append(value)
+                elif maker and is_plain(maker) and has(maker, Trait.ELEMENTWISE) and len(seen) < 64:
+                    self.nodes[maker] = None
+                    if not visit(maker):
+                        return False
+                elif stored := self._dequantized(value):
+                    leaves.append(stored)
+                    steps.append(Node("dequantize", (stored,), (value,)))
+                else:
+                    return False
+            steps.append(node)
+            return True
+
+        return (steps, leaves) if visit(last) and 0 < len(leaves) <= 2 else None
+
+    def matched(self, last: Node) -> Value | None:
+        found = self._steps_to(last)
+        if found is None:
+            return None
+        steps, leaves = found
+        constants = [value for node in steps for value in node.operands if value.is_constant]
+        if len(leaves) > 1 and any(value.type.size > 1 for value in constants):
+            return None
+        grid = _grid(leaves, last.output.type.rank)
+        try:
+            tables = [_results(steps, grid, arithmetic) for arithmetic in self.arithmetics]
+        except (UnsupportedError, ModelError):
+            return None
+        wanted = [table[last.output] for table in tables]
+
+        def has_table(value: Value) -> bool:
+            nodes = [node for node in defining_nodes([value], leaves)[0] if not node.is_folded]
+            with suppress(UnsupportedError, ModelError):
+                found = (_results(nodes, grid, arithmetic)[value] for arithmetic in self.arithmetics)
+                return all((mine == theirs).all() for mine, theirs in zip(found, wanted, strict=True))
+            return False
+
+        y, matches = last.output.type, []
+        for operands in product(*map(_with_a_scale, leaves)):
+            matches += [
+                value for value in _candidates(steps, operands, y) if value.type == y and has_table(value)
+            ]
+            if len(leaves) == 1 and last.op == "quantize" and leaves[0].shape == y.shape:
+                matches += _affine(operands[0], y, tables[0][last.input(0)], wanted, self.arithmetics)
+        matches.sort(key=lambda value: effort(defining_nodes([value], leaves)[0]))
+        return matches[min(self.choice, len(matches) - 1)] if matches else None
+
+
+def _on_integers(node: Node, operands: Mapping[Value, Value | None], result: Value) -> Value | None:
+    """That result of a node that selects values, given its data as integers of one type."""
+    stored = [value for value in operands.values() if value]
+    if len(stored) < len(operands) or len({(value.dtype, value.quant) for value in stored}) > 1:
+        return None
+    types = [replace(stored[0].type, shape=value.shape) for value in node.outputs]
+    fill = {"value": stored[0].type.zero_point} if node.op == "pad" else {}
+    inputs = [operands.get(value, value) if value else None for value in node.inputs]
+    return rebuilt(node, inputs, types, **fill).outputs[node.outputs.index(result)]
+
+
+def _grid(leaves: Sequence[Value], rank: int) -> dict[Value, Array]:
+    """Every value of each leaf, along a new first axis of its own. Constants broadcast against the rest."""
+    every = np.arange(256, dtype=np.uint8)
+    return {
+        leaf: np.sort(every.view(leaf.dtype)).reshape(-1, *[1] * (len(leaves) - 1 - place + rank))
+        for place, leaf in enumerate(leaves)
+    }
+
+
+def _results(
+    nodes: Sequence[Node], given: Mapping[Value, Array], arithmetic: Arithmetic
+) -> dict[Value, Array]:
+    known = dict(given)
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            operands = (known.get(value, value.data) for value in node.operands)
+            # The only operator here that could move values leaves each in its place.
+            kernel: registry.Kernel = (
+                np.copy if node.op == "transpose" else registry.prepare(node, arithmetic)
+            )
+            known[node.output] = np.asarray(kernel(*operands), node.output.dtype)
+    return known
+
+
+def _with_a_scale(x: Value) -> list[Value]:
+    """Plain bytes are their own real values. Either operator that can say so moves nothing.
+
+    A compiler may want a scale on both sides of the first, and a small runtime may lack the second.
+    """
+    if x.quant:
+        return [x]
+    scaled = ops.reinterpret(x, scale=1.0)
+    in_place = {"axes": tuple(range(x.type.rank))}
+    return [scaled, registry.make_node("transpose", (x,), in_place, [scaled.type]).output]
+
+
+def _candidates(steps: Sequence[Node], leaves: Sequence[Value], y: TensorType) -> Iterator[Value]:
+    """The island's own operators on integers, and the usual curves."""
+
+    def made(op: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> Value:
+        (own,) = registry.infer(op, operands, attrs)
+        is_free = own.dtype == y.dtype and op not in ("sigmoid", "tanh")
+        value = registry.make_node(
+            op, operands, attrs, [replace(own, quant=y.quant) if is_free else own]
+        ).output
+        return _requantized(value, y)
+
+    x, other = leaves[0], leaves[-1]
+    own = [node for node in steps if has(node, Trait.RESCALES)]
+    if len(leaves) == 2:
+        for node in (node for node in own if len(node.operands) == 2 and x.dtype == other.dtype):
+            yield from (made(node.op, pair, node.attrs) for pair in ((x, other), (other, x)))
+        return
+    yield _requantized(x, y)
+    yield from (made(node.op, (x,), node.attrs) for node in own if len(node.operands) == 1)
+    # Runtimes have few of these for uint8.
+    curves = _CURVES if x.dtype == "int8" else _CURVES[:2]
+    yield from (made(op, (x,), {}) for op in curves if op not in {node.op for node in own})
+    yield made("multiply", (x, x), {"activation": "none"})
+
+
+def _requantized(x: Value, y: TensorType) -> Value:
+    assert y.quant is not None
+    if (x.dtype, x.quant) == (y.dtype, y.quant):
+        return x
+    return ops.requantize(x, scale=y.quant.scale, zero_point=y.quant.zero_point, dtype=y.dtype)
+
+
+def _affine(
+    x: Value, y: TensorType, real: Array, wanted: Sequence[Array], arithmetics: Sequence[Arithmetic]
+) -> list[Value]:
+    """A 1×1 depthwise convolution, if the table is a straight line for each channel.
+
+    `real` is the table before it is quantized, and `wanted` the table under each arithmetic.
+    """
+    channels = (y.shape or (1,))[-1]
+    assert x.quant is not None and y.quant is not None
+    if real.size != 256 * real.shape[-1] or not np.isfinite(real).all():
+        return []
+    line = np.broadcast_to(real.reshape(256, -1), (256, channels)).astype(np.float64)
+    slope = (line[-1] - line[0]) / 255
+    if not slope.all():
+        return []
+    # Convolutions with a scale for each channel are of int8. The shift from uint8 rounds nothing.
+    signed, result = _as_signed(x.type), _as_signed(y)
+    assert signed.quant is not None and result.quant is not None
+    steps = np.abs(slope) / 127
+    at_zero = line[0] + slope * (signed.zero_point + 128)
+    bias = np.round(at_zero / steps)
+    if np.abs(bias).max() > 2**30:
+        return []
+    w = ops.constant(127 * np.sign(slope).reshape(1, 1, 1, -1), "int8", scale=steps / x.quant.scale, axis=3)
+    options: dict[str, Any] = {"scale": result.quant.scale, "zero_point": result.zero_point}
+
+    def layer(data: Value, bias: Array) -> Value:
+        return ops.conv2d(data, w, bias.astype(int), groups=channels, kernel_layout="IHWO", **options)
+
+    ramp = Value(replace(signed, shape=(1, 1, 256, channels)))
+    every = np.broadcast_to(np.arange(-128, 128, dtype=np.int8)[:, None], ramp.shape)
+    tables = [table.reshape(256, -1).astype(int) + result.zero_point - y.zero_point for table in wanted]
+    fits = []
+    for nudge in _NUDGES:
+        trial = layer(ramp, bias + nudge)
+        found = (
+            _results(defining_nodes([trial], [ramp])[0], {ramp: every}, each)[trial] for each in arithmetics
+        )
+        fits.append(
+            np.all([mine[0, 0] == theirs for mine, theirs in zip(found, tables, strict=True)], (0, 1))
+        )
+    if not np.any(fits, 0).all():
+        return []
+    image = x.shape if len(x.shape) == 4 else (1, 1, x.type.size // channels, channels)
+    value = layer(in_shape(_requantized(x, signed), image), bias + np.take(_NUDGES, np.argmax(fits, 0)))
+    return [_requantized(in_shape(value, y.shape), y)]
+
+
+def _as_signed(type: TensorType) -> TensorType:
+    if type.dtype == "int8" or type.quant is None:
+        return type
+    return TensorType(type.shape, "int8", replace(type.quant, zero_points=(type.zero_point - 128,)))
