@@ -227,6 +227,8 @@ def compare(
     device: Device | None = None,
     outputs: SampleData | Dataset | None = None,
     original: None = None,
+    allow_unchecked: bool = False,
+    min_agreement: float | None = None,
 ) -> Comparison: ...
 @overload
 def compare(
@@ -246,6 +248,8 @@ def compare(
     device: Device | None = None,
     outputs: SampleData | Dataset | None = None,
     original: Graph | None = None,
+    allow_unchecked: bool = False,
+    min_agreement: float | None = None,
 ) -> Comparison | Fidelity:
     """Run a plan on its engines and on the reference, and measure the error of every operator.
 
@@ -254,7 +258,8 @@ def compare(
 
     Args:
         plan: The plan to run. With `outputs=` a graph will do. With `original=` it is the quantized graph.
-        inputs: A Dataset or its path, or one sample as for `ol.run`. By default, one seeded random sample.
+        inputs: A Dataset or its path, or one sample as for `ol.run`. By default, a seeded random sample,
+            and up to seven patterns after it while some offloaded operator has not been exercised.
         atol: An absolute bound on the outputs' error, which must be within atol + rtol × |reference|.
             It adds a test, and never loosens the tolerance of an operator's own error.
         rtol: The relative part of that bound.
@@ -263,6 +268,10 @@ def compare(
         device: The machine on which the engine runs. By default, this one.
         outputs: The outputs recorded on hardware for `inputs`, in any form that a Dataset reads.
         original: The float graph from which the first argument was quantized.
+        allow_unchecked: Whether to pass although some offloaded operators could not be compared. The answer
+            still names them.
+        min_agreement: The least share of samples, from 0 to 1, to which both sides must give the same class.
+            It needs no labels. Missing it makes `passed` false, and leaves the verdict as it is.
 
     Returns:
         A Comparison or, with `original=`, a Fidelity. Both have `passed`, `answer` and `culprits`.
@@ -278,12 +287,23 @@ def compare(
         expect(original, "compare's original=", Graph)
         if any(option is not None for option in (atol, rtol, device, outputs)):
             raise InputError("atol, rtol, device and outputs do not apply to a comparison with original=.")
+        if allow_unchecked or min_agreement is not None:
+            raise InputError("allow_unchecked and min_agreement do not apply to a comparison with original=.")
         return compare_with_original(cast(Graph, plan), original, inputs, arithmetic)
     if outputs is not None:
         expect(plan, "compare", Plan, Graph)
-        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device)
+        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device, min_agreement)
     expect(plan, "compare", Plan)
-    return compare_plan(cast(Plan, plan), inputs, atol, rtol, arithmetic=arithmetic, device=device)
+    return compare_plan(
+        cast(Plan, plan),
+        inputs,
+        atol,
+        rtol,
+        arithmetic=arithmetic,
+        device=device,
+        allow_unchecked=allow_unchecked,
+        min_agreement=min_agreement,
+    )
 
 
 def structural_equal(a: Graph | Plan | Region, b: Graph | Plan | Region) -> bool:

@@ -127,7 +127,7 @@ def test_bad_input_is_status_2_and_one_message(check, tmp_path, arguments, messa
 def test_odd_names_stay_text_in_the_terminal_json_and_csv(check, tmp_path):
     name = '=a,"b"\n\x1b[2J<b>é名'
     ol.save(ol.graph(ops.relu(ol.input(name, (1, 4), "float32"))), tmp_path / "=m\x1b.tflite")
-    np.save(tmp_path / "x.npy", np.ones((3, 4), np.float32))
+    np.save(tmp_path / "x.npy", np.eye(3, 4, dtype=np.float32))
     status, out, _ = check("=m\x1b.tflite", "--target", "xnnpack", "--inputs", "x.npy", "--json", "r.json")
     assert (status, "\x1b" in out) == (0, False)
     assert json.loads((tmp_path / "r.json").read_text())["model"]["name"] == "=m\x1b.tflite"

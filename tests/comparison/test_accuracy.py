@@ -46,7 +46,7 @@ def test_statistics_over_a_dataset_are_those_of_all_its_samples(plan, tmp_path):
 
 
 def test_labels_that_do_not_fit_the_model_are_errors(plan, tmp_path):
-    images = np.zeros((2, 8, 8), np.float32)
+    images = np.linspace(0, 1, 128, dtype=np.float32).reshape(2, 8, 8)
     with pytest.raises(ol.Error, match=r"Sample 1 has label 10 .* 0 to 9"):
         ol.compare(plan, ol.Dataset(images, [1, 10]))
     with pytest.raises(ol.Error, match=r"2 samples .* but 1 label"):

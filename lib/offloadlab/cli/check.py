@@ -29,7 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="placement only, without an ONNX model's external data files",
     )
 
-    add = parser.add_argument_group("data (default: one seeded random sample)").add_argument
+    add = parser.add_argument_group(
+        "data (default: a seeded random sample, then patterns if it leaves operators idle)"
+    ).add_argument
     add("--inputs", metavar="PATH", help=".npy, .npz, or a folder of arrays or images")
     add("--labels", metavar="PATH", help=".npy, text or CSV, for accuracy; 'none' ignores folder names")
     add("--classes", metavar="PATH", help="class names in the model's order, for labels that are names")
@@ -50,6 +52,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("stand-in", "modelled", "simulated", "library"),
         metavar="E",
         help="fail on weaker evidence than this: stand-in < modelled < simulated < library",
+    )
+    add(
+        "--min-agreement",
+        type=float,
+        metavar="F",
+        help="both sides must name the same class on this share of samples",
+    )
+    add(
+        "--allow-unchecked",
+        action="store_true",
+        help="pass although some offloaded operators could not be compared",
     )
     add("--baseline", metavar="FILE.json", help="fail if anything got worse than in this earlier result")
     add("--margin", type=float, default=0.05, metavar="M", help="the growth allowed (default: 0.05)")
@@ -98,8 +111,9 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
     if args.compiled and not args.model:
         raise InputError("--compiled needs the model that it was compiled from: check MODEL --compiled FILE.")
     same = ("model", "target", "host", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
+    gates = ("baseline", "margin", "require_evidence", "allow_unchecked", "min_agreement")
     return {
-        **{name: getattr(args, name) for name in (*same, "baseline", "margin", "require_evidence")},
+        **{name: getattr(args, name) for name in (*same, *gates)},
         "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
         "shapes": dict(args.shape or ()),
         "weights": not args.no_weights,

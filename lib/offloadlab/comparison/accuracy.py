@@ -10,6 +10,7 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.significance import SIGNIFICANCE, sign_test
 from offloadlab.datasets import Samples
 from offloadlab.ir import Array, Graph, Value
 
@@ -61,6 +62,8 @@ class Accuracy(Displayable):
     expected_correct: int = 0
     actual_correct: int = 0
     agreed: int = 0
+    lost: int = 0
+    """Samples that the expected side gets right and the actual side wrong."""
     one_above: int = 0
     """Samples on which the expected side names the class after the label's."""
     flipped: tuple[Flip, ...] = ()
@@ -76,6 +79,20 @@ class Accuracy(Displayable):
     @property
     def agreement(self) -> float:
         return self.agreed / self.samples
+
+    @property
+    def gained(self) -> int:
+        """Samples that only the actual side gets right."""
+        return self.lost + self.actual_correct - self.expected_correct
+
+    @property
+    def p_value(self) -> float:
+        """The chance of losing so many, if either side were as likely to be the right one."""
+        return sign_test(self.lost, self.gained)
+
+    @property
+    def is_worse(self) -> bool:
+        return self.p_value < SIGNIFICANCE
 
     def sentences(self) -> Iterator[str]:
         yield (
@@ -104,29 +121,55 @@ class Accuracy(Displayable):
             "actual": self.actual,
             "agreement": self.agreement,
             "flips": self.samples - self.agreed,
+            "lost": self.lost,
+            "gained": self.gained,
+            "p_value": self.p_value,
             "flipped": [asdict(flip) for flip in self.flipped],
         }
 
 
+def check_min_agreement(share: float | None, graph: Graph) -> None:
+    if share is None:
+        return
+    if isinstance(share, bool) or not (isinstance(share, int | float | np.number) and 0 <= share <= 1):
+        raise InputError(f"min_agreement is a share from 0 to 1, such as 0.99 for 99%; not {share!r}.")
+    if _classifying_output(graph) is None:
+        raise InputError(
+            f"min_agreement needs {_no_classifier(graph)} Bound them with atol and rtol instead."
+        )
+
+
 class Scorer:
-    """Counts as the samples go by. Without labels it does nothing, and its result is None."""
+    """Counts as the samples go by. Without labels its result is None, and it counts only agreement."""
 
     def __init__(self, graph: Graph, samples: Samples, sides: tuple[str, str]) -> None:
         self._samples, self._labels = samples, samples.labels
         self.result: Accuracy | None = None
+        self._scored = self._agreed = 0
+        self._output = _classifying_output(graph)
+        self._place = graph.outputs.index(self._output) if self._output else None
         if self._labels:
-            self._place, classes = _classifying_output(graph)
-            self._output = graph.outputs[self._place]
-            self.result = Accuracy(sides, self._labels.source, self._labels.classes)
-            if classes is not None:
-                _check_labels(samples, self._output, classes)
+            if self._output is None:
+                raise InputError(f"Labels need {_no_classifier(graph)} {_LEAVE_OUT}")
+            if not _is_class_number(self._output):
+                _check_labels(samples, self._output, max(self._output.type.size, 2))
+            self._empty = Accuracy(sides, self._labels.source, self._labels.classes)
+
+    @property
+    def agreement(self) -> float | None:
+        """The share of samples to which both sides give the same class, if the model gives classes."""
+        return self._agreed / self._scored if self._scored else None
 
     def add(self, sample: int, expected: Sequence[Array], actual: Sequence[Array]) -> None:
-        """Both sides' outputs, as the graph stores them or as real numbers."""
-        if not self._labels or not (so_far := self.result):
+        """Both sides' outputs, as the graph stores them or as real numbers. An empty one was not computed."""
+        if self._output is None or self._place is None or actual[self._place].size != self._output.type.size:
             return
-        label = int(self._labels.numbers[sample])
         wanted, found = (_named_class(side[self._place], self._output) for side in (expected, actual))
+        self._scored += 1
+        self._agreed += wanted == found
+        if not self._labels:
+            return
+        label, so_far = int(self._labels.numbers[sample]), self.result or self._empty
         listed = wanted != found and len(so_far.flipped) < MOST_FLIPS
         flips = (Flip(sample, self._samples.name(sample), label, wanted, found),) if listed else ()
         self.result = replace(
@@ -135,6 +178,7 @@ class Scorer:
             expected_correct=so_far.expected_correct + (wanted == label),
             actual_correct=so_far.actual_correct + (found == label),
             agreed=so_far.agreed + (wanted == found),
+            lost=so_far.lost + (wanted == label != found),
             one_above=so_far.one_above + (wanted == label + 1),
             flipped=so_far.flipped + flips,
         )
@@ -151,20 +195,21 @@ def _is_probability(graph: Graph, value: Value) -> bool:
     return value.type.size == 1 and node is not None and node.op == "sigmoid"
 
 
-def _classifying_output(graph: Graph) -> tuple[int, int | None]:
-    """Its position, and the number of classes if that shows."""
-    outputs = {value: place for place, value in enumerate(graph.outputs)}
+def _classifying_output(graph: Graph) -> Value | None:
+    """None unless there is exactly one."""
+    outputs = dict.fromkeys(graph.outputs)
     scores = [v for v in outputs if v.type.size > 1 and v.type.size == max(v.shape)]
     softmaxes = [v for v in scores if v in graph.producer and graph.producer[v].op == "softmax"]
     single = [v for v in outputs if _is_class_number(v) or _is_probability(graph, v)]
     found = softmaxes or scores or single
-    if len(found) != 1:
-        raise InputError(
-            "Labels need exactly one output that classifies a sample: a vector of scores, a class number or "
-            f"one sigmoid. The model gives {listing(map(repr, outputs), most=4)}. {_LEAVE_OUT}"
-        )
-    (value,) = found
-    return outputs[value], None if _is_class_number(value) else max(value.type.size, 2)
+    return found[0] if len(found) == 1 else None
+
+
+def _no_classifier(graph: Graph) -> str:
+    return (
+        "exactly one output that classifies a sample: a vector of scores, a class number or one sigmoid. "
+        f"The model gives {listing(map(repr, dict.fromkeys(graph.outputs)), most=4)}."
+    )
 
 
 def _check_labels(samples: Samples, output: Value, classes: int) -> None:

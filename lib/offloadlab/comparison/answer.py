@@ -1,12 +1,15 @@
 """A comparison in words. The terminal, notebooks and reports all show these same sentences."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
-from offloadlab.comparison.measurements import Measurements, OperatorResult
-from offloadlab.comparison.noise import RELATIVE_NOISE, is_dynamic_range
+from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
+from offloadlab.comparison.noise import is_dynamic_range
+from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
 from offloadlab.comparison.stats import ErrorStats, amount
+from offloadlab.reference import SECOND_OPINION
 
 
 def text(result: Measurements) -> str:
@@ -31,7 +34,30 @@ def headline(result: Measurements) -> str:
         }.get(result.verdict, meaning)
     if result.plan.defects and not result.culprits:
         meaning = "the compiled file does not match the model"
+    elif result.loses_accuracy and not result.culprits:
+        side = "the recorded outputs are" if result.recording else "the accelerator is"
+        meaning = f"{side} wrong significantly more often than the reference"
+    elif result.verdict == "unchecked" and result.samples:
+        meaning = _why_unchecked(result)
+    elif result.verdict in ("exact", "rounding") and result.missed_limits:
+        meaning = " Also, ".join(result.missed_limits).removesuffix(".")
+    elif result.passed and (result.has_gaps or result.part):
+        meaning = f"where it was compared, {meaning}"
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
+
+
+def _why_unchecked(result: Measurements) -> str:
+    if result.recording:
+        return "the inputs or the outputs hold no finite number, so a match proves nothing"
+    if result.has_gaps and not (result.allow_unchecked and result.coverage.compared):
+        return f"{count(len(result.coverage.not_compared), 'operator')} could not be compared"
+    if result.failures.as_a_whole:
+        return "the model could be run only in parts"
+    if result.has_unjudged_limits:
+        return "a limit was set on an output that could not be computed"
+    if result.coverage.not_exercised:
+        return "the inputs exercised no offloaded operator"
+    return "the numbers were not checked"
 
 
 def findings(result: Measurements) -> Iterator[str]:
@@ -41,8 +67,12 @@ def findings(result: Measurements) -> Iterator[str]:
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
+    yield from _lost_accuracy(result)
+    if result.verdict not in ("exact", "rounding"):
+        yield from (f"Also, {limit}" for limit in result.missed_limits)
     if result.obstacle:
         yield result.obstacle
+    yield from _gaps(result)
     yield from _recording(result)
     if result.plan.targets:
         yield result.plan.summary
@@ -50,6 +80,8 @@ def findings(result: Measurements) -> Iterator[str]:
     yield from _errors(result)
     if result.accuracy:
         yield from result.accuracy.sentences()
+    elif result.min_agreement is not None and result.agreement is not None and not result.missed_limits:
+        yield f"The two sides name the same class on {result.agreement:.1%} of the samples."
     yield from result.notes
     yield from _caveats(result)
     yield from result.plan.notes
@@ -61,35 +93,26 @@ def engines(result: Measurements) -> Iterator[str]:
         yield f"Engine for {target.name}: {engine}. {engine.note}".rstrip()
 
 
-def _named(operators: Sequence[OperatorResult]) -> str:
-    names = listing((f"{operator.index} ({operator.op})" for operator in operators), most=16)
-    return f"{'Operators' if len(operators) > 1 else 'Operator'} {names}"
-
-
-def _without_conversions(operators: Sequence[OperatorResult]) -> list[OperatorResult]:
-    """Leaves out a quantize or dequantize whose error is measured together with another operator's."""
-    conversions = ("quantize", "dequantize")
-    named = {operator.probe for operator in operators if operator.row.node.op not in conversions}
-    return [op for op in operators if op.row.node.op not in conversions or op.probe not in named]
-
-
 def _largest(stats: ErrorStats) -> str:
     return amount(stats.largest, stats.integer)
 
 
 def _faults(result: Measurements) -> Iterator[str]:
-    culprits = _without_conversions(result.culprits)
+    culprits = without_conversions(result.culprits)
+    yield from _overflows([operator for operator in culprits if operator.overflows])
+    culprits = [operator for operator in culprits if not operator.overflows]
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
-        worst, stats = max(measured, key=lambda pair: pair[1].excess)
+        worst, stats = max(measured, key=lambda pair: (pair[1].excess, pair[1].worst))
         where = f" at operator {worst.index}" if len({operator.probe for operator in culprits}) > 1 else ""
-        size = _largest(stats) if math.isinf(stats.largest) else f"up to {_largest(stats)}"
         yield (
-            f"{_named(culprits)} {'add' if len(culprits) > 1 else 'adds'} error beyond tolerance: "
-            f"{size}{where}, where the limit is {amount(stats.tolerance, stats.integer)}."
+            f"{named(culprits)} {verb(culprits, 'adds', 'add')} error beyond tolerance: "
+            f"{_against_limit(stats, where)}.{by_type(culprits)}"
         )
-    for place, output in enumerate(result.outputs):
-        name = f"Output {place}" + (f" ({output.name})" if output.name else "")
-        if output.misses:
+        if judged := [op for op in culprits if op.probe and op.probe.second_opinion]:
+            yield f"The reference for {count(len(judged), 'operator')} of these is {SECOND_OPINION}."
+    for output in (*result.outputs, *result.cut_values):
+        name = _output_name(result, output)
+        if output.misses and output in result.outputs:
             bounds = f"atol={result.atol or 0:g}, rtol={result.rtol or 0:g}"
             yield f"{name} misses {bounds} in {count(output.misses, 'value')}."
         if output.trace_gap and not output.explained:
@@ -97,6 +120,75 @@ def _faults(result: Measurements) -> Iterator[str]:
                 f"{name} differs by {_largest(output.trace_gap)} between the plain run and the traced one, "
                 "so the fault shows only when operators run together."
             )
+
+
+def _output_name(result: Measurements, output: OutputResult) -> str:
+    place = next((place for place, other in enumerate(result.outputs) if other is output), None)
+    if place is None:
+        return f"The result of {result.plan.graph.producer[output.value]}"
+    return f"Output {place}" + (f" ({output.name})" if output.name else "")
+
+
+def _against_limit(stats: ErrorStats, where: str) -> str:
+    if math.isinf(stats.largest):
+        return f"{_largest(stats)}{where}" if stats.count else f"a result of another size{where}"
+    if stats.integer and not stats.tolerance:
+        return f"off by up to {int(stats.worst):,}{where}, where the result must be exact"
+    limit = amount(stats.tolerance, stats.integer)
+    return f"up to {amount(stats.worst, stats.integer)}{where}, where the limit is {limit}"
+
+
+def _overflows(operators: Sequence[OperatorResult]) -> Iterator[str]:
+    if operators:
+        yield (
+            f"{named(operators)} {verb(operators, 'overflows', 'overflow')} float16, which ends at 65,504. "
+            "What follows depends on whether a runtime goes on with Inf or with more bits: scale the values "
+            f"down, or keep that part of the model in float32.{by_type(operators)}"
+        )
+
+
+def _lost_accuracy(result: Measurements) -> Iterator[str]:
+    if result.accuracy and result.loses_accuracy:
+        accuracy = result.accuracy
+        yield (
+            f"On {count(accuracy.lost, 'sample')} only the reference is right, and on {accuracy.gained:,} "
+            f"only {accuracy.sides[1]}. That is hardly chance (sign test, p = {accuracy.p_value:.2g})."
+        )
+
+
+def _gaps(result: Measurements) -> Iterator[str]:
+    """What was not compared, and what was not exercised."""
+    if not result.samples:
+        return
+    yield from result.failures.sentences()
+    by_reason = defaultdict(list)
+    for operator in result.operators if result.has_gaps else ():
+        if operator.coverage == "not_compared":
+            by_reason[operator.why_not_compared].append(operator)
+    for reason, found in by_reason.items():
+        yield f"{named(found)} {verb(found, 'was', 'were')} not compared: {reason}.{by_type(found)}"
+    if (
+        by_reason
+        and result.verdict == "unchecked"
+        and result.coverage.compared
+        and not result.allow_unchecked
+    ):
+        yield "No fault showed in the rest, which passes with allow_unchecked=True or --allow-unchecked."
+    if result.part:
+        yield _about_the_rest(result)
+    if idle := without_conversions([op for op in result.operators if op.coverage == "not_exercised"]):
+        yield (
+            f"{named(idle)} {verb(idle, 'was', 'were')} not exercised: the results were constant, "
+            f"saturated or not finite on every sample, so a fault could go unseen.{by_type(idle)}"
+        )
+
+
+def _about_the_rest(result: Measurements) -> str:
+    text = "The rest ran in regions that were compiled one by one"
+    text += ", and the reference stood in where the engine failed." if result.failures.on_engine else "."
+    if absent := [place for place, output in enumerate(result.outputs) if output.stats is None]:
+        text += f" Output{'s' * (len(absent) > 1)} {listing(absent, most=8)} could not be computed."
+    return text
 
 
 def _known_faults(result: Measurements) -> Iterator[str]:
@@ -122,7 +214,11 @@ def _recording(result: Measurements) -> Iterator[str]:
     outputs = [output.stats for output in result.outputs if output.stats]
     if any(stats.largest for stats in outputs):
         yield f"They differ from {result.arithmetic} arithmetic by up to {_worst(outputs)}."
-    if result.verdict == "mismatch" and not any(output.misses for output in result.outputs):
+    is_unexplained = result.verdict == "mismatch" and not recording.is_explained
+    for output in result.wrong_indices if is_unexplained else ():
+        yield f"{_output_name(result, output)} holds indices, which must be exact apart from ties."
+    is_far = any(not output.is_close and output not in result.wrong_indices for output in result.outputs)
+    if is_unexplained and is_far and not result.is_bounded:
         yield (
             "Outputs alone cannot tell a fault from rounding that builds up. Check that inputs and outputs "
             "are in the same order, and pass atol= if a difference of this size is acceptable."
@@ -133,15 +229,29 @@ def _recording(result: Measurements) -> Iterator[str]:
 def _errors(result: Measurements) -> Iterator[str]:
     if not any(operator.local for operator in result.operators):
         return
+    sound = [operator for operator in result.operators if not operator.beyond_tolerance]
     outputs = [output.stats for output in result.outputs if output.stats]
-    local = [operator.local for operator in result.operators if operator.local]
-    if any(stats.largest for stats in outputs + local):
-        ending = f"differ by up to {_worst(outputs)}" if any(s.largest for s in outputs) else "are identical"
-        yield f"No operator adds more than {_worst(local)} of its own; the outputs {ending}."
-    if biased := _without_conversions([operator for operator in result.operators if operator.biased]):
-        means = listing((f"{operator.local.bias:+.2f}" for operator in biased if operator.local), most=16)
-        verb = "are" if len(biased) > 1 else "is"
-        yield f"{_named(biased)} {verb} biased: the errors lean one way ({means} steps on average)."
+    local = [operator.local for operator in sound if operator.local]
+    if result.culprits or any(stats.largest for stats in outputs + local):
+        parts = []
+        if local:
+            added = f"more than {_worst(local)}" if any(stats.largest for stats in local) else "any error"
+            parts.append(f"no {'other ' * bool(result.culprits)}operator adds {added} of its own")
+        if outputs:
+            differ = any(stats.largest for stats in outputs)
+            parts.append(
+                f"the outputs differ by up to {_worst(outputs)}" if differ else "the outputs are identical"
+            )
+        if sentence := "; ".join(parts):
+            yield f"{sentence[0].upper()}{sentence[1:]}."
+    if biased := without_conversions([operator for operator in sound if operator.biased]):
+        means = [operator.local.bias for operator in biased if operator.local]
+        ends = dict.fromkeys(f"{mean:+.2f}" for mean in (min(means), max(means)))
+        yield (
+            f"{named(biased)} {verb(biased, 'is', 'are')} biased: the errors lean one way "
+            f"({' to '.join(ends)} steps on average).{by_type(biased)}"
+        )
+    yield from _overflows([operator for operator in sound if operator.overflows])
 
 
 def _worst(stats: Sequence[ErrorStats]) -> str:
@@ -159,8 +269,20 @@ def _caveats(result: Measurements) -> Iterator[str]:
     samples = count(result.samples, "sample")
     yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
     running = [operator for operator in result.operators if operator.placement != "folded"]
-    if not result.recording and (same := sum(operator.local is None for operator in running)):
+    # Operators that did not run, and gaps in the coverage, have been named with their own reasons.
+    ran = (result.part or result.plan).graph.position
+    rest = (op for op in running if op.row.node in ran and not (result.has_gaps and op.why_not_compared))
+    if not result.recording and (same := sum(operator.local is None for operator in rest)):
         yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
+    if judged := [op for op in running if op.local and op.probe and op.probe.second_opinion]:
+        yield f"The reference for {count(len(judged), 'operator')} is {SECOND_OPINION}."
+    if (precision := result.plan.output_tolerance.precision) != "float32":
+        yield f"The target computes floats in {precision}, and they are judged by that precision."
+    if bounded := [operator for operator in running if operator.local and operator.local.explained]:
+        yield (
+            f"{named(bounded)} {verb(bounded, 'is', 'are')} past the usual float tolerance, but within "
+            f"the bound on what rounding can cause for these inputs.{by_type(bounded)}"
+        )
     if hybrid := [operator for operator in running if operator.local and is_dynamic_range(operator.row.node)]:
         yield (
             f"The model has dynamic-range weights, in {count(len(hybrid), 'compared operator')}. There each "
@@ -168,8 +290,8 @@ def _caveats(result: Measurements) -> Iterator[str]:
         )
     if allowance := max((output.noise_allowance for output in result.outputs), default=0):
         yield (
-            f"The model quantizes floats as it runs, so the traced run may differ from the plain one by "
-            f"{allowance:.3g}: twice what {RELATIVE_NOISE:g} relative noise before each quantizer causes."
+            "The model enlarges float rounding as it runs, so the traced run may differ from the plain "
+            f"one by {allowance:.3g}: twice what noise of that size causes on the reference."
         )
     if any(stats.non_finite for operator in running if (stats := operator.accumulated)):
         yield "Some values are NaN or Inf on both sides alike. They count as equal, and prove little."

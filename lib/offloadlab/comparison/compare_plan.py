@@ -1,70 +1,41 @@
-"""Runs a plan beside the reference, and measures the error at every operator."""
+"""Compares a plan with the reference: chooses the samples, and runs as much of the model as can be run."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from itertools import tee
-from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.base.errors import Error, ModelError, TargetError, WorkerError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
-from offloadlab.comparison import noise
-from offloadlab.comparison.accuracy import Scorer
-from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
-from offloadlab.comparison.probes import Probe, probes_of
+from offloadlab.comparison import failures as failing
+from offloadlab.comparison.accuracy import Scorer, check_min_agreement
+from offloadlab.comparison.failures import RUN_ERRORS, Failures
+from offloadlab.comparison.measurements import Example, OutputResult
+from offloadlab.comparison.operator_results import operator_results
+from offloadlab.comparison.output_error import Bounds, bounds_of
+from offloadlab.comparison.paired_run import Errors, PairedRun, Values
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.stats import ErrorStats, measure
-from offloadlab.comparison.verify import check_tolerances, misses
-from offloadlab.datasets import Dataset
+from offloadlab.comparison.verify import check_tolerances
+from offloadlab.datasets import Dataset, Samples
 from offloadlab.datasets.binding import bind_inputs
-from offloadlab.datasets.inputs import samples_for
-from offloadlab.ir import Array, Graph, Node, Value, missing_weights
-from offloadlab.partitioning import Plan, Tolerance, compile_plan
+from offloadlab.datasets.inputs import FIRST_GENERATED, generated_samples, samples_for
+from offloadlab.ir import Array, Graph, missing_weights
+from offloadlab.partitioning import Plan
+from offloadlab.partitioning.execution import check_compilable
+from offloadlab.workers.worker import RefusalError
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
-_RUNTIME_NAMES = {"numpy": "the reference", "litert": "LiteRT", "onnxruntime": "ONNX Runtime"}
-
-
-@dataclass(frozen=True)
-class _Errors:
-    """What one sample showed, or the sum of several."""
-
-    local: Mapping[Probe, ErrorStats] = field(default_factory=dict)
-    accumulated: Mapping[Probe, ErrorStats] = field(default_factory=dict)
-    outputs: Sequence[OutputResult] = ()
-    example: Example | None = None
-    samples: int = 0
-
-    def __add__(self, other: _Errors) -> _Errors:
-        if not self.samples:
-            return other
-        return _Errors(
-            {probe: stats + other.local[probe] for probe, stats in self.local.items()},
-            {probe: stats + other.accumulated[probe] for probe, stats in self.accumulated.items()},
-            [mine + theirs for mine, theirs in zip(self.outputs, other.outputs, strict=True)],
-            other.example if other.severity > self.severity else self.example,
-            self.samples + other.samples,
-        )
-
-    @property
-    def severity(self) -> tuple[float, bool, float]:
-        """Orders samples by how well they show a fault, else by how far their outputs are off."""
-        return (
-            max([1, *(stats.excess for stats in self.local.values())]),
-            any(output.misses or not output.explained for output in self.outputs),
-            max((output.stats.excess for output in self.outputs if output.stats), default=0),
-        )
+_SIDES = ("the reference", "the accelerator")
 
 
 def compare_plan(
@@ -75,48 +46,48 @@ def compare_plan(
     *,
     arithmetic: str | None = None,
     device: Device | None = None,
+    allow_unchecked: bool = False,
+    min_agreement: float | None = None,
 ) -> Comparison:
     check_tolerances(atol, rtol)
+    check_min_agreement(min_agreement, plan.graph)
     started = time.perf_counter()
     graph = plan.graph
     arithmetic = arithmetic or plan.arithmetic
     reference.check_arithmetic(arithmetic)
     samples = samples_for(graph, inputs)
-    obstacle = plan.no_reference or _obstacle(graph)
-    errors = _Errors(outputs=[OutputResult(value) for value in graph.outputs])
-    accuracy = None
-    if plan.regions and not obstacle:
-        scorer = Scorer(graph, samples, ("the reference", "the accelerator"))
-        try:
-            run = _Run(plan, arithmetic, device, atol, rtol)
-            with progress(run.each_sample(samples, scorer), len(samples), "Comparing") as stream:
-                errors = reduce(add, stream, errors)
-            accuracy = scorer.result
-        except UnsupportedError as error:
-            # Placement and cost still stand, and are what most people came for.
-            obstacle = f"The model cannot run here. {error}"
-        except ModelError as error:
-            if not plan.defects:
-                raise
-            obstacle = f"The compiled file does not run. {error}"
     engines = {target: target.engine.info(device) for target in plan.targets}
+    outcome = _Outcome(plan, Errors(), source=samples.source)
+    if obstacle := plan.no_reference or missing_weights(graph.constants):
+        outcome = replace(outcome, obstacle=obstacle)
+    elif plan.regions:
+        check_compilable(plan, device)
+        outcome = _Job(plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol)).run()
+    errors, scorer = outcome.errors, outcome.scorer
+    measured = {output.value: output for output in errors.outputs}
     return Comparison(
         plan,
         arithmetic,
         engines,
-        source=samples.source,
+        source=outcome.source,
         samples=errors.samples,
-        operators=_operator_results(plan, errors, {t: engine.name for t, engine in engines.items()}),
-        outputs=tuple(errors.outputs),
-        example=errors.example,
-        obstacle=obstacle,
+        operators=operator_results(plan, outcome.ran, errors, outcome.failures, engines),
+        outputs=tuple(measured.get(value, OutputResult(value)) for value in graph.outputs),
+        example=errors.example and _for_model(errors.example, outcome.ran.graph, graph),
+        obstacle=outcome.obstacle,
         atol=atol,
         rtol=rtol,
         device=device,
         seconds=time.perf_counter() - started,
-        accuracy=accuracy,
+        accuracy=scorer.result if scorer else None,
+        agreement=scorer.agreement if scorer else None,
         notes=samples.notes,
         inputs=_copied(inputs, graph),
+        allow_unchecked=bool(allow_unchecked),
+        min_agreement=min_agreement,
+        failures=outcome.failures,
+        part=None if outcome.ran is plan else outcome.ran,
+        cut_values=tuple(output for output in errors.outputs if output.value not in graph.outputs),
     )
 
 
@@ -127,139 +98,126 @@ def _copied(inputs: Any, graph: Graph) -> Any:
     return [array.copy() for array in bind_inputs(graph, inputs)]
 
 
-def _obstacle(graph: Graph) -> str | None:
-    """Why the model cannot run at all."""
-    if missing := missing_weights(graph.constants):
-        return missing
-    stuck = [node for node in graph.nodes if not node.is_folded and reference.runtime_of(node) is None]
-    if stuck and all(map(reference.needs_whole_model, stuck)):
-        return (
-            f"The model uses variables or strings, in {listing(stuck, most=4)}. Those cannot pass between "
-            "runtimes, so it cannot be run in parts and compared."
+def _for_model(example: Example, part: Graph, model: Graph) -> Example:
+    """With an array for each of the model's outputs. It is empty for one that the part does not compute."""
+
+    def arranged(arrays: Sequence[Array]) -> tuple[Array, ...]:
+        found = dict(zip(part.outputs, arrays, strict=True))
+        return tuple(found.get(value, np.empty(0)) for value in model.outputs)
+
+    return replace(example, actual=arranged(example.actual), expected=arranged(example.expected))
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    ran: Plan
+    """The plan, or the part of it that could run."""
+    errors: Errors
+    source: str
+    scorer: Scorer | None = None
+    failures: Failures = field(default_factory=Failures)
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class _Job:
+    plan: Plan
+    samples: Samples
+    are_generated: bool
+    """Whether `samples` is only the random one, after which patterns may follow."""
+    arithmetic: str
+    device: Device | None
+    bounds: Bounds | None
+
+    def run(self) -> _Outcome:
+        """Each failure is traced to its operators, and the comparison starts again without them."""
+        failures, has_retried = failing.known_beforehand(self.plan), False
+        while (part := failures.rest_of(self.plan)).regions:
+            run = PairedRun(part, self.arithmetic, self.device, self.bounds)
+            try:
+                return replace(self._compare(run), failures=failures)
+            except RUN_ERRORS as error:
+                if self.plan.defects and isinstance(error, ModelError) and run.unfinished:
+                    return self._nothing(failures, f"The compiled file does not run. {error}")
+                # A runtime can die of what an earlier model did to its memory, so it gets a second chance.
+                if isinstance(error, WorkerError) and not has_retried and not failing.is_timeout(error):
+                    has_retried = True
+                else:
+                    failures = self._after(error, run, failures)
+        return self._nothing(failures, " ".join(failures.sentences()))
+
+    def _nothing(self, failures: Failures, obstacle: str) -> _Outcome:
+        # Placement and cost still stand, and are what most people came for.
+        return _Outcome(self.plan, Errors(), self.samples.source, None, failures, obstacle)
+
+    def _after(self, error: Error, run: PairedRun, failures: Failures) -> Failures:
+        """`failures` with what the error adds. It is raised again if it is for the user to mend."""
+        node = reference.failed_node(error)
+        if failing.is_timeout(error) or (isinstance(error, TargetError) and not failures):
+            raise error
+        if run.unfinished is None:
+            # Our own kernels refuse only inputs that make no sense, such as an index that is out of range.
+            if node is None or (isinstance(error, ModelError) and not self.are_generated):
+                raise error
+            return failures.with_reference(node, error)
+        if isinstance(error, ModelError) and node is None:
+            # The toolchain's output is invalid. That is a finding, and no gap that a caller may accept.
+            raise error
+        if found := failing.on_engine(run.plan, self.device, run.unfinished):
+            return replace(failures, on_engine={**failures.on_engine, **found})
+        if failures.as_a_whole is None:
+            return replace(failures, as_a_whole=failing.reason_of(error))
+        if node is not None and node in run.plan.graph.position:
+            # It runs on the reference's values, and not on those that the accelerator gives it.
+            return failures.with_reference(node, error)
+        return replace(
+            failures,
+            on_engine={**failures.on_engine, **dict.fromkeys(run.plan.home, failing.reason_of(error))},
         )
-    return f"No runtime here can run {listing(stuck, most=4)}." if stuck else None
+
+    def _compare(self, run: PairedRun) -> _Outcome:
+        scorer = Scorer(self.plan.graph, self.samples, _SIDES)
+
+        def add(inputs: Sequence[Array], expected: Values) -> None:
+            example = _for_model(run.add(inputs, expected), run.plan.graph, self.plan.graph)
+            scorer.add(example.sample, example.expected, example.actual)
+
+        if self.are_generated:
+            names = []
+            for name, arrays, expected in _generated(run):
+                add(arrays, expected)
+                names.append(name)
+            return _Outcome(run.plan, run.errors, _generated_source(names), scorer)
+        # The reference reads a few samples ahead, to run them together.
+        given, ahead = tee(self.samples)
+        pairs = zip(given, run.reference.trace_many(ahead), strict=True)
+        with progress(pairs, len(self.samples), "Comparing") as stream:
+            for arrays, expected in stream:
+                add(arrays, expected)
+        return _Outcome(run.plan, run.errors, self.samples.source, scorer)
 
 
-class _Run:
-    """Both sides, compiled once."""
-
-    def __init__(
-        self, plan: Plan, arithmetic: str, device: Device | None, atol: float | None, rtol: float | None
-    ) -> None:
-        self._plan, self._arithmetic = plan, arithmetic
-        self._bounds = None if atol is None and rtol is None else (atol or 0, rtol or 0)
-        self._accelerator = compile_plan(plan, device, arithmetic)
-        self._reference = reference.prepare(plan.graph, arithmetic)
-        self._probes: list[Probe] | None = None
-
-    def each_sample(self, samples: Iterable[Sequence[Array]], scorer: Scorer) -> Iterator[_Errors]:
-        """The reference reads a few samples ahead, to run them together."""
-        given, ahead = tee(samples)
-        for sample, (inputs, expected) in enumerate(
-            zip(given, self._reference.trace_many(ahead), strict=True)
-        ):
-            errors = self._errors(inputs, expected, sample)
-            assert errors.example is not None
-            scorer.add(sample, errors.example.expected, errors.example.actual)
-            yield errors
-
-    def _errors(self, inputs: Sequence[Array], expected: Mapping[Value, Array], sample: int) -> _Errors:
-        graph = self._plan.graph
-        actual = self._accelerator.run(inputs)
-        traced = self._accelerator.trace(inputs)
-        if self._probes is None:
-            self._probes = probes_of(self._plan, traced)
-        local, accumulated = {}, {}
-        for probe in self._probes:
-            if probe.uses_fallback and not probe.independent:
-                continue
-            slack = sum(noise.dynamic_range_error(node, traced) for node in probe.nodes)
-            tolerance = replace(probe.tolerance, absolute=probe.tolerance.absolute + slack)
-            outputs = probe.graph.outputs
-            accumulated[probe] = _measure(outputs, traced, [expected[v] for v in outputs], tolerance, sample)
-            if not probe.independent:
-                continue
-            given = [traced[value] for value in probe.graph.inputs]
-            if all(map(np.array_equal, given, (expected[value] for value in probe.graph.inputs))):
-                local[probe] = accumulated[probe]
-            else:
-                alone = reference.prepare(probe.graph, self._arithmetic).run(given)
-                local[probe] = _measure(outputs, traced, alone, tolerance, sample)
-        example = Example.copying(sample, inputs, actual, _outputs(graph, expected))
-        return _Errors(local, accumulated, self._output_results(example, _outputs(graph, traced)), example, 1)
-
-    def _output_results(self, example: Example, traced: Sequence[Array]) -> list[OutputResult]:
-        graph, sample = self._plan.graph, example.sample
-        results = [
-            OutputResult(
-                value,
-                stats=measure(actual, expected, value.type, Tolerance(), sample),
-                trace_gap=measure(shown, actual, value.type, Tolerance(), sample),
-                misses=int(misses(actual, expected, *self._bounds).sum()) if self._bounds else 0,
-            )
-            for value, actual, expected, shown in zip(
-                graph.outputs, example.actual, example.expected, traced, strict=True
-            )
-        ]
-        if all(result.explained for result in results):
-            return results
-        moved = noise.sensitivity(graph, self._arithmetic, example.inputs, example.expected)
-        return [_with_allowance(result, 2 * change) for result, change in zip(results, moved, strict=True)]
+def _generated(run: PairedRun) -> Iterator[tuple[str, list[Array], Values]]:
+    """The random sample, then each pattern that makes an idle operator work, with the reference's trace."""
+    refusals = []
+    for name, inputs in generated_samples(run.plan.graph):
+        try:
+            expected = run.reference.trace(inputs)
+        except RUN_ERRORS as error:
+            if isinstance(error, WorkerError) and not isinstance(error, RefusalError):
+                raise
+            # The model is not meant for such a sample, which may hold an index that is out of range.
+            refusals.append(error)
+            continue
+        if not run.errors.samples or run.would_exercise(expected):
+            yield name, inputs, expected
+        if not run.idle_probes:
+            return
+    if not run.errors.samples:
+        raise refusals[0]
 
 
-def _outputs(graph: Graph, values: Mapping[Value, Array]) -> list[Array]:
-    return [value.data if value.data is not None else values[value] for value in graph.outputs]
-
-
-def _with_allowance(result: OutputResult, allowance: float) -> OutputResult:
-    gap = result.trace_gap
-    if gap is None or allowance <= gap.tolerance:
-        return result
-    widened = replace(gap, tolerance=allowance, excess=gap.largest / allowance)
-    return replace(result, trace_gap=widened, noise_allowance=allowance)
-
-
-def _measure(
-    values: Sequence[Value],
-    traced: Mapping[Value, Array],
-    expected: Sequence[Array],
-    tolerance: Tolerance,
-    sample: int,
-) -> ErrorStats:
-    pairs = zip(values, expected, strict=True)
-    return reduce(add, (measure(traced[v], wanted, v.type, tolerance, sample) for v, wanted in pairs))
-
-
-def _operator_results(plan: Plan, errors: _Errors, engines: Mapping[Any, str]) -> tuple[OperatorResult, ...]:
-    # An operator that feeds several probes, as a shared dequantize does, is cleared by the best of them.
-    def blame(probe: Probe) -> float:
-        return errors.local[probe].excess if probe in errors.local else 0
-
-    probe_of = {
-        node: probe for probe in sorted(errors.accumulated, key=blame, reverse=True) for node in probe.nodes
-    }
-    probe_of |= {probe.nodes[-1]: probe for probe in errors.accumulated}
-    cycles = plan.cost.cycles
-    results = []
-    for row in plan.operators:
-        probe = probe_of.get(row.node)
-        results.append(
-            OperatorResult(
-                row,
-                runs_on=_runs_on(plan, row.node, engines),
-                cycles=cycles.get(row.index),
-                probe=probe,
-                local=errors.local.get(probe) if probe else None,
-                accumulated=errors.accumulated.get(probe) if probe else None,
-            )
-        )
-    return tuple(results)
-
-
-def _runs_on(plan: Plan, node: Node, engines: Mapping[Any, str]) -> str | None:
-    if node.is_folded:
-        return None
-    if node in plan.home:
-        return engines[plan.home[node][0].target]
-    runtime = reference.runtime_of(node)
-    return runtime and ((plan.whole and plan.whole.host_kernels) or _RUNTIME_NAMES[runtime])
+def _generated_source(names: Sequence[str]) -> str:
+    patterns = listing(name for name in names if name != FIRST_GENERATED)
+    parts = [FIRST_GENERATED] * (FIRST_GENERATED in names) + [f"generated ({patterns})"] * bool(patterns)
+    return " and ".join(parts)

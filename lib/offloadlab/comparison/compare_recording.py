@@ -5,20 +5,25 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice, tee
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from offloadlab import reference
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
-from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison import coverage, noise
+from offloadlab.comparison.accuracy import Scorer, check_min_agreement
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
+from offloadlab.comparison.output_error import Bounds, bounds_of, output_results
 from offloadlab.comparison.recording import RECORDED, Candidate, Recording
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import measure
-from offloadlab.comparison.verify import check_tolerances, misses
+from offloadlab.comparison.verify import check_tolerances
 from offloadlab.datasets import Samples
 from offloadlab.datasets.inputs import as_dataset
 from offloadlab.ir import Array, Graph
@@ -39,11 +44,13 @@ def compare_recording(
     rtol: float | None,
     arithmetic: str | None,
     device: Device | None,
+    min_agreement: float | None = None,
 ) -> Comparison:
     check_tolerances(atol, rtol)
     started = time.perf_counter()
     plan = model if isinstance(model, Plan) else Plan(model, (), (), {})
     graph = plan.graph
+    check_min_agreement(min_agreement, graph)
     arithmetic = arithmetic or plan.arithmetic
     if inputs is None:
         raise InputError("Recorded outputs need the inputs that they were recorded for. Pass those too.")
@@ -60,22 +67,27 @@ def compare_recording(
     runs, notes = _candidate_runs(plan, arithmetic, device)
     candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
     scorer = Scorer(graph, samples, ("the reference", "the recording"))
-    bounds = None if atol is None and rtol is None else (atol or 0, rtol or 0)
+    bounds = bounds_of(atol, rtol)
     totals: list[OutputResult] = []
     worst: tuple[float, Example | None] = (-1, None)
+    has_signal = False
     given, *copies = tee(samples, 1 + len(runs))
     computed = (run(copy) for run, copy in zip(runs.values(), copies, strict=True))
     together = zip(given, islice(recorded, len(samples)), *computed, strict=True)
     with progress(together, len(samples), "Comparing") as stream:
         for sample, (arrays, actual, *answers) in enumerate(stream):
-            found = [_results(graph, actual, answer, sample, bounds) for answer in answers]
-            candidates = list(map(_with_sample, candidates, found))
-            totals = [a + b for a, b in zip(totals, found[0], strict=True)] if sample else found[0]
-            scorer.add(sample, answers[0], actual)
-            excess = max((result.stats.excess for result in found[0] if result.stats), default=0)
+            candidates = [_with_sample(c, graph, actual, y) for c, y in zip(candidates, answers, strict=True)]
+            example = Example.copying(sample, arrays, actual, answers[0])
+            found = _results(plan, arithmetic, example, bounds)
+            totals = [a + b for a, b in zip(totals, found, strict=True)] if sample else found
+            scorer.add(sample, example.expected, actual)
+            has_signal = has_signal or _has_signal(graph, example)
+            excess = max((result.stats.excess for result in found if result.stats), default=0)
             if excess > worst[0]:
-                worst = excess, Example.copying(sample, arrays, actual, answers[0])
-    recording = Recording(recorded.source, len(samples), tuple(candidates), notes=notes)
+                worst = excess, example
+    recording = Recording(
+        recorded.source, len(samples), tuple(candidates), notes=notes, has_signal=has_signal
+    )
     engine_matches = any(not c.is_arithmetic and c.identical == len(samples) for c in candidates)
     if engine_matches and not recording.is_explained:
         check = compare_plan(plan, dataset, arithmetic=arithmetic, device=device)
@@ -95,6 +107,8 @@ def compare_recording(
         device=device,
         seconds=time.perf_counter() - started,
         accuracy=scorer.result,
+        agreement=scorer.agreement,
+        min_agreement=min_agreement,
         recording=recording,
         notes=(*samples.notes, *recorded.notes),
         inputs=dataset,
@@ -122,29 +136,37 @@ def _candidate_runs(
     return runs, tuple(notes)
 
 
-def _results(
-    graph: Graph,
-    actual: Sequence[Array],
-    expected: Sequence[Array],
-    sample: int,
-    bounds: tuple[float, float] | None,
-) -> list[OutputResult]:
+def _results(plan: Plan, arithmetic: str, example: Example, bounds: Bounds | None) -> list[OutputResult]:
+    graph, tolerance = plan.graph, plan.output_tolerance
+    inner = cache(lambda: reference.prepare(graph, arithmetic).trace(example.inputs))
+    results = output_results(
+        graph, example.actual, example.expected, inner, tolerance, example.sample, bounds
+    )
+    # What flips a quantizer's step is left to the named arithmetics, or to the caller's bounds.
+    if bounds or all(result.is_close for result in results) or noise.quantizes_floats(graph):
+        return results
+    moved = noise.sensitivity(graph, arithmetic, example.inputs, example.expected, tolerance)
     return [
-        OutputResult(
-            value,
-            stats=measure(found, wanted, value.type, Tolerance(), sample),
-            misses=int(misses(found, wanted, *bounds).sum()) if bounds else 0,
-        )
-        for value, found, wanted in zip(graph.outputs, actual, expected, strict=True)
+        replace(result, stats=result.stats and noise.with_allowance(result.stats, sensitivity))
+        for result, sensitivity in zip(results, moved, strict=True)
     ]
 
 
-def _with_sample(candidate: Candidate, results: Sequence[OutputResult]) -> Candidate:
-    measured = [stats for stats in (candidate.worst, *(result.stats for result in results)) if stats]
+def _has_signal(graph: Graph, example: Example) -> bool:
+    void = coverage.without_signal(graph, example.inputs)
+    outputs = zip(graph.outputs, example.expected, strict=True)
+    return any(value not in void and np.isfinite(array).any() for value, array in outputs)
+
+
+def _with_sample(
+    candidate: Candidate, graph: Graph, actual: Sequence[Array], answer: Sequence[Array]
+) -> Candidate:
+    outputs = zip(graph.outputs, actual, answer, strict=True)
+    errors = [measure(found, wanted, value.type, Tolerance()) for value, found, wanted in outputs]
     return replace(
         candidate,
-        identical=candidate.identical + (not any(result.error for result in results)),
-        worst=max(measured, key=lambda stats: stats.excess, default=None),
+        identical=candidate.identical + (not any(stats.largest for stats in errors)),
+        worst=max(filter(None, (candidate.worst, *errors)), key=lambda stats: stats.excess, default=None),
     )
 
 

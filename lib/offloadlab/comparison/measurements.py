@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from offloadlab import reference
 from offloadlab.base.docstrings import public
 from offloadlab.comparison.accuracy import Accuracy
+from offloadlab.comparison.coverage import Coverage, Status
+from offloadlab.comparison.failures import Failures
+from offloadlab.comparison.indices import is_index
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.recording import Recording
 from offloadlab.comparison.stats import ErrorStats
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
 Verdict = Literal["not-offloaded", "mismatch", "unchecked", "exact", "rounding"]
+
+_REAL_EVIDENCE = ("simulated", "library")
+"""With these, a pass speaks for the accelerator, and so needs every offloaded operator to be compared."""
 
 
 @public
@@ -40,6 +46,9 @@ class OperatorResult:
         beyond_tolerance: Whether its local error is more than is allowed.
         biased: Whether its local errors lean one way. None for floats, or if it was not compared.
         fused_with: The indices of the other operators whose error is measured together with its own.
+        coverage: Its place in the result's coverage: "compared", "not_exercised" or "not_compared".
+            None if it has none, as on the host.
+        why_not_compared: The reason, if it is in "not_compared".
         cycles: The toolchain's estimate, or None if there is none.
         runs_on: The engine or runtime that ran it. None if it is folded, or nothing can run it.
     """
@@ -51,6 +60,10 @@ class OperatorResult:
     local: ErrorStats | None = field(repr=False)
     """The error that it adds. None if both sides run it on the same runtime."""
     accumulated: ErrorStats | None = field(repr=False)
+    coverage: Status | None = None
+    why_not_compared: str | None = None
+    overflows: bool = field(default=False, repr=False)
+    """Whether a result was infinite only because float16 cannot hold it."""
 
     @property
     def index(self) -> int:
@@ -115,7 +128,7 @@ class OutputResult:
     trace_gap: ErrorStats | None = None
     """The traced run against the plain one."""
     noise_allowance: float = 0
-    """What that gap was allowed because the model quantizes floats as it runs; 0 if not needed."""
+    """What that gap was allowed because the model enlarges float rounding; 0 if not needed."""
     misses: int = 0
 
     def __add__(self, other: OutputResult) -> OutputResult:
@@ -134,6 +147,11 @@ class OutputResult:
     @property
     def error(self) -> float | None:
         return self.stats.largest if self.stats else None
+
+    @property
+    def is_close(self) -> bool:
+        """Whether it is within the default tolerance of the reference's."""
+        return self.stats is None or self.stats.within_tolerance
 
     @property
     def explained(self) -> bool:
@@ -165,8 +183,7 @@ class Tensors:
 
     def alone(self, probe: Probe) -> list[Array]:
         """The reference's outputs for the probe's traced inputs. Local error is measured against them."""
-        program = reference.prepare(probe.graph, self.arithmetic)
-        return program.run([self.traced[value] for value in probe.graph.inputs])
+        return probe.alone(self.traced, self.arithmetic)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -184,7 +201,7 @@ class Measurements:
     example: Example | None
     """The sample that went worst. None if nothing ran."""
     obstacle: str | None
-    """Why the model could not run."""
+    """Why nothing could run."""
     atol: float | None
     rtol: float | None
     device: Device | None
@@ -197,6 +214,15 @@ class Measurements:
     """What the user should know about the samples."""
     inputs: Any = None
     """As the caller gave them, for running again."""
+    agreement: float | None = None
+    """None unless the model gives classes."""
+    allow_unchecked: bool = False
+    min_agreement: float | None = None
+    failures: Failures = field(default_factory=Failures)
+    part: Plan | None = None
+    """What ran in the plan's place, if some of its operators could not."""
+    cut_values: tuple[OutputResult, ...] = ()
+    """The further outputs of that part: the values that the operators which did not run would have read."""
 
     @property
     def culprits(self) -> tuple[OperatorResult, ...]:
@@ -204,41 +230,95 @@ class Measurements:
         return tuple(operator for operator in self.operators if operator.beyond_tolerance)
 
     @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(
+            *(
+                tuple(op.index for op in self.operators if op.coverage == status)
+                for status in get_args(Status)
+            )
+        )
+
+    @property
+    def loses_accuracy(self) -> bool:
+        return self.accuracy is not None and self.accuracy.is_worse
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @property
+    def wrong_indices(self) -> tuple[OutputResult, ...]:
+        """The outputs that hold indices, and differ from the reference's by more than ties."""
+        return tuple(y for y in self.outputs if not y.is_close and is_index(y.value, self.plan.graph))
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether something went uncompared that a pass would speak for."""
+
+        def is_real(operator: OperatorResult) -> bool:
+            place = self.plan.home.get(operator.row.node)
+            targets = [place[0].target] if place else self.plan.targets
+            return any(self.engines[target].evidence in _REAL_EVIDENCE for target in targets)
+
+        return any(is_real(operator) for operator in self.operators if operator.coverage == "not_compared")
+
+    @property
+    def has_unjudged_limits(self) -> bool:
+        """Whether the caller has set a limit on an output that could not be computed."""
+        lacks_output = any(output.stats is None for output in self.outputs)
+        return (self.is_bounded and lacks_output) or (
+            self.min_agreement is not None and self.agreement is None
+        )
+
+    @cached_property
     def verdict(self) -> Verdict:
         if self.plan.targets and not self.plan.regions:
             return "not-offloaded"
-        if self.plan.defects:
+        if self.plan.defects or self.loses_accuracy:
             return "mismatch"
         if self.recording:
             return self._recorded_verdict(self.recording)
+        outputs = (*self.outputs, *self.cut_values)
         if self.culprits or any(output.misses or not output.explained for output in self.outputs):
             return "mismatch"
-        if not any(operator.local for operator in self.operators if operator.placement == "accelerator"):
+        if not all(value.explained for value in self.cut_values):
+            return "mismatch"
+        is_idle = not self.coverage.compared and (self.inputs is not None or not self.coverage.not_exercised)
+        if is_idle or self.failures.as_a_whole or self.has_unjudged_limits:
             return "unchecked"
-        errors = [*(output.error for output in self.outputs), *(op.local_error for op in self.operators)]
+        if self.has_gaps and not self.allow_unchecked:
+            return "unchecked"
+        errors = [*(output.error for output in outputs), *(op.local_error for op in self.operators)]
         return "rounding" if any(errors) else "exact"
 
     def _recorded_verdict(self, recording: Recording) -> Verdict:
         """With no operator's own error to go by, the caller's bounds decide, or else the default ones."""
-        if any(output.misses for output in self.outputs):
+        close = not self.wrong_indices if self.is_bounded else all(output.is_close for output in self.outputs)
+        if any(output.misses for output in self.outputs) or not (close or recording.is_explained):
             return "mismatch"
-        if not any(output.error for output in self.outputs):
-            return "exact"
-        bounded = self.atol is not None or self.rtol is not None
-        close = all(output.stats.within_tolerance for output in self.outputs if output.stats)
-        return "rounding" if bounded or close or recording.is_explained else "mismatch"
+        if not recording.has_signal:
+            return "unchecked"
+        return "rounding" if any(output.error for output in self.outputs) else "exact"
+
+    @property
+    def missed_limits(self) -> tuple[str, ...]:
+        """The caller's limits that are missed, each as the end of a sentence. They leave the verdict."""
+        if self.min_agreement is None or self.agreement is None or self.agreement >= self.min_agreement:
+            return ()
+        return (
+            f"the two sides name the same class on {100 * self.agreement:.4g}% of the samples, where "
+            f"min_agreement asks for {100 * self.min_agreement:.6g}%.",
+        )
 
     @property
     def passed(self) -> bool:
-        return self.verdict in ("exact", "rounding")
+        return self.verdict in ("exact", "rounding") and not self.missed_limits
 
     @cached_property
     def tensors(self) -> Tensors | None:
         """The example's inner values. They are large, so they are computed again when first asked for."""
         if self.example is None or self.recording:
             return None
-        inputs = self.example.inputs
-        traced = compile_plan(self.plan, self.device, self.arithmetic).trace(inputs)
-        return Tensors(
-            traced, reference.prepare(self.plan.graph, self.arithmetic).trace(inputs), self.arithmetic
-        )
+        plan, inputs = self.part or self.plan, self.example.inputs
+        traced = compile_plan(plan, self.device, self.arithmetic).trace(inputs)
+        return Tensors(traced, reference.prepare(plan.graph, self.arithmetic).trace(inputs), self.arithmetic)

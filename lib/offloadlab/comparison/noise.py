@@ -1,28 +1,39 @@
-"""Tolerances for models that quantize floats at run time.
+"""Tolerances for models that enlarge harmless differences.
 
-Two correct float implementations differ in the last bits. In front of a quantizer that flips some
-values by a whole step, and later layers enlarge it, so no fixed tolerance can judge such outputs.
+Two correct float implementations differ in the last bits. A quantizer turns some of those into whole steps,
+float16 adds more at every operator, and later layers enlarge both. No fixed tolerance can judge such outputs.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from offloadlab import ops, reference
-from offloadlab.comparison.stats import difference
-from offloadlab.ir import OPAQUE, Array, Graph, Node, Value, rewrite
+from offloadlab import reference
+from offloadlab.comparison.float_bounds import DEVIATIONS
+from offloadlab.comparison.indices import is_index
+from offloadlab.comparison.limits import last_bit, scale_of
+from offloadlab.comparison.stats import ErrorStats, measure
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import centred
 from offloadlab.ops.products import PRODUCTS
-from offloadlab.ops.registry import make_node
+from offloadlab.partitioning import Tolerance
 
-RELATIVE_NOISE = 1e-5
-# A sum of independent uniform errors passes this many standard deviations less often than once in 10^13.
-_DEVIATIONS = 8
+_QUANTIZER_NOISE = 1e-5
+"""Before a quantizer. It is enough to flip the values that lie on the edge of a step."""
+_FLOAT32_NOISE = 1e-6
+"""Before any other operator. It is about what another order of a few hundred additions changes."""
+_INT8_LEVEL = 4
+"""The `accuracy_level` with which a file lets a runtime round an operator's data to 8 bits."""
 
 
 def is_dynamic_range(node: Node) -> bool:
     """Whether it multiplies float data by quantized weights, for which a runtime quantizes the data too."""
+    if node.attrs.get("accuracy_level") == _INT8_LEVEL:
+        return node.input(2).data is not None
     if node.op not in PRODUCTS:
         return False
     data, weights = node.input(0), node.input(1)
@@ -37,42 +48,76 @@ def dynamic_range_error(node: Node, values: Mapping[Value, Array]) -> float:
     """
     if not is_dynamic_range(node) or node.input(0) not in values:
         return 0
+    if node.op not in PRODUCTS:
+        return _blocked_error(node, values[node.input(0)])
     data, weights = np.abs(values[node.input(0)]), node.input(1)
     assert weights.quant is not None and weights.data is not None
     step = float(data.max(initial=0, where=np.isfinite(data))) / 127
     real = np.abs(centred(weights, np.float32)(weights.data)) * weights.quant.arrays(weights.type.rank)[0]
     summed = tuple(set(range(real.ndim)) - set(PRODUCTS[node.op].weight_axes(node)))
     at_worst, deviation = real.sum(summed), np.sqrt(np.square(real).sum(summed) * 2 / 12)
-    return step * float(np.minimum(at_worst, _DEVIATIONS * deviation).max(initial=0))
+    return step * float(np.minimum(at_worst, DEVIATIONS * deviation).max(initial=0))
+
+
+def _blocked_error(node: Node, data: Array) -> float:
+    """For weights in blocks, whose file asks for 8-bit data. Only the runtime's side rounds it.
+
+    The step is that of the ordinary values, so the damage that an outlier does to its block is not excused.
+    """
+    scales = np.asarray(node.input(2).data, np.float64).reshape(node.attrs["units"], -1)
+    largest_weights = scales * 2 ** (node.attrs["bits"] - 1)
+    deviation = np.sqrt(node.attrs["block_size"] * np.square(largest_weights).sum(1) / 12)
+    return float(np.min(scale_of(data)) / 127 * DEVIATIONS * deviation.max(initial=0))
 
 
 def sensitivity(
-    graph: Graph, arithmetic: str, inputs: Sequence[Array], outputs: Sequence[Array]
+    graph: Graph, arithmetic: str, inputs: Sequence[Array], outputs: Sequence[Array], tolerance: Tolerance
 ) -> list[float]:
-    """For each output, the largest change that the noise causes. All 0 without such a quantizer."""
+    """For each output, the largest change that noise in the floats causes, as a multiple of its tolerance."""
     largest = [0.0] * len(outputs)
-    quantizers = {node for node in graph.nodes if _quantizes_computed_floats(graph, node)}
+    has_floats = any(value.type.is_float for value in graph.producer)
     # A value on the very edge of a step is flipped by one of the two signs, however small the model.
-    for sign in (1, -1) if quantizers else ():
-        moved = reference.prepare(_disturbed(graph, quantizers, sign), arithmetic).run(inputs)
-        changes = (np.abs(difference(a, b)) for a, b in zip(moved, outputs, strict=True))
-        largest = [
-            float(change.max(initial=so_far, where=np.isfinite(change)))
-            for change, so_far in zip(changes, largest, strict=True)
-        ]
+    for sign in (1, -1) if has_floats else ():
+        disturb = partial(_disturbed, graph, tolerance, sign, np.random.default_rng(0))
+        moved = reference.prepare(graph, arithmetic).run(inputs, disturb)
+        for place, (value, a, b) in enumerate(zip(graph.outputs, moved, outputs, strict=True)):
+            if a.shape == b.shape and not is_index(value, graph):
+                both_finite = np.where(np.isfinite(a) & np.isfinite(b), a, b)
+                largest[place] = max(largest[place], measure(both_finite, b, value.type, tolerance).excess)
     return largest
 
 
-def _disturbed(graph: Graph, quantizers: Set[Node], sign: int) -> Graph:
-    rng = np.random.default_rng(0)
+def with_allowance(stats: ErrorStats, sensitivity: float) -> ErrorStats:
+    """The error of an output, held to twice what the noise causes if that is more than its tolerance."""
+    factor = 2 * sensitivity
+    if stats.within_tolerance or not 1 < factor < np.inf:
+        return stats
+    return replace(stats, tolerance=stats.tolerance * factor, excess=stats.excess / factor)
 
-    def with_noise(node: Node) -> list[Node]:
-        data = node.input(0)
-        factor = ops.constant(1 + sign * RELATIVE_NOISE * rng.standard_normal(data.shape), data.dtype)
-        noise = make_node("multiply", (data, factor), {"activation": "none"})
-        return [noise, replace(node, inputs=(noise.output, *node.inputs[1:]))]
 
-    return rewrite(graph, {node: with_noise(node) for node in graph.nodes if node in quantizers})
+def quantizes_floats(graph: Graph) -> bool:
+    return any(_quantizes_computed_floats(graph, node) for node in graph.nodes)
+
+
+def _disturbed(
+    graph: Graph, tolerance: Tolerance, sign: int, rng: np.random.Generator, node: Node, arrays: list[Any]
+) -> list[Any]:
+    if has(node, Trait.MOVES, Trait.JOINS):
+        return arrays
+    least = _QUANTIZER_NOISE if _quantizes_computed_floats(graph, node) else _FLOAT32_NOISE
+
+    def with_noise(value: Value | None, array: Any) -> Any:
+        if value is None or not value.type.is_float:
+            return array
+        is_rounded = tolerance.precision != "float32"
+        if not is_rounded and (value.is_constant or value not in graph.producer):
+            return array
+        size = max(least, last_bit(value.dtype, tolerance) / 2)
+        return np.asarray(array * (1 + sign * size * rng.standard_normal(array.shape)), array.dtype)
+
+    # The other operands of an unknown operator may be sizes or scales, which nothing rounds.
+    count = 1 if node.op == OPAQUE else len(arrays)
+    return [*map(with_noise, node.inputs[:count], arrays), *arrays[count:]]
 
 
 def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:

@@ -1,10 +1,10 @@
 """Probes: the groups of operators between two traced tensors, whose error is measured together."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from offloadlab import reference
-from offloadlab.ir import Graph, Node, Value
+from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Plan, Tolerance
 
 
@@ -20,6 +20,13 @@ class Probe:
     """False if both sides run them on the same runtime, so that they add no error by construction."""
     uses_fallback: bool
     """Whether the reference falls back on a runtime for them, having no kernel of its own."""
+    second_opinion: bool
+    """Whether that runtime is the engine's too, so that a second opinion takes its place."""
+
+    def alone(self, traced: Mapping[Value, Array], arithmetic: str) -> list[Array]:
+        """The reference's outputs for the traced inputs. Local error is measured against them."""
+        prepare = reference.with_second_opinion if self.second_opinion else reference.prepare
+        return prepare(self.graph, arithmetic).run([traced[value] for value in self.graph.inputs])
 
 
 def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
@@ -29,13 +36,15 @@ def probes_of(plan: Plan, observed: Container[Value]) -> list[Probe]:
         shown = [value for value in node.outputs if value in observed]
         if shown and not node.is_folded:
             nodes = tuple(sorted(_untraced_ancestors(graph, node, observed), key=graph.position.__getitem__))
+            is_faulty = any(value in plan.faults for member in nodes for value in member.outputs)
             probes.append(
                 Probe(
                     nodes,
                     graph.part(nodes, shown),
-                    _tolerance(plan, nodes),
-                    independent=any(_is_independent(plan, member) for member in nodes),
+                    tolerance_of(plan, nodes),
+                    independent=is_faulty or any(is_independent(plan, member) for member in nodes),
                     uses_fallback=any(reference.runtime_of(member) != "numpy" for member in nodes),
+                    second_opinion=any(_takes_second_opinion(plan, member) for member in nodes),
                 )
             )
     return probes
@@ -52,17 +61,30 @@ def _untraced_ancestors(graph: Graph, last: Node, observed: Container[Value]) ->
         pending += producers
 
 
-def _is_independent(plan: Plan, node: Node) -> bool:
+def is_independent(plan: Plan, node: Node) -> bool:
+    """Whether the two sides compute the node with different code."""
     runtime = reference.runtime_of(node) or ""
-    if not plan.faults.keys().isdisjoint(node.outputs):
-        return True
     if node in plan.home:
-        region, unit = plan.home[node]
-        return not all(region.target.engine.shares_runtime(fused, runtime) for fused in unit.fused)
+        return not _shares_runtime(plan, node, runtime) or _takes_second_opinion(plan, node)
     return bool(plan.whole and plan.whole.host_kernels) and runtime == "numpy"
 
 
-def _tolerance(plan: Plan, nodes: tuple[Node, ...]) -> Tolerance:
+def _shares_runtime(plan: Plan, node: Node, runtime: str) -> bool:
+    region, unit = plan.home[node]
+    return all(region.target.engine.shares_runtime(fused, runtime) for fused in unit.fused)
+
+
+def _takes_second_opinion(plan: Plan, node: Node) -> bool:
+    return (
+        node in plan.home
+        and _shares_runtime(plan, node, reference.runtime_of(node) or "")
+        # An engine that runs the node on the reference itself shares every runtime with it.
+        and not _shares_runtime(plan, node, reference.SECOND_OPINION)
+        and reference.why_no_second_opinion(node) is None
+    )
+
+
+def tolerance_of(plan: Plan, nodes: tuple[Node, ...]) -> Tolerance:
     """That of the last offloaded unit, whose result is the one measured."""
     for node in reversed(nodes):
         if node in plan.home:

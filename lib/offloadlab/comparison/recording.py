@@ -49,6 +49,8 @@ class Recording(Displayable):
     engine_passes: bool = False
     """Whether the plan's engine reproduces the recording, and passes the check of every operator."""
     notes: tuple[str, ...] = ()
+    has_signal: bool = True
+    """False if no sample had both a finite input and a finite output, so that a match proves nothing."""
 
     @property
     def reproduced_by(self) -> tuple[str, ...]:

@@ -19,13 +19,16 @@ class Comparison(Measurements, Displayable):
     """What running a plan beside the reference showed. `ol.compare` makes one.
 
     Attributes:
-        passed: Whether the verdict is "exact" or "rounding".
+        passed: Whether the verdict is "exact" or "rounding", and no limit such as `min_agreement` is missed.
         verdict: The outcome: "exact", "rounding", "mismatch", "unchecked" or "not-offloaded".
         answer: The verdict and the findings that explain it, in a few sentences.
         operators: For each operator, its placement, `local_error`, `accumulated_error` and `cycles`.
         culprits: The operators whose local error is beyond tolerance.
+        coverage: The offloaded operators that were `compared`, `not_exercised` and `not_compared`.
         outputs: For each output of the model, its `name` and `error`.
         accuracy: Top-1 accuracy on both sides, or None if the inputs had no labels.
+        agreement: The share of samples to which both sides give the same class, with or without labels.
+            None if the model gives no classes.
         recording: With `outputs=`, what reproduces the recorded outputs; otherwise None.
         plan: The plan that ran.
         samples: How many samples ran.

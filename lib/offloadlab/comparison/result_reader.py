@@ -20,6 +20,7 @@ def _list(item: Any) -> dict[str, Any]:
 
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": ["number", "null"]}
+_SHARE = _NUMBER | {"minimum": 0, "maximum": 1}
 # The fields that every result of format 1 has, as a JSON Schema.
 _SCHEMA = _object(
     model=_object(),
@@ -41,6 +42,12 @@ _SCHEMA = _object(
     outputs=_list(_object(name=_TEXT, error=_NUMBER)),
     cost=_object(npu_cycles=_NUMBER, sram_bytes=_NUMBER, flash_bytes=_NUMBER),
 )
+# What a baseline is read for, if it has it.
+_SCHEMA["properties"] |= {
+    "agreement": _SHARE,
+    "accuracy": {"type": ["object", "null"], "properties": {"actual": _SHARE, "agreement": _SHARE}},
+}
+_SCHEMA["properties"]["inputs"]["properties"]["samples"] = {"type": "integer", "minimum": 0}
 
 
 def read_result(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:

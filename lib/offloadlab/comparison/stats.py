@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from offloadlab.base.words import count
+from offloadlab.comparison.limits import allowed_error
 from offloadlab.ir import Array, TensorType
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.partitioning import Tolerance
@@ -26,12 +27,18 @@ class ErrorStats:
     largest: float = 0
     """Infinite where one side is NaN or Inf and the other is not the same."""
     tolerance: float = 0
-    """What was allowed in the sample that came closest to its limit, or furthest past it."""
+    """What was allowed for the value that came closest to its limit, or furthest past it."""
     excess: float = 0
-    """That sample's largest error ÷ its tolerance."""
+    """That value's error ÷ its tolerance."""
+    worst: float = 0
+    """That value's error. Where values have limits of their own, it need not be the largest."""
     sample: int = 0
     position: int = 0
     """Where that error is: the sample, and the flat position in its tensor."""
+    first: float = 0
+    """The largest error in the first sample."""
+    explained: int = 0
+    """In how many tensors only a derived bound on float rounding allowed the error."""
     count: int = 0
     signed_sum: float = 0
     absolute_sum: float = 0
@@ -53,7 +60,8 @@ class ErrorStats:
         merged |= {name: getattr(self, name) + getattr(other, name) for name in _SUMMED}
         histogram = Counter(self.histogram)
         histogram.update(other.histogram)
-        return ErrorStats(largest=max(self.largest, other.largest), histogram=histogram, **merged)
+        merged |= {name: max(getattr(self, name), getattr(other, name)) for name in _LARGEST}
+        return ErrorStats(histogram=histogram, **merged)
 
     @property
     def within_tolerance(self) -> bool:
@@ -93,9 +101,10 @@ class ErrorStats:
         return self.saturated / max(self.count, 1) if self.integer else None
 
 
-_OF_WORST_SAMPLE = ("integer", "tolerance", "excess", "sample", "position")
+_OF_WORST_SAMPLE = ("integer", "tolerance", "excess", "worst", "sample", "position")
+_LARGEST = ("largest", "first")
 _SUMMED = tuple(
-    f.name for f in fields(ErrorStats) if f.name not in (*_OF_WORST_SAMPLE, "largest", "histogram")
+    f.name for f in fields(ErrorStats) if f.name not in (*_OF_WORST_SAMPLE, *_LARGEST, "histogram")
 )
 
 
@@ -124,28 +133,32 @@ def difference(actual: Array, expected: Array) -> Array:
     return error
 
 
-def allowed_error(expected: Array, tolerance: Tolerance) -> float:
-    if expected.dtype.kind in "iub":
-        return 0 if expected.dtype.kind == "b" else tolerance.steps
-    magnitude = np.abs(expected.astype(np.float64, copy=False))
-    peak = float(magnitude.max(initial=0, where=magnitude <= MASK_MAGNITUDE))
-    # A float16 cannot be nearer than its last bit, which plays the part of an integer's one step.
-    last_bit = float(np.finfo(np.float16).eps) if expected.dtype == np.float16 else 0
-    return max(tolerance.relative, last_bit) * peak + tolerance.absolute
-
-
 def measure(
-    actual: Array, expected: Array, kind: TensorType, tolerance: Tolerance, sample: int = 0
+    actual: Array,
+    expected: Array,
+    kind: TensorType,
+    tolerance: Tolerance,
+    sample: int = 0,
+    allowed: float | Array | None = None,
 ) -> ErrorStats:
+    """`allowed` replaces the limits that follow from the tolerance."""
     integer = expected.dtype.kind in "iub"
-    allowed = allowed_error(expected, tolerance)
+    allowed = allowed_error(expected, tolerance) if allowed is None else allowed
+    if actual.size != expected.size:
+        # The shape of a result can depend on the data.
+        return ErrorStats(False, math.inf, excess=math.inf, sample=sample)
     if not expected.size:
-        return ErrorStats(integer, tolerance=allowed)
+        return ErrorStats(integer)
     signal = _signal(expected, kind).ravel()
+    limits = np.broadcast_to(allowed, expected.shape).ravel() if np.ndim(allowed) else None
     actual, expected = actual.ravel(), expected.ravel()
     error = difference(actual, expected)
     position = int(np.abs(error).argmax())
     largest = abs(error[position].item())
+    if limits is not None:
+        position = _furthest_past(np.abs(error), limits) if largest else int(limits.argmin())
+        allowed = limits[position].item()
+    worst, allowed = abs(error[position].item()), np.asarray(allowed).item()
     non_finite = 0 if integer else int(np.count_nonzero(~np.isfinite(expected) & (error == 0)))
     mismatches = 0
     if math.isinf(largest):
@@ -164,7 +177,9 @@ def measure(
         integer,
         largest=int(largest) if integer else largest,
         tolerance=allowed,
-        excess=largest / allowed if allowed else math.inf if largest else 0,
+        excess=worst / allowed if allowed else math.inf if worst else 0,
+        worst=worst,
+        first=0 if sample else largest,
         sample=sample,
         position=position,
         count=error.size,
@@ -178,6 +193,11 @@ def measure(
         non_finite_mismatches=mismatches,
         histogram=histogram,
     )
+
+
+def _furthest_past(errors: Array, limits: Array) -> int:
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return int(np.where(errors > 0, errors / limits, 0).argmax())
 
 
 def _signal(expected: Array, kind: TensorType) -> Array:

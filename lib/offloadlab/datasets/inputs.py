@@ -6,9 +6,11 @@ from typing import Any
 
 from offloadlab.datasets import Dataset, Samples
 from offloadlab.datasets.binding import bind_inputs
-from offloadlab.datasets.random_inputs import random_inputs
+from offloadlab.datasets.random_inputs import PATTERNS, patterned_inputs, random_inputs
 from offloadlab.datasets.sources import Record, Source
-from offloadlab.ir import Graph, Value
+from offloadlab.ir import Array, Graph, Value
+
+FIRST_GENERATED = "random (seed 0)"
 
 
 def as_dataset(values: Sequence[Value], data: Any) -> Dataset:
@@ -28,10 +30,15 @@ def samples_for(graph: Graph, inputs: Any) -> Samples:
     return Dataset([dict(enumerate(bind_inputs(graph, inputs)))]).samples(graph)
 
 
+def generated_samples(graph: Graph) -> Iterator[tuple[str, list[Array]]]:
+    """The random sample, then one of each pattern, with their names. Each is made when it is asked for."""
+    yield FIRST_GENERATED, random_inputs(graph)
+    for name in PATTERNS:
+        yield name, patterned_inputs(graph, name)
+
+
 def random_dataset(graph: Graph, size: int) -> Dataset:
     def records() -> Iterator[Record]:
         return (dict(enumerate(random_inputs(graph, seed))) for seed in range(size))
 
-    return Dataset(
-        Source("random (seed 0)" if size == 1 else f"random (seeds 0 to {size - 1})", size, records)
-    )
+    return Dataset(Source(FIRST_GENERATED if size == 1 else f"random (seeds 0 to {size - 1})", size, records))

@@ -84,7 +84,7 @@ def compile_plan(
 
 @cached
 def _compiled_plan(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Compiled:
-    _check_compilable(plan, device)
+    check_compilable(plan, device)
     return Compiled(plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults)
 
 
@@ -94,7 +94,7 @@ def _compiled_region(region: Region, device: Device | None) -> Executable:
     return region.target.engine.compile(region.unpacked(), device)
 
 
-def _check_compilable(plan: Plan, device: Device | None) -> None:
+def check_compilable(plan: Plan, device: Device | None) -> None:
     for region in plan.regions:
         if region.refusals:
             reasons = "".join(f"{refusal}; " for refusal in region.refusals)

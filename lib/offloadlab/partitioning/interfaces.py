@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from offloadlab.base.cache import Caching
 from offloadlab.base.docstrings import public
-from offloadlab.base.words import count
+from offloadlab.base.errors import TargetError
+from offloadlab.base.words import count, listing
 from offloadlab.formats import Format
 from offloadlab.ir import Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 Merge = Literal["none", "connected", "fewest"]
 
+LAST_BITS = {"float32": 2.0**-23, "tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+"""For each precision, the spacing of its numbers just above 1."""
+
 
 @public
 @dataclass(frozen=True)
@@ -32,13 +36,23 @@ class Tolerance:
 
     Args:
         steps: For integers, the limit in quantization steps.
-        relative: For floats, the limit as a share of the reference's largest magnitude in the tensor.
+        relative: For floats, the limit as a share of the reference's largest magnitude in the tensor. Huge
+            values, such as those of a mask, count only for themselves.
         absolute: For floats, an amount that is added to that limit.
+        precision: What the accelerator rounds floats to, whatever the model's dtype: "float32", "tf32",
+            "float16" or "bfloat16". The error that such rounding can cause is allowed.
     """
 
     steps: int = 1
     relative: float = 1e-4
     absolute: float = 1e-6
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.precision not in LAST_BITS:
+            raise TargetError(
+                f"precision must be {listing(map(repr, LAST_BITS), 'or')}, not {self.precision!r}."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +217,12 @@ class Region(Caching):
     def only(self, unit: Unit) -> Region:
         """One of its units as a region of its own."""
         return Region(self.index, self.target, (unit,), unit.outputs, self.model)
+
+    def part(self, units: Sequence[Unit]) -> Region:
+        """Some of its units as a region of their own, which gives what they do not read themselves."""
+        read = {value for unit in units for value in unit.inputs} - set(self.exports)
+        exports = tuple(value for unit in units for value in unit.outputs if value not in read)
+        return Region(self.index, self.target, tuple(units), exports, self.model)
 
     def to_json(self) -> str:
         """The fused operators in a form like that of TVM's JSON runtime, for a backend's codegen tests.

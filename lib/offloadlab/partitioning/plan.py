@@ -15,7 +15,7 @@ from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.executable import Cost, WholeModel
-from offloadlab.partitioning.interfaces import BaseTarget, Region
+from offloadlab.partitioning.interfaces import LAST_BITS, BaseTarget, Region, Tolerance
 from offloadlab.partitioning.packing import packed_call
 from offloadlab.partitioning.splits import Split, split_of
 from offloadlab.units import Unit
@@ -97,6 +97,12 @@ class Plan(Displayable, Caching):
         asked = (target.arithmetic for target in self.targets if target.arithmetic)
         return next(asked, reference.default_arithmetic(self.graph))
 
+    @cached_property
+    def output_tolerance(self) -> Tolerance:
+        """The default tolerance, in the coarsest precision that any region computes in."""
+        declared = (r.target.tolerance_of(unit).precision for r in self.regions for unit in r.units)
+        return Tolerance(precision=max(declared, key=LAST_BITS.__getitem__, default="float32"))
+
     @property
     def is_packed(self) -> bool:
         return any(region.packing for region in self.regions)
@@ -118,6 +124,10 @@ class Plan(Displayable, Caching):
             node: place for place in reversed(places) for node in place[1].shared if node not in on_host
         }
         return shared | {node: place for place in places for node in place[1].own}
+
+    def accelerates(self, node: Node) -> bool:
+        """Whether the node is offloaded, or stands in for such a one by having a fault injected."""
+        return node in self.home or not self.faults.keys().isdisjoint(node.outputs)
 
     @cached_property
     def operators(self) -> tuple[Row, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from offloadlab import formats
 from offloadlab.base.cache import cached
-from offloadlab.base.errors import UnsupportedError
+from offloadlab.base.errors import Error, UnsupportedError
 from offloadlab.ir import CALL, Array, Graph, Node, Value, missing_weights
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
@@ -19,15 +19,25 @@ from offloadlab.reference.runtimes import (
     fallback_kernel,
     needs_whole_model,
     numpy_kernel,
+    second_opinion_kernel,
     whole_model,
 )
 
 # Samples run together until their largest tensor has about this many values. More would leave the cache.
 _BATCH_VALUES = 1 << 17
+_FAILED_NODE = "failed_node"
+
+Disturbance = Callable[[Node, list[Any]], list[Any]]
+"""Takes a node and the arrays of its inputs, and gives the arrays that it is to read instead."""
 
 
 def default_arithmetic(graph: Graph) -> str:
     return formats.of(graph).arithmetic
+
+
+def failed_node(error: Error) -> Node | None:
+    """The node that the reference was running on a single sample, if that raised the error."""
+    return vars(error).get(_FAILED_NODE)
 
 
 def check_arithmetic(name: str) -> None:
@@ -40,9 +50,14 @@ def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) 
     return _program(graph, chosen, bool(fallback))
 
 
+def with_second_opinion(graph: Graph, arithmetic: str) -> "Program":
+    """As `prepare`, but an operator that has a second opinion runs on that, and not on its file's runtime."""
+    return _program(graph, named(arithmetic), True, second_opinion=True)
+
+
 @cached
-def _program(graph: Graph, arithmetic: Arithmetic, fallback: bool) -> "Program":
-    return Program(graph, arithmetic, fallback)
+def _program(graph: Graph, arithmetic: Arithmetic, fallback: bool, second_opinion: bool = False) -> "Program":
+    return Program(graph, arithmetic, fallback, second_opinion)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +72,7 @@ class _Instruction:
 class Program:
     """Inputs are given by position, and must already have the right shapes and dtypes."""
 
-    def __init__(self, graph: Graph, arithmetic: Arithmetic, fallback: bool) -> None:
+    def __init__(self, graph: Graph, arithmetic: Arithmetic, fallback: bool, second_opinion: bool) -> None:
         self.graph = graph
         running = [node for node in graph.nodes if not node.is_folded]
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
@@ -65,16 +80,19 @@ class Program:
         if fallback and any(map(needs_whole_model, running)) and graph.origin.data:
             self._steps = [_Instruction(*whole_model(graph), False, [])]
         else:
-            self._steps = [_Instruction(node, *_kernel(node, arithmetic, fallback), []) for node in running]
+            self._steps = [
+                _Instruction(node, *_kernel(node, arithmetic, fallback, second_opinion), [])
+                for node in running
+            ]
         last_user = {x: step for step in self._steps for x in (*step.node.operands, *step.node.outputs)}
         returned = set(graph.outputs)
         for value, step in last_user.items():
             if value not in returned and not value.is_constant:
                 step.last_uses.append(value)
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, arrays: Sequence[Array], disturb: Disturbance | None = None) -> list[Array]:
         """The outputs, as fresh arrays."""
-        known = self._execute(arrays, keep=False)
+        known = self._execute(arrays, keep=False, disturb=disturb)
         return [np.array(known.get(value, value.data), order="C") for value in self.graph.outputs]
 
     def trace(self, arrays: Sequence[Array]) -> dict[Value, Array]:
@@ -93,13 +111,22 @@ class Program:
         given = (*self.graph.producer, *self.graph.outputs)
         return known | {value: value.data for value in given if value.data is not None}
 
-    def _execute(self, arrays: Sequence[Array], keep: bool) -> dict[Value, Array]:
+    def _execute(
+        self, arrays: Sequence[Array], keep: bool, disturb: Disturbance | None = None
+    ) -> dict[Value, Array]:
         known = dict(zip(self.graph.inputs, arrays, strict=True))
         with np.errstate(all="ignore"):
             for step in self._steps:
                 node = step.node
                 given: list[Any] = [x and known.get(x, x.data) for x in node.inputs]
-                results = registry.evaluate(node, step.kernel, given) if step.is_ours else step.kernel(*given)
+                given = disturb(node, given) if disturb else given
+                try:
+                    results = (
+                        registry.evaluate(node, step.kernel, given) if step.is_ours else step.kernel(*given)
+                    )
+                except Error as error:
+                    vars(error)[_FAILED_NODE] = node
+                    raise
                 for value, array in zip(node.outputs, results, strict=True):
                     known[value] = array
                 for value in () if keep else step.last_uses:
@@ -143,7 +170,9 @@ def _one_of(stacks: dict[Value, Array], sample: int, value: Value) -> Array:
     return stacks[value][sample, ...]
 
 
-def _kernel(node: Node, arithmetic: Arithmetic, fallback: bool) -> tuple[registry.Kernel, bool]:
+def _kernel(
+    node: Node, arithmetic: Arithmetic, fallback: bool, second_opinion: bool
+) -> tuple[registry.Kernel, bool]:
     """The kernel, and whether it is the registry's."""
     if node.op == CALL:
         callee = prepare(node.attrs["graph"], arithmetic.name, fallback)
@@ -154,6 +183,8 @@ def _kernel(node: Node, arithmetic: Arithmetic, fallback: bool) -> tuple[registr
     if not fallback:
         advice = " With fallback=True it runs on its file's own runtime." if node.source else ""
         raise UnsupportedError(ours.reason + advice)
+    if second_opinion and not isinstance(second := second_opinion_kernel(node), Absent):
+        return second, False
     theirs = fallback_kernel(node)
     if isinstance(theirs, Absent):
         raise UnsupportedError(f"{ours.reason} {theirs.reason}".strip())

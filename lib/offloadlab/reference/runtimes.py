@@ -1,7 +1,7 @@
 """Finds what runs a node: our NumPy kernel, or else the runtime of the file it came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from offloadlab import formats
 from offloadlab.base.cache import cached
@@ -11,6 +11,11 @@ from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
 
 Runner = Callable[[Sequence[Array]], list[Array]]
+
+SECOND_OPINION = "onnx.reference"
+"""What judges an operator that the engine and the reference would both run on ONNX Runtime."""
+
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 @dataclass(frozen=True)
@@ -29,15 +34,18 @@ def numpy_kernel(node: Node, arithmetic: Arithmetic) -> registry.Kernel | Absent
 
 
 def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
-    from offloadlab.workers import litert
+    from offloadlab.workers import litert, worker
 
-    model = litert.load(data, kernels="reference")
+    # In a process of its own, so that a kernel which spoils its memory cannot take an engine with it.
+    own = worker.worker(replace(litert.PROGRAM, name="LiteRT's reference interpreter"))
+    model = litert.Model(own.create("Model", content=data, kernels="reference", keep_tensors=False))
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:
             results = list(zip(graph.outputs, model.run(arrays), strict=True))
         except WorkerError as error:
-            raise WorkerError(f"The reference runs {subject} on LiteRT, and that failed. {error}") from None
+            own.stop()
+            raise type(error)(f"The reference runs {subject} on LiteRT, and that failed. {error}") from None
         for value, array in results:
             if array.size != value.type.size:
                 raise UnsupportedError(
@@ -74,6 +82,12 @@ def needs_whole_model(node: Node) -> bool:
     return not node.outputs or any(value.dtype == "object" for value in passed)
 
 
+def has_body(node: Node) -> bool:
+    """Whether the node runs other graphs, as a loop or a branch does."""
+    names_subgraph = any("subgraph" in key.lower() for key in node.attrs)
+    return node.op == OPAQUE and (names_subgraph or node.label in _CONTROL_FLOW)
+
+
 def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
     """A TFLite file as one operator, loaded anew for each run so that it starts from its initial state."""
     data = graph.origin.data or b""
@@ -99,6 +113,25 @@ def fallback_kernel(node: Node) -> registry.Kernel | Absent:
         return Absent(f"Nor does {format.runtime} run it: {error}")
     places = [node.inputs.index(value) for value in inputs]
     return lambda *arrays: run([arrays[place] for place in places])
+
+
+@cached
+def second_opinion_kernel(node: Node) -> registry.Kernel | Absent:
+    """For a node that falls back on a runtime: a kernel that is independent of that runtime."""
+    if runtime_of(node) != "onnxruntime" or has_body(node):
+        return Absent("")
+    from offloadlab.reference import onnx_evaluator
+
+    try:
+        return onnx_evaluator.load(node)
+    except UnsupportedError as error:
+        return Absent(f"{SECOND_OPINION} {error}")
+
+
+def why_no_second_opinion(node: Node) -> str | None:
+    """None if there is one. Empty if there is nothing particular to say."""
+    kernel = second_opinion_kernel(node)
+    return kernel.reason if isinstance(kernel, Absent) else None
 
 
 def runtime_of(node: Node) -> str | None:

@@ -16,11 +16,16 @@ from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.result_reader import read_result
+from offloadlab.comparison.significance import SIGNIFICANCE, fisher_test
+from offloadlab.datasets.inputs import FIRST_GENERATED
 from offloadlab.partitioning.executable import EVIDENCE
 
 Record = Mapping[str, Any]
 
 DEFAULT_MARGIN = 0.05
+_PASSES = ("exact", "rounding")
+_COVERAGE = ("compared", "not_exercised", "not_compared")
+"""From the best to the worst."""
 _COSTS = {"npu_cycles": "NPU cycles", "sram_bytes": "SRAM bytes", "flash_bytes": "Flash bytes"}
 # From the most to the least certain sign that two rows are the same operator.
 _UNIQUE_KEYS: tuple[tuple[str, ...], ...] = (("op", "name", "result"), ("op", "name"))
@@ -67,13 +72,14 @@ def regressions(
     baseline: Comparison | Record | PathLike,
     margin: float = DEFAULT_MARGIN,
 ) -> Changes:
-    """Find what got worse since an earlier result: the verdict, placement, errors, cycles or memory.
+    """Find what got worse since an earlier result: verdict, placement, coverage, errors, accuracy or cost.
 
     Args:
         result: The new result: a Comparison, its `to_dict()`, or a result file.
         baseline: The earlier result, in any of those forms.
         margin: The share by which cycles and memory may grow. An error may grow by that share plus its
             tolerance (one step, for integers), since kernels round differently on different processors.
+            Accuracy and agreement may fall by that share, unless the fall is statistically significant.
 
     Returns:
         The regressions, and other changes.
@@ -88,13 +94,19 @@ def regressions(
     check_margin(margin)
     new, old = _as_record(result), _as_record(baseline)
     pairs = _paired(old["operators"], new["operators"])
+    errors = _ErrorGrowth(
+        margin, first_only=_is_generated(old) and _is_generated(new) and _samples(old) != _samples(new)
+    )
     worse = [
         *_verdict(old, new),
-        *(line for before, after in pairs for line in _operator(before, after, margin)),
-        *_outputs(old, new, margin),
+        *(line for before, after in pairs for line in _operator(before, after, errors)),
+        *_coverage(pairs),
+        *(() if _has_other_reference(pairs) else _outputs(old, new, errors)),
+        *(line for line, is_worse in _falls(old, new, margin) if is_worse),
         *_cost(old, new, margin),
     ]
-    return Changes(tuple(worse), tuple(_other(old, new, pairs)), margin)
+    slight = (line for line, is_worse in _falls(old, new, margin) if not is_worse)
+    return Changes(tuple(worse), (*slight, *_other(old, new, pairs)), margin)
 
 
 def check_margin(margin: float) -> None:
@@ -144,8 +156,56 @@ def _aligned(a: Sequence[Any], b: Sequence[Any]) -> list[tuple[int, int]]:
     return [(block.a + step, block.b + step) for block in blocks for step in range(block.size)]
 
 
+def _is_only_stricter(old: Record, new: Record) -> bool:
+    """Whether the same model fails only by what the baseline's version did not look at.
+
+    A result without coverage had one generated sample, and passed whatever it could not compare.
+    """
+    is_same = old["model"].get("sha256") == new["model"].get("sha256") is not None
+    if (
+        "coverage" in old
+        or not is_same
+        or not _samples(new)
+        or _weakest_evidence(new) != _weakest_evidence(old)
+    ):
+        return False
+    if new["verdict"] != "mismatch":
+        return bool(new["verdict"] == "unchecked")
+    earlier = {row["index"]: row["local_error"] for row in old["operators"]}
+    culprits = [row for row in new["operators"] if row["index"] in new.get("culprits", ())]
+
+    def is_no_worse(row: Record) -> bool:
+        before = earlier.get(row["index"])
+        now = row["local"].get("first_sample_error") if _is_generated(new) else row["local_error"]
+        return before is None or (now is not None and now <= before)
+
+    if culprits:
+        return all(map(is_no_worse, culprits))
+    return (
+        bool(new.get("accuracy"))
+        and _shares(new) == _shares(old)
+        and new["accuracy"]["p_value"] < SIGNIFICANCE
+    )
+
+
+def _has_other_reference(pairs: Sequence[tuple[Record, Record]]) -> bool:
+    """Whether the reference has gained a kernel for an operator that it ran on the engine's own runtime."""
+    return any(
+        old.get("opaque") and new.get("opaque") is False and old["op"] == new["op"] for old, new in pairs
+    )
+
+
+def _is_generated(result: Record) -> bool:
+    return str(result["inputs"]["source"]).startswith(FIRST_GENERATED)
+
+
+def _samples(result: Record) -> int | None:
+    samples: int | None = result["inputs"].get("samples")
+    return samples
+
+
 def _verdict(old: Record, new: Record) -> Iterator[str]:
-    if old["passed"] and not new["passed"]:
+    if old["verdict"] in _PASSES and new["verdict"] not in _PASSES and not _is_only_stricter(old, new):
         yield f"The verdict went from {old['verdict']} to {new['verdict']}."
     if len(new["regions"]) > len(old["regions"]) > 0:
         yield f"There are {len(new['regions'])} regions, up from {len(old['regions'])}."
@@ -173,31 +233,74 @@ def _targets(result: Record) -> list[str]:
     return sorted({region["target"] for region in result["regions"]})
 
 
-def _operator(old: Record, new: Record, margin: float) -> Iterator[str]:
+@dataclass(frozen=True)
+class _ErrorGrowth:
+    margin: float
+    first_only: bool
+    """Whether to go by the first sample. Generated ones are added as needed, and raise the maximum."""
+
+    def between(self, old: float | None, before: Record, new: float | None, after: Record) -> str | None:
+        """Each error comes with its statistics. Says how the error has grown, if by too much."""
+        if self.first_only:
+            old, new = before.get("first_sample_error", old), after.get("first_sample_error", new)
+        if old is None or new is None:
+            return None
+        slack = after.get("tolerance") or 0
+        unit = " steps" if after.get("unit") == "steps" else ""
+        return f"{new:.3g}{unit}, up from {old:.3g}" if new > old * (1 + self.margin) + slack else None
+
+
+def _operator(old: Record, new: Record, growth: _ErrorGrowth) -> Iterator[str]:
     earlier = f", was {old['index']}" if old["index"] != new["index"] else ""
     name = f"Operator {new['index']} ({new['op']}{earlier})"
+    before, after = old.get("local") or {}, new.get("local") or {}
     if old["placement"] == "accelerator" and new["placement"] == "host":
         yield f"{name} is back on the host: {'; '.join(new['reasons'])}."
-    elif grown := _grown(old["local_error"], new["local_error"], new.get("local") or {}, margin):
+    elif grown := growth.between(old["local_error"], before, new["local_error"], after):
         yield f"{name} has a larger local error: {grown}."
 
 
-def _outputs(old: Record, new: Record, margin: float) -> Iterator[str]:
+def _coverage(pairs: Sequence[tuple[Record, Record]]) -> Iterator[str]:
+    for place, status in enumerate(_COVERAGE):
+        lost = [
+            f"{new['index']} ({new['op']})"
+            for old, new in pairs
+            if new.get("coverage") == status and old.get("coverage") in _COVERAGE[:place]
+        ]
+        if lost:
+            subject = f"Operators {listing(lost, most=8)} are" if len(lost) > 1 else f"Operator {lost[0]} is"
+            yield f"{subject} no longer {status.removeprefix('not_')}."
+
+
+def _outputs(old: Record, new: Record, growth: _ErrorGrowth) -> Iterator[str]:
     names = [output["name"] for output in new["outputs"]]
     by_name = {output["name"]: output for output in old["outputs"]}
     reordered = len(by_name) == len(names) and by_name.keys() == set(names)
     earlier = [by_name[name] for name in names] if reordered else old["outputs"]
     for place, (before, after) in enumerate(zip(earlier, new["outputs"], strict=False)):
-        if grown := _grown(before["error"], after["error"], after, margin):
+        if grown := growth.between(before["error"], before, after["error"], after):
             yield f"Output {place} has a larger error: {grown}."
 
 
-def _grown(old: float | None, new: float | None, details: Record, margin: float) -> str | None:
-    if old is None or new is None:
-        return None
-    slack = details.get("tolerance") or 0
-    unit = " steps" if details.get("unit") == "steps" else ""
-    return f"{new:.3g}{unit}, up from {old:.3g}" if new > old * (1 + margin) + slack else None
+def _falls(old: Record, new: Record, margin: float) -> Iterator[tuple[str, bool]]:
+    """Each share of the samples that has fallen, as a sentence, and whether that is a regression."""
+    samples = _samples(old), _samples(new)
+    # On noise a model is undecided between classes, and which one wins says nothing.
+    if not all(samples) or _is_generated(old) or _is_generated(new):
+        return
+    for name, before, after in zip(("Top-1 accuracy", "Agreement"), _shares(old), _shares(new), strict=True):
+        if before is not None and after is not None and after < before:
+            then, now = (samples[0] or 0), (samples[1] or 0)
+            hits = round(before * then), round(after * now)
+            # One sample that lies on the border between two classes can flip on another processor.
+            is_large = then == now and after < before * (1 - margin) and hits[0] - hits[1] > 1
+            is_significant = fisher_test(hits[1], now, hits[0], then) < SIGNIFICANCE
+            yield f"{name} fell from {before:.1%} to {after:.1%}.", is_large or is_significant
+
+
+def _shares(result: Record) -> tuple[float | None, float | None]:
+    accuracy = result.get("accuracy") or {}
+    return accuracy.get("actual"), result.get("agreement", accuracy.get("agreement"))
 
 
 def _cost(old: Record, new: Record, margin: float) -> Iterator[str]:
@@ -213,7 +316,14 @@ def _other(old: Record, new: Record, pairs: Sequence[tuple[Record, Record]]) -> 
         yield "The model file has changed."
     if _targets(old) != _targets(new) and old["regions"] and new["regions"]:
         yield f"The baseline was made on {', '.join(_targets(old))}."
-    if old["inputs"] != new["inputs"] or old["arithmetic"] != new["arithmetic"]:
+    if old["passed"] and _is_only_stricter(old, new):
+        yield f"The verdict is now {new['verdict']}, by checks that the baseline's version did not make."
+    if _has_other_reference(pairs):
+        yield "The reference has gained kernels since, so the outputs' errors were not compared."
+    if old.get("accuracy") and not new.get("accuracy"):
+        yield "The baseline has an accuracy and this result has none, so that was not compared."
+    same_inputs = old["inputs"] == new["inputs"] or (_is_generated(old) and _is_generated(new))
+    if not same_inputs or old["arithmetic"] != new["arithmetic"]:
         yield f"The baseline used inputs {old['inputs']['source']} and {old['arithmetic']} arithmetic."
     known = {id(after) for _, after in pairs}
     for row in new["operators"]:

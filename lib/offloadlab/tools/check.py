@@ -81,6 +81,8 @@ def check(
     baseline: PathLike | None = None,
     margin: float = DEFAULT_MARGIN,
     require_evidence: str | None = None,
+    allow_unchecked: bool = False,
+    min_agreement: float | None = None,
 ) -> Check:
     """Load, partition and compare a model, all from files: what `offloadlab check` does.
 
@@ -103,6 +105,8 @@ def check(
         baseline: An earlier result file. Getting worse than it does not pass.
         margin: The share by which cost and errors may grow over the baseline's.
         require_evidence: The weakest evidence that may pass, such as "simulated".
+        allow_unchecked: Whether to pass although some offloaded operators could not be compared.
+        min_agreement: The least share of samples, from 0 to 1, to which both sides must give the same class.
 
     Returns:
         The comparison, with whatever else stands against passing.
@@ -120,8 +124,19 @@ def check(
         samples = Dataset(inputs, labels, **(dataset_options or {}))
     board = Device.load(device) if device else None
     if outputs is None:
-        result = compare_plan(plan, samples, atol, rtol, arithmetic=arithmetic, device=board)
+        result = compare_plan(
+            plan,
+            samples,
+            atol,
+            rtol,
+            arithmetic=arithmetic,
+            device=board,
+            allow_unchecked=allow_unchecked,
+            min_agreement=min_agreement,
+        )
     else:
-        result = compare_recording(plan, samples, outputs, atol, rtol, arithmetic, board)
+        # Where nobody named a target, it is no fault of the recording that the default one takes nothing.
+        subject = plan if plan.regions or target or options else graph
+        result = compare_recording(subject, samples, outputs, atol, rtol, arithmetic, board, min_agreement)
     gates = Gates.of(result.to_dict(), baseline, margin, require_evidence)
     return Check(result, gates.changes, gates.objections)

@@ -373,7 +373,13 @@ def test_a_model_with_control_flow_is_compiled_region_by_region():
     plan = ol.partition(ol.load(net.finish(chosen)), TARGET)
     assert [row.region for row in plan.operators] == [0, None, None]
     assert "several subgraphs" in plan.notes[-1]
-    assert ol.compare(plan).verdict == "exact"
+    result = ol.compare(plan)
+    assert (result.verdict, result.coverage.compared, result.coverage.not_compared) == (
+        "unchecked",
+        (0,),
+        (2,),
+    )
+    assert ol.compare(plan, allow_unchecked=True).verdict == "exact"
 
 
 def test_an_operator_that_nothing_runs_still_has_its_place():

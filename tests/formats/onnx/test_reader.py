@@ -213,7 +213,8 @@ def test_opaque_operators_run_on_onnx_runtime_and_say_so(body):
     data = model_bytes(f"g (float[2,3] x) => (float[] y) {{ r = Relu(x) {body} }}", half=np.float32(0.5))
     graph = check_against_runtime(data, [floats(2, 3)], fallback=True)
     assert [reference.runtime_of(graph.nodes[i]) for i in (0, -1)] == ["numpy", "onnxruntime"]
-    assert ol.compare(ol.partition(graph, "onnxruntime")).passed
+    result = ol.compare(ol.partition(graph, "onnxruntime"), allow_unchecked=True)
+    assert result.passed and bool(result.coverage.not_compared) == ("If" in body or "microsoft" in body)
     with pytest.raises(ol.Error, match="no NumPy kernel"):
         ol.run(graph, floats(2, 3), fallback=False)
 

@@ -1,0 +1,107 @@
+"""Judges what one probe computed from the inputs that it was given."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from offloadlab import reference
+from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.comparison import float_bounds, indices, noise
+from offloadlab.comparison.limits import allowed_error, last_bit, scale_of
+from offloadlab.comparison.probes import Probe
+from offloadlab.comparison.stats import ErrorStats, measure
+from offloadlab.ir import Array, Graph, Value
+from offloadlab.partitioning import Tolerance
+from offloadlab.partitioning.interfaces import LAST_BITS
+
+_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """For one traced sample of a model."""
+
+    model: Graph
+    traced: Mapping[Value, Array]
+    arithmetic: str
+    sample: int
+
+    def against(self, probe: Probe, expected: Sequence[Array]) -> ErrorStats:
+        """The error of the probe's results, by its stated tolerance alone."""
+        pairs = zip(probe.graph.outputs, expected, strict=True)
+        return reduce(
+            add, (self._measure(probe, value, self.traced[value], wanted) for value, wanted in pairs)
+        )
+
+    def excused(self, probe: Probe, alone: Sequence[Array]) -> ErrorStats:
+        """The same, allowing for ties and for what float rounding can explain. That takes longer."""
+        bounds = self._float_bounds(probe)
+        found = []
+        for place, (value, wanted) in enumerate(zip(probe.graph.outputs, alone, strict=True)):
+            actual = self._ties_aside(probe, value, wanted)
+            stats = self._measure(probe, value, actual, wanted)
+            if bounds and not stats.within_tolerance and actual.shape == wanted.shape:
+                stats = self._with_bound(probe, value, wanted, bounds[place]) or stats
+            found.append(stats)
+        return reduce(add, found)
+
+    def tolerance(self, probe: Probe, value: Value) -> Tolerance:
+        slack = sum(noise.dynamic_range_error(node, self.traced) for node in probe.nodes)
+        tolerance = replace(probe.tolerance, absolute=probe.tolerance.absolute + slack)
+        return indices.for_value(tolerance, value, self.model)
+
+    def overflows(self, probe: Probe, alone: Sequence[Array]) -> bool:
+        """Whether a result is infinite only because float16 cannot hold it."""
+        in_float16 = probe.tolerance.precision == "float16"
+        infinite = {
+            place: np.isinf(self.traced[value])
+            for place, value in enumerate(probe.graph.outputs)
+            if value.dtype == "float16" or (in_float16 and value.type.is_float)
+        }
+        given = [self.traced[value] for value in probe.graph.inputs]
+        if not any(map(np.any, infinite.values())) or not all(np.isfinite(x).all() for x in given):
+            return False
+        with suppress(ModelError, UnsupportedError):
+            alone = float_bounds.exact(probe.graph, given, self.arithmetic)
+        return any(
+            (where & np.isfinite(alone[place]) & (np.abs(alone[place]) > _LARGEST_FLOAT16)).any()
+            for place, where in infinite.items()
+        )
+
+    def _measure(self, probe: Probe, value: Value, actual: Array, expected: Array) -> ErrorStats:
+        return measure(actual, expected, value.type, self.tolerance(probe, value), self.sample)
+
+    def _ties_aside(self, probe: Probe, value: Value, expected: Array) -> Array:
+        chooser = indices.chooser_of(value, probe.graph)
+        if chooser is None:
+            return self.traced[value]
+        # Both sides chose from the very same scores only if the trace shows them, and with all their bits.
+        are_same = chooser.input(0) in self.traced and probe.tolerance.precision == "float32"
+        known = reference.prepare(probe.graph, self.arithmetic).trace(self._given(probe))
+        slack = None if are_same else probe.tolerance
+        return indices.ties_aside(self.traced[value], expected, value, probe.graph, known, slack)
+
+    def _float_bounds(self, probe: Probe) -> list[Array]:
+        if any(value.type.is_float for value in probe.graph.inputs):
+            with suppress(ModelError, UnsupportedError):
+                return float_bounds.bounds(probe.graph, self._given(probe), probe.tolerance, self.arithmetic)
+        return []
+
+    def _with_bound(self, probe: Probe, value: Value, expected: Array, bound: Array) -> ErrorStats | None:
+        """None if the bound does not apply: a quantized result has its step, and a choice has its ties."""
+        if value.quant or indices.chooser_of(value, probe.graph):
+            return None
+        tolerance = self.tolerance(probe, value)
+        if value.type.is_float and last_bit(value.dtype, tolerance) > LAST_BITS["float32"]:
+            # With so few bits, the steps inside an operator cost a last bit besides.
+            bound = bound + last_bit(value.dtype, tolerance) * scale_of(expected)
+        allowed = np.maximum(allowed_error(expected, tolerance), bound)
+        stats = measure(self.traced[value], expected, value.type, tolerance, self.sample, allowed)
+        return replace(stats, explained=int(stats.within_tolerance))
+
+    def _given(self, probe: Probe) -> list[Array]:
+        return [self.traced[value] for value in probe.graph.inputs]
