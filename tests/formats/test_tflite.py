@@ -90,6 +90,29 @@ def test_comparisons_and_selection():
     check(s.data)
 
 
+def test_boolean_reductions_and_the_first_select():
+    s = Sketch()
+    a, b, less = s.input((4, 3)), s.input((4, 3)), s.tensor((4, 3), "bool")
+    s.operator("LESS", [a, b], [less]).operator("SELECT", [less, a, b], [s.output((4, 3))])
+    s.operator("REDUCE_ANY", [less, s.constant([1])], [s.output((4,), "bool")], "Reducer")
+    s.operator("REDUCE_ALL", [less, s.constant([-1])], [s.output((4, 1), "bool")], "Reducer", keepDims=True)
+    check(s.data)
+
+
+def test_a_select_of_whole_rows_is_not_broadcast():
+    s = Sketch()
+    rows = s.constant([True, False, True], "bool")
+    s.operator("SELECT", [rows, s.input((3, 3)), s.input((3, 3))], [s.output((3, 3))])
+    assert check(s.data, fallback=True).nodes[0].op == "opaque"
+
+
+@pytest.mark.parametrize(("indices", "updates"), [([[2], [0], [2]], (3, 2)), ([[[1, 1], [3, 0]]], (1, 2))])
+def test_scatter_sums_into_zeros(indices, updates):
+    s = Sketch()
+    s.operator("SCATTER_ND", [s.constant(indices), s.input(updates), s.constant([4, 2])], [s.output((4, 2))])
+    check(s.data)
+
+
 def test_shape_arithmetic_folds_and_follows_the_batch():
     s = Sketch()
     x = s.input((1, 2, 3), shapeSignature=[-1, 2, 3], name="x")

@@ -147,6 +147,31 @@ def _prepare_gather_nd(node: Node, arithmetic: Arithmetic) -> Kernel:
     return kernel
 
 
+def _infer_scatter_nd(node: Node) -> TensorType:
+    updates, indices, shape = node.input(0), _indices(node), node.attrs["shape"]
+    if not indices.shape or updates.shape != (*indices.shape[:-1], *shape[indices.shape[-1] :]):
+        raise ModelError(f"Indices of shape {indices.shape} do not place shape {updates.shape} in {shape}.")
+    return reshaped(updates.type, shape)
+
+
+def _prepare_scatter_nd(node: Node, arithmetic: Arithmetic) -> Kernel:
+    """As in TFLite, stored values are summed into stored zeros, whatever the zero point is."""
+    shape = node.output.shape
+
+    def kernel(updates: Array, indices: Array) -> Array:
+        outside = (indices < 0) | (indices >= np.asarray(shape[: indices.shape[-1]]))
+        if outside.any():
+            raise InputError(
+                f"Index {indices[outside][0]} is outside the result of {node}, whose shape is {shape}. "
+                "Give inputs that the model is meant for."
+            )
+        result = np.zeros(shape, updates.dtype)
+        np.add.at(result, tuple(np.moveaxis(indices, -1, 0)), updates)
+        return result
+
+    return kernel
+
+
 def _prepare_gather_elements(node: Node, arithmetic: Arithmetic) -> Kernel:
     axis, shape = node.attrs["axis"], node.output.shape
     covered = tuple(builtins.slice(None if other == axis else size) for other, size in enumerate(shape))
@@ -164,6 +189,7 @@ register(
 )
 register("gather", Op(_infer_gather, _prepare_gather, traits=Trait.MOVES))
 register("gather_nd", Op(_infer_gather_nd, _prepare_gather_nd, traits=Trait.MOVES))
+register("scatter_nd", Op(_infer_scatter_nd, _prepare_scatter_nd))
 register(
     "gather_elements",
     Op(

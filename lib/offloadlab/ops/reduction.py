@@ -179,6 +179,8 @@ register("reduce_sum", Op(_infer, _prepare_sum, batches=_spares_first_axis, trai
 _register_plain("reduce_max", np.maximum, Trait.SELECTS)
 _register_plain("reduce_min", np.minimum, Trait.SELECTS)
 _register_plain("reduce_prod", np.multiply)
+_register_plain("reduce_any", np.logical_or)
+_register_plain("reduce_all", np.logical_and)
 register("cumulative_sum", Op(lambda node: node.input(0).type, _prepare_cumulative_sum))
 for _name in ("arg_max", "arg_min"):
     register(

@@ -25,6 +25,15 @@ register("LOGICAL_OR", "logical_or", options="LogicalOr")
 register("SELECT_V2", "where", options="SelectV2")
 
 
+def _read_select(ctx: ReadContext) -> NodeSpec:
+    """A condition of one axis chooses along the first here, where broadcasting would make it the last."""
+    opaque_unless(ctx.operand(0).shape in ((), ctx.operand(1).shape))
+    return NodeSpec({}, (0, 1, 2))
+
+
+register("SELECT", "where", options="Select", read=_read_select, write=None)
+
+
 def _read_fused(ctx: ReadContext) -> NodeSpec:
     return NodeSpec({"activation": ctx.activation}, (0, 1))
 

@@ -84,3 +84,18 @@ def _write_gather(node: Node) -> Specs:
 
 register("GATHER", "gather", options="Gather", read=_read_gather, write=_write_gather)
 register("GATHER_ND", "gather_nd", options="GatherNd", read=lambda ctx: NodeSpec(_index_range(ctx), (0, 1)))
+
+
+def _write_scatter(node: Node) -> Specs:
+    return [
+        OperatorSpec("SCATTER_ND", [node.input(1), node.input(0), int32s(node.attrs["shape"])], node.outputs)
+    ]
+
+
+register(
+    "SCATTER_ND",
+    "scatter_nd",
+    options="ScatterNd",
+    read=lambda ctx: NodeSpec({"shape": tuple(ctx.integers(2))}, (1, 0)),
+    write=_write_scatter,
+)

@@ -22,6 +22,8 @@ register("SUM", "reduce_sum", options="Reducer", read=_read_reduction, write=_wr
 register("REDUCE_MAX", "reduce_max", options="Reducer", read=_read_reduction, write=_write_reduction)
 register("REDUCE_MIN", "reduce_min", options="Reducer", read=_read_reduction, write=_write_reduction)
 register("REDUCE_PROD", "reduce_prod", options="Reducer", read=_read_reduction, write=_write_reduction)
+register("REDUCE_ANY", "reduce_any", options="Reducer", read=_read_reduction, write=_write_reduction)
+register("REDUCE_ALL", "reduce_all", options="Reducer", read=_read_reduction, write=_write_reduction)
 
 
 def _read_arg(ctx: ReadContext) -> NodeSpec:
