@@ -1,13 +1,14 @@
-"""The vela command, run as a user would run it, and edits to the bytes that it writes."""
+"""The vela command as a user would run it, edits to the bytes that it writes, and checks of results."""
 
 import csv
 import subprocess
 import sys
 
 import numpy as np
+from hypothesis import assume
 
 import offloadlab as ol
-from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u import compiled, faults
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 
 
@@ -42,3 +43,20 @@ def with_changed_command(data, name, change, occurrence=0):
     original = words.tobytes()
     words[position] = change(stream.words[position])
     return data.replace(original, words.tobytes())
+
+
+def has_known_fault(graph, accelerator):
+    return any(faults.matches(graph, accelerator))
+
+
+def assert_exact_but_for_sums(result):
+    """The hardware rounds a SUM once, where the kernels round twice."""
+    # A draw that Vela refuses shows nothing, and does not count. A test with no other draws fails.
+    assume(result.plan.regions)
+    for row in result.operators:
+        assert not row.local_error or any(node.label == "SUM" for node in row.probe.nodes), row
+    assert result.passed, result.answer
+
+
+def measured_alone(result):
+    return [row for row in result.operators if row.local and len(row.probe.nodes) == 1]

@@ -1,18 +1,13 @@
-"""What Vela 5.2.0 gets wrong: the smallest model for each fault, and how to spot one in a larger model."""
+"""What Vela 5.2.0 gets wrong: the smallest model for each fault that the library knows."""
 
-import math
 from functools import partial
 
-from tests.support import vela_models as models
-from tests.support.vela_models import SAME, VALID
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
-SMALL_BUFFER = ("ethos-u55-32", "ethos-u55-64")
-_TABLES = {"LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "PRELU", "EXP", "ELU", "GELU"}
-_FOLDED_INTO = {
-    "RESHAPE": {"TRANSPOSE"},
-    "TRANSPOSE": {"TRANSPOSE"},
-    "PAD": {"CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D"},
-}
+from tests.support import vela_models as models
+from tests.support import vela_models_u85 as u85
+from tests.support.vela_models import SAME, VALID
 
 
 def chain(*layers, shape=(1, 6, 8, 4), dtype="int8", activation=0):
@@ -65,6 +60,82 @@ def _squared_difference(net, x):
     return net.op("SQUARED_DIFFERENCE", [x, models.unary(net, x, "LEAKY_RELU")], y, "SquaredDifference")
 
 
+def _last_batch_matmul(net, x):
+    last = models.unstack(net, x, 0)[-1]
+    return net.op("BATCH_MATMUL", [last, net.constant((4, 3))], net.tensor((6, 8, 3), 0.4), "BatchMatMul")
+
+
+def _dropping_axis(net, x):
+    return net.op("REDUCE_MAX", [x, net.integers([3])], net.like(x, x.shape[:3]), "Reducer")
+
+
+def _unsigned(net, x):
+    net.graph.tensors[x.index].quantization.zeroPoint = [0]
+    return net.op("QUANTIZE", [x], net.tensor(x.shape, x.scale, 128, "uint8"))
+
+
+def _square_of_whole_numbers(net, x):
+    wide = net.op("CAST", [x], net.tensor(x.shape, 1.0, 0, "int32"))
+    return net.op("MUL", [wide, wide], net.like(wide), "Mul")
+
+
+def _given_weights(layer):
+    def build(net, x):
+        net.weights = "input"
+        return layer(net, x)
+
+    return build
+
+
+def _narrow_bias(layer):
+    def build(net, x):
+        y = layer(net, x)
+        bias = net.graph.tensors[net.graph.operators[0].inputs[2]]
+        buffer = net.sketch.model.buffers[bias.buffer]
+        bias.type, buffer.data = schema.TensorType.INT32, buffer.data.view("<i8").astype("<i4").view(np.uint8)
+        return y
+
+    return build
+
+
+def _quotient(net, x):
+    divisor = net.tensor(x.shape[3:], x.scale, 0, data=[30, 50, 70, 90])
+    return net.op("DIV", [x, divisor], net.tensor(x.shape), "Div")
+
+
+def _greater(net, x, scale=None):
+    return net.op("GREATER", [x, net.input(x.shape, scale=scale or x.scale)], u85.booleans(net, x.shape))
+
+
+def _coarse(net, x, scale=9):
+    return net.op("QUANTIZE", [x], net.tensor(x.shape, scale, 0))
+
+
+def _select_by_the_host(net, x):
+    real = net.op("DEQUANTIZE", [x], net.tensor(x.shape, dtype="float32"))
+    zero = net.tensor((1,), dtype="float32", data=[0])
+    return u85.select(net, x, net.op("GREATER", [real, zero], u85.booleans(net, x.shape)))
+
+
+def _boolean_as_float(net, x):
+    return net.op("CAST", [_greater(net, x)], net.tensor(x.shape, dtype="float32"))
+
+
+def _boolean_output_reused():
+    net = models.Net()
+    x = net.input((1, 6, 8, 4))
+    condition = _greater(net, x)
+    return net.finish(u85.select(net, x, condition), condition)
+
+
+def _reverse(net, x):
+    return net.op("REVERSE_V2", [x, net.integers([3])], net.like(x), "ReverseV2")
+
+
+def _add(net, x):
+    return net.op("ADD", [x, net.input(x.shape)], net.tensor(x.shape), "Add")
+
+
 _stepped = partial(_slice, steps=(1, 2, 2, 1))
 _multiplied = partial(
     models.depthwise, kernel=(3, 3), strides=(1, 1), padding=SAME, dilation=(1, 1), multiplier=2
@@ -79,105 +150,118 @@ _window = partial(models.conv, kernel=(5, 5), strides=(1, 1), padding=VALID, dil
 _bilinear = partial(models.resize, factor=2, name="ResizeBilinear", mode="halfPixelCenters")
 _nearest = partial(models.resize, factor=2, name="ResizeNearestNeighbor", mode="alignCorners")
 
-# Each operator of these is exact when it is compiled alone.
-WRONG_TOGETHER = {
-    "slice, matmul": partial(chain, _slice, models.matmul),
-    "split, matmul": partial(chain, _second_half, models.matmul),
-    "slice, transposed convolution": partial(chain, _slice, _transposed),
-    "slice, depth multiplier": partial(chain, _slice, _multiplied),
-    "slice, maximum": partial(chain, _slice, _largest),
-    "steps, padded window": partial(chain, _stepped, partial(models.pool, kernel=(3, 3), padding=SAME)),
-    "steps, two operands": partial(chain, _stepped, models.softmax),
-    "matmul, pad": partial(chain, models.matmul, _pad),
-    "matmul, concatenation": partial(chain, models.matmul, _join),
-    "depth multiplier, pad": partial(chain, _multiplied, partial(_pad, widths=(0, 2))),
-    "bilinear, pad": partial(chain, _bilinear, _pad),
-    "minimum, reshape": partial(chain, _smallest, partial(models.reshape, shape=(1, 8, 4, 1))),
-    "mirror, reshape": partial(
-        chain, partial(_pad, name="MIRROR_PAD", options="MirrorPad"), partial(models.reshape, shape=(1, 264))
-    ),
+_same = partial(models.conv, kernel=(3, 3), strides=(1, 1), padding=SAME, dilation=(1, 1), channels=8)
+_by_nearest = partial(models.resize, name="ResizeNearestNeighbor")
+_of_depth = partial(models.reduction, axes=[3])
+
+EXAMPLES = {
+    "slice-then-matmul": {
+        "slice, matmul": partial(chain, _slice, models.matmul),
+        "split, matmul": partial(chain, _second_half, models.matmul),
+        "unpack, matmul": partial(chain, _last_batch_matmul, shape=(2, 6, 8, 4)),
+    },
+    "slice-then-extreme": {
+        "slice, maximum": partial(chain, _slice, partial(_of_depth, name="REDUCE_MAX")),
+    },
+    "slice-then-sum": {"slice, sum": partial(chain, _slice, partial(_of_depth, name="SUM"))},
+    "slice-loses-padding": {
+        "slice, transposed convolution": partial(chain, _slice, _transposed),
+        "slice, depth multiplier": partial(chain, _slice, _multiplied),
+    },
+    "slice-then-long-stride": {
+        "slice, long stride": partial(chain, _slice, partial(_same, strides=(1, 5))),
+    },
+    "steps-then-window": {
+        "steps, padded window": partial(chain, _stepped, partial(models.pool, kernel=(3, 3), padding=SAME)),
+    },
+    "steps-then-two-operands": {"steps, two operands": partial(chain, _stepped, models.softmax)},
+    "matmul-then-padding": {
+        "matmul, pad": partial(chain, models.matmul, _pad),
+        "matmul, concatenation": partial(chain, models.matmul, _join),
+    },
+    "extreme-then-padding": {"maximum, pad": partial(chain, partial(_of_depth, name="REDUCE_MAX"), _pad)},
+    "transposed-convolution-then-padding": {"transposed convolution, pad": partial(chain, _transposed, _pad)},
+    "bilinear-then-padding": {"bilinear, pad": partial(chain, _bilinear, _pad)},
+    "multiplier-then-padding": {
+        "depth multiplier, pad": partial(chain, _multiplied, partial(_pad, widths=(0, 2))),
+    },
+    "transpose-table-padding": {"transpose, table, pad": partial(chain, _rotate, _logistic, _pad)},
+    "mirror-then-reshape": {
+        "mirror, reshape": partial(
+            chain,
+            partial(_pad, name="MIRROR_PAD", options="MirrorPad"),
+            partial(models.reshape, shape=(1, 264)),
+        ),
+    },
+    "minimum-then-reshape": {
+        "minimum, reshape": partial(chain, _smallest, partial(models.reshape, shape=(1, 8, 4, 1))),
+    },
+    "extreme-drops-axis": {"maximum without keep_dims": partial(chain, _dropping_axis)},
+    "sum-of-several-axes": {
+        "sum of two axes": partial(chain, partial(models.reduction, name="SUM", axes=[1, 2])),
+    },
+    "exp-overflows": {"steep exp": partial(chain, _steep_exp)},
+    "int32-multiply": {"int32 square": partial(chain, _square_of_whole_numbers)},
+    "quantize-to-uint8": {"convolution, uint8": partial(chain, _same, _unsigned)},
+    "uint8-as-int8": {
+        "uint8 transpose": partial(chain, _swap, dtype="uint8"),
+        "uint8 depth multiplier": partial(chain, _multiplied, dtype="uint8", activation=1),
+    },
+    "dense-computed-weights": {"dense, given weights": partial(chain, _given_weights(models.dense))},
+    "convolution-computed-weights": {"convolution, given weights": partial(chain, _given_weights(_same))},
+    "int16-with-int32-bias": {
+        "convolution, int32 bias": partial(chain, _narrow_bias(_same), dtype="int16"),
+        "dense, int32 bias": partial(chain, _narrow_bias(models.dense), dtype="int16"),
+    },
+    "quantized-divide": {"int8 quotient": partial(chain, _quotient)},
+    "nearest-by-fraction": {"nearest to 9×11": partial(chain, partial(_by_nearest, mode="", sizes=(9, 11)))},
+    "nearest-shrinks-sixteenfold": {
+        "nearest to a twentieth": partial(
+            chain, partial(_by_nearest, mode="halfPixelCenters", sizes=(2, 2)), shape=(1, 40, 40, 4)
+        ),
+    },
+    "chained-tables": {
+        "logistic, add, exp": partial(
+            chain, _logistic, _add, partial(models.unary, name="EXP"), dtype="int16"
+        ),
+    },
+    "comparison-rounding": {"int16 greater": partial(chain, _greater, shape=(1, 64, 64, 8), dtype="int16")},
+    "boolean-from-host": {"host, select": partial(chain, _select_by_the_host)},
+    "boolean-to-host": {"greater, host": partial(chain, _boolean_as_float)},
+    "boolean-output-reused": {"output, select": _boolean_output_reused},
+    "table-past-buffer": {
+        "depth multiplier, table": partial(chain, _multiplied, _logistic),
+        "transpose, table": partial(chain, _swap, _logistic),
+    },
+    "output-folded-into-transpose": {
+        "output between transposes": partial(_with_inner_output, _swap, _rotate),
+        "output between reshape and transpose": partial(_with_inner_output, _add_axes, _rotate, (48, 4)),
+    },
+    "output-folded-into-window": {
+        "output between pad and window": partial(_with_inner_output, _pad, _window)
+    },
+    "nearest-then-padding": {"nearest, pad": partial(chain, _nearest, _pad)},
+    "slice-then-squared-difference": {
+        "slice, squared difference": partial(chain, _slice, _squared_difference)
+    },
+    "convolution-transpose-padding": {
+        "convolution, transpose, table, pad": partial(
+            chain, _same, _rotate, _logistic, _pad, shape=(1, 24, 32, 4)
+        ),
+    },
+    "long-stride-accumulators": {
+        "deep, long stride": partial(
+            chain,
+            partial(
+                models.depthwise, kernel=(5, 8), strides=(4, 4), padding=SAME, dilation=(2, 1), multiplier=1
+            ),
+            shape=(1, 2, 10, 34),
+        ),
+    },
+    "convolution-then-reverse": {
+        "convolution, reverse": partial(chain, partial(_same, channels=40), _reverse)
+    },
+    "coarse-curve": {"coarse logistic": partial(chain, _coarse, _logistic)},
+    "coarse-comparison": {"coarse greater": partial(chain, partial(_coarse, scale=1.1), _greater)},
 }
-WRONG_ALONE = {
-    "sum of two axes": partial(chain, partial(models.reduction, name="SUM", axes=[1, 2])),
-    "steep exp": partial(chain, _steep_exp),
-    "uint8 transpose": partial(chain, _swap, dtype="uint8"),
-    "uint8 depth multiplier": partial(chain, _multiplied, dtype="uint8", activation=1),
-}
-# With what the error says.
-UNUSABLE = {
-    "depth multiplier, table": (partial(chain, _multiplied, _logistic), "shram has 0x4000"),
-    "maximum, pad": (partial(chain, _largest, _pad), "out of range: arena"),
-    "transpose, table": (partial(chain, _swap, _logistic), "shram has 0x4000"),
-    "output between transposes": (partial(_with_inner_output, _swap, _rotate), "nothing gives it"),
-    "output between reshape and transpose": (
-        partial(_with_inner_output, _add_axes, _rotate, (48, 4)),
-        "nothing gives it",
-    ),
-    "output between pad and window": (partial(_with_inner_output, _pad, _window), "nothing gives it"),
-    "nearest, pad": (partial(chain, _nearest, _pad), "could not run on NPU"),
-    "slice, squared difference": (partial(chain, _slice, _squared_difference), "could not run on NPU"),
-}
-
-
-def has_known_fault(graph, accelerator):
-    """Whether an int8 model from `vela_models` has one of the patterns above."""
-    return any(
-        _overflows(node) or any(_clash(maker, node, graph, accelerator) for maker in _makers(graph, node))
-        for node in graph.nodes
-    )
-
-
-def _overflows(node):
-    if node.label != "EXP":
-        return False
-    x, y = node.input(0).quant, node.output.quant
-    return (127 - x.zero_point) * x.scale > math.log((2**31 - 256) * y.scale)
-
-
-def _makers(graph, node):
-    """The operators before `node`, looking through those that Vela can drop or fold."""
-    pending = list(node.operands)
-    while pending:
-        if maker := graph.producer.get(pending.pop()):
-            yield maker
-            if _vanishes(maker):
-                pending.append(maker.input(0))
-
-
-def _reshapes(node):
-    """A transpose that moves only axes of size 1 is a reshape to Vela."""
-    if node.label != "TRANSPOSE":
-        return node.label == "RESHAPE"
-    moved = [axis for axis in node.attrs["axes"] if node.input(0).shape[axis] > 1]
-    return moved == sorted(moved)
-
-
-def _vanishes(node):
-    same_shape = node.input(0).shape == node.outputs[0].shape
-    return _reshapes(node) or (same_shape and node.op in ("pad", "tile", "resize"))
-
-
-def _multiplies(node):
-    return node.label == "DEPTHWISE_CONV_2D" and node.output.shape[3] > node.input(0).shape[3]
-
-
-def _ignores_slices(node):
-    """Vela breaks these into smaller operations, as if they read and wrote whole tensors."""
-    return _multiplies(node) or node.label in ("BATCH_MATMUL", "REDUCE_MAX")
-
-
-def _clash(first, second, graph, accelerator):
-    if first.label in ("STRIDED_SLICE", "SPLIT"):
-        shared = second.label == "SQUARED_DIFFERENCE" and len(graph.consumers[first.outputs[-1]]) > 1
-        return shared or _ignores_slices(second) or second.label == "TRANSPOSE_CONV"
-    if first.output in graph.outputs and second.label in _FOLDED_INTO.get(first.label, ()):
-        return True
-    if second.label in _TABLES and accelerator in SMALL_BUFFER:
-        return first.label == "TRANSPOSE" or _multiplies(first)
-    if second.label in ("PAD", "MIRROR_PAD", "CONCATENATION"):
-        resizing = (first.attrs.get("method"), first.attrs.get("coordinates"))
-        return _ignores_slices(first) or resizing in (
-            ("bilinear", "half_pixel"),
-            ("nearest", "align_corners"),
-        )
-    return first.label in ("MIRROR_PAD", "REDUCE_MIN") and _reshapes(second)
+"""By the fault's name, and then by a few words: functions that give a model's bytes."""

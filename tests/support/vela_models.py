@@ -14,6 +14,8 @@ UNARY = [
     *("RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "ABS", "QUANTIZE", "LEAKY_RELU", "PRELU", "EXP"),
     *("LOGISTIC", "TANH", "ELU", "GELU"),
 ]
+WEIGHTS = ["dense", "sparse", "palette", "input"]
+"""Any values; two zeros in every four; a few distinct values; or given at run time."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Net:
         self.numbers = np.random.default_rng(seed)
         self.sketch = Sketch()
         self.graph = self.sketch.graph
+        self.weights = "dense"
+        """How the next layers' weights are drawn: one of WEIGHTS."""
 
     def tensor(self, shape, scale=None, zero_point=None, dtype=None, data=None, axis=0):
         dtype = dtype or self.dtype
@@ -62,8 +66,8 @@ class Net:
         limits = np.iinfo(self.dtype)
         return self.tensor(shape, data=self.numbers.integers(limits.min, limits.max, shape), **quantization)
 
-    def integers(self, values):
-        return self.tensor(np.shape(values), 0, dtype="int32", data=values)
+    def integers(self, values, dtype="int32"):
+        return self.tensor(np.shape(values), 0, dtype=dtype, data=values)
 
     def op(self, name, inputs, outputs, options=None, **fields):
         results = outputs if isinstance(outputs, list) else [outputs]
@@ -94,14 +98,23 @@ def _slide(net, x, kernel, strides, padding, dilation=(1, 1)):
     return sizes, {"padding": padding, "strideH": strides[0], "strideW": strides[1]}
 
 
+def _weight_values(net, shape):
+    if net.weights == "palette":
+        return net.numbers.choice(net.numbers.integers(-127, 128, net.random.choice([3, 13])), shape)
+    values = net.numbers.integers(-127, 128, shape)
+    return values * (np.arange(shape[-1]) % 4 < 2) if net.weights == "sparse" else values
+
+
 def _weights(net, x, shape, axis, per_channel=True):
     """Weights and a bias, and an output scale that keeps results from saturating."""
     channels, unsigned = shape[axis], x.dtype == "uint8"
     scale = net.numbers.uniform(0.004, 0.01, channels if per_channel and not unsigned else 1).astype(
         "float32"
     )
-    values = net.numbers.integers(-127, 128, shape) + 128 * unsigned
+    values = None if net.weights == "input" else _weight_values(net, shape) + 128 * unsigned
     weights = net.tensor(shape, scale, 128 * unsigned, "uint8" if unsigned else "int8", values, axis)
+    if values is None:
+        net.graph.inputs.append(weights.index)
     bias = net.tensor(
         [channels],
         scale * np.float32(x.scale),
@@ -111,7 +124,17 @@ def _weights(net, x, shape, axis, per_channel=True):
     return weights, bias, x.scale * net.random.uniform(0.5, 1) * math.sqrt(math.prod(shape) / channels)
 
 
-def conv(net, x, kernel=None, strides=None, padding=None, dilation=None, depthwise=False, multiplier=None):
+def conv(
+    net,
+    x,
+    kernel=None,
+    strides=None,
+    padding=None,
+    dilation=None,
+    depthwise=False,
+    multiplier=None,
+    channels=None,
+):
     kernel = kernel or net.random.choice([(1, 1), (3, 3), net.pair(1, 5), net.pair(1, 11)])
     strides = strides or net.random.choice([(1, 1), net.pair(1, 3)])
     dilation = dilation or net.random.choice([(1, 1), (1, 1), net.pair(1, 2), net.pair(1, 4)])
@@ -131,7 +154,7 @@ def conv(net, x, kernel=None, strides=None, padding=None, dilation=None, depthwi
             depthMultiplier=multiplier,
             **fields,
         )
-    channels = net.random.randint(1, 40)
+    channels = channels or net.random.randint(1, 40)
     weights, bias, scale = _weights(net, x, (channels, *kernel, x.shape[3]), 0)
     return net.op(
         "CONV_2D", [x, weights, bias], net.tensor((x.shape[0], *sizes, channels), scale), "Conv2D", **fields
@@ -157,8 +180,8 @@ def transpose_conv(net, x, kernel=None, stride=None, padding=None):
     )
 
 
-def dense(net, x):
-    units = net.random.randint(1, 40)
+def dense(net, x, units=None):
+    units = units or net.random.randint(1, 40)
     weights, bias, scale = _weights(net, x, (units, x.shape[3]), 0, per_channel=False)
     y = net.tensor((math.prod(x.shape[:3]), units), scale)
     net.op(
@@ -231,11 +254,13 @@ def arg_max(net, x, axis=3):
     return net.op("ARG_MAX", [x, net.integers(axis)], y, "ArgMax", outputType=net.graph.tensors[y.index].type)
 
 
-def resize(net, x, factor=None, name=None, mode=None):
+def resize(net, x, factor=None, name=None, mode=None, sizes=None):
     name = name or net.random.choice(["ResizeBilinear", "ResizeNearestNeighbor"])
-    mode = mode or net.random.choice(["", "alignCorners", "halfPixelCenters"])
+    mode = net.random.choice(["", "alignCorners", "halfPixelCenters"]) if mode is None else mode
     factor = factor or net.random.choice([2, 2, 4])
-    sizes = [(size - 1) * factor + 1 if mode == "alignCorners" else size * factor for size in x.shape[1:3]]
+    sizes = sizes or [
+        (size - 1) * factor + 1 if mode == "alignCorners" else size * factor for size in x.shape[1:3]
+    ]
     y = net.like(x, (x.shape[0], *sizes, x.shape[3]))
     code = "RESIZE_BILINEAR" if name == "ResizeBilinear" else "RESIZE_NEAREST_NEIGHBOR"
     return net.op(code, [x, net.integers(sizes)], y, name, **({mode: True} if mode else {}))
@@ -291,7 +316,13 @@ def tile(net, x):
 
 
 def reverse(net, x):
-    return net.op("REVERSE_V2", [x, net.integers([net.random.randint(1, 2)])], net.like(x), "ReverseV2")
+    return net.op("REVERSE_V2", [x, net.integers([net.random.randint(1, 3)])], net.like(x), "ReverseV2")
+
+
+def unstack(net, x, axis):
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    parts = [net.like(x, shape) for _ in range(x.shape[axis])]
+    return net.op("UNPACK", [x], parts, "Unpack", num=len(parts), axis=axis)
 
 
 def residual(net, x):

@@ -243,16 +243,9 @@ def test_files_that_cannot_be_checked_say_why(kws, kws_vela, tmp_path):
         ol.run(unplanned, random_inputs(unplanned))
 
 
-@pytest.mark.parametrize(
-    ("accelerator", "arguments", "message"),
-    [
-        ("ethos-u85-256", [], "Ethos-U85"),
-        ("ethos-u55-128", ["--cop-format=COP2", "--separate-io-regions"], "separate-io"),
-    ],
-)
-def test_streams_that_are_not_simulated_are_named(kws, tmp_path, accelerator, arguments, message):
-    model = ol.load(run_vela(kws, tmp_path, *arguments, accelerator=accelerator))
-    with pytest.raises(ol.Error, match=message):
+def test_separate_regions_for_inputs_and_outputs_are_named(kws, tmp_path):
+    model = ol.load(run_vela(kws, tmp_path, "--cop-format=COP2", "--separate-io-regions"))
+    with pytest.raises(ol.Error, match="separate-io"):
         ol.run(model, random_inputs(model))
 
 

@@ -12,7 +12,7 @@ from offloadlab.ops.kernel_steps import stored_bounds
 from tests.support import vela_models as models
 from tests.support.needs import corpus, published_sample
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
-from tests.support.vela_faults import has_known_fault
+from tests.support.vela_command import assert_exact_but_for_sums, has_known_fault, measured_alone
 
 TINY = ["kws_int8", "vww_int8", "resnet8_int8", "anomaly_int8"]
 targets = st.builds(
@@ -30,23 +30,6 @@ def errors(result):
         for row in result.operators
         if row.local and row.local.largest
     }
-
-
-def assert_exact_but_for_sums(result):
-    """The hardware rounds a SUM once, where the kernels round twice."""
-    # A draw that Vela refuses shows nothing, and does not count. A test with no other draws fails.
-    assume(result.plan.regions)
-    for row in result.operators:
-        assert not row.local_error or any(node.label == "SUM" for node in row.probe.nodes), row
-    assert result.passed, result.answer
-
-
-def is_coarse_curve(node):
-    return node.op in ("sigmoid", "tanh") and node.input(0).quant.scale >= 4
-
-
-def measured_alone(result):
-    return [row for row in result.operators if row.local and len(row.probe.nodes) == 1]
 
 
 @pytest.mark.parametrize("accelerator", ACCELERATORS)
@@ -97,7 +80,7 @@ def test_the_int16x8_model_gives_its_published_output():
 
 def test_the_uint8_model_differs_only_where_vela_multiplies_scales_in_float32():
     graph = ol.load(corpus("deeplabv3_dm05_uint8.tflite"))
-    result = ol.compare(ol.partition(graph, "ethos-u55-128"))
+    result = ol.compare(ol.partition(graph, "ethos-u55-128"), random_inputs(graph))
     assert (result.verdict, errors(result)) == ("rounding", {32: 1})
 
     # Rounding that layer's sums with the multiplier from a float32 product gives just what the stream does.
@@ -158,7 +141,7 @@ def test_other_dtypes_are_within_a_step(dtype, seed, target):
 @given(seed=st.integers(0, 10**6), target=targets)
 def test_chains_of_operators_are_exact_at_every_tap(seed, target):
     graph = ol.load(models.random_model(seed, depth=5))
-    assume(not has_known_fault(graph, target.name) and not any(map(is_coarse_curve, graph.nodes)))
+    assume(not has_known_fault(graph, target.name))
     plan = ol.partition(graph, target)
     result = ol.compare(plan)
     assert_exact_but_for_sums(result)

@@ -11,24 +11,24 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.simulator import kernels, u55, u85
 from offloadlab.backends.ethos_u.simulator.executor import Simulator
 from offloadlab.backends.ethos_u.simulator.operations import Convolution
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.simulator.rounding import rescaler
-from offloadlab.backends.ethos_u.simulator.u55.registers import COMMANDS
 from offloadlab.backends.ethos_u.vela import worker
 from tests.support import vela_models
-from tests.support.oracles import random_inputs
+from tests.support.oracles import litert_outputs, random_inputs
 from tests.support.vela_command import first_stream, with_changed_command, with_flipped_constant
 
-OPCODES = {name: opcode for opcode, name in COMMANDS.items()}
-U55_128 = 0x1807
+U55_128, U85_256 = 0x1807, 0x20000008
 
 
 def assemble(commands, configuration=U55_128):
-    words = []
+    words, known = [], (u85 if configuration == U85_256 else u55).ARCHITECTURE.commands
+    opcodes = {name: opcode for opcode, name in known.items()}
     for name, value in commands.items():
-        opcode = OPCODES.get(name, name)
+        opcode = opcodes.get(name, name)
         words += (
             [opcode | value >> 32 << 16, value & 0xFFFFFFFF] if opcode & 0x4000 else [opcode | value << 16]
         )
@@ -43,6 +43,13 @@ def copy_of_4x4(**changes):
         fields = {"REGION": 1, "WIDTH0_M1": 3, "HEIGHT0_M1": 3, "STRIDE_Y": 4, "STRIDE_X": 1}
         commands |= {f"{role}_{field}": value for field, value in fields.items()}
     return commands | changes | {"POOL": changes.get("POOL", 1), "STOP": 0}
+
+
+def on_u85(command="POOL", parameter=3, **changes):
+    """The same copy, unless `command` is another operation."""
+    registers = copy_of_4x4(**changes)
+    del registers["POOL"], registers["STOP"]
+    return assemble(registers | {command: parameter, "STOP": 0}, U85_256)
 
 
 def execute(payload, tap=None):
@@ -76,12 +83,31 @@ def test_the_tap_sees_what_each_operation_writes():
     assert result[0] == [5, 6, 7, 8]
 
 
+def test_a_u85_transposes_and_reverses_what_it_stores():
+    numbers = np.arange(16).reshape(4, 4)
+    assert execute(on_u85(OFM_PRECISION=0x101 | 1 << 11)) == numbers.T.tolist()
+    assert execute(on_u85(OFM_PRECISION=0x101 | 1 << 9)) == numbers[::-1].tolist()
+
+
+def test_a_u85_without_its_clamp_wraps_around():
+    assert execute(on_u85(OFM_SCALE=100))[0] == [0, 100, 127, 127]
+    assert execute(on_u85(OFM_SCALE=100, ACTIVATION=0x1000))[0] == [0, 100, 200, 300 - 256]
+
+
+def test_an_index_out_of_range_is_an_error():
+    gather = {"DMA0_SRC_REGION": 0x801, "DMA0_DST_REGION": 1, "DMA0_DST": 64, "DMA0_LEN": 4}
+    gather |= {"DMA0_SRC": 8, "DMA0_SRC_STRIDE0": 4, "DMA0_IDX_MAX": 3}
+    assert execute(on_u85("DMA_START", 0, **gather))[0] == [8, 9, 10, 11]
+    with pytest.raises(ol.Error, match=r"DMA at offset .* index 50462976 is not between 0 and 3"):
+        execute(on_u85("DMA_START", 0, **gather, DMA0_IDX_REGION=1))
+
+
 @pytest.mark.parametrize(
     ("payload", "message"),
     [
         (assemble({0x3FF: 0, "STOP": 0}), "Unknown command 0x03ff at offset 0x0"),
         (assemble({"IFM_REGION": 1}), "without STOP"),
-        (assemble({"STOP": 0}, configuration=0x20000007), "Ethos-U85"),
+        (assemble({"STOP": 0}, configuration=0x30000007), "names no Ethos-U55, U65 or U85"),
         (assemble({"STOP": 0}, configuration=0x1803), "names no Ethos-U55"),
         (b"junk" * 4, "starts with COP1"),
         (b"COP1", "no command stream"),
@@ -94,6 +120,21 @@ def test_the_tap_sees_what_each_operation_writes():
         (assemble(copy_of_4x4(IFM_REGION=5)), "region 5"),
         (assemble(copy_of_4x4(OFM_REGION=0)), "read-only"),
         (assemble({"DMA0_SRC_REGION": 0x200, "DMA_START": 0, "STOP": 0}), "DMA stride mode 1"),
+        (assemble({0x123: 0, "STOP": 0}, U85_256), "Unknown command 0x0123"),
+        (on_u85("BRANCH", 0), "BRANCH at offset .* does not follow branches"),
+        (on_u85("POOL", 8), "pooling mode 8"),
+        (on_u85("ELEMENTWISE", 12), "elementwise mode 12"),
+        (on_u85("ELEMENTWISE", 11, IFM2_BROADCAST=8), "DIV at offset .* divides by zero"),
+        (on_u85("ELEMENTWISE", 6, IFM_BROADCAST=9), "IFM broadcast mode 9"),
+        (on_u85("RESIZE", 1), "resize mode 1"),
+        (on_u85("CONV", 1, KERNEL_WIDTH_M1=1), "weights from IFM2 only for a 1×1 kernel"),
+        (on_u85(IFM_PRECISION=0x4001), "IFM storage 1"),
+        (on_u85(IFM_PRECISION=0x8001), "from the chain 1, where no operation has left those"),
+        (on_u85(ACC_FORMAT=0x10), "from the accumulators, where no operation has left those"),
+        (on_u85(ACC_FORMAT=0x30), "accumulator input 3"),
+        (on_u85(ACTIVATION=9), "activation function 9"),
+        (on_u85(OFM_SCALE=6 << 45), "rounding mode 6"),
+        (on_u85(OFM_PRECISION=0x101 | 4 << 11), "transposition 4"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -116,13 +157,38 @@ def test_double_rounding_is_tflite_s_two_steps(multiplier, shift):
     np.testing.assert_array_equal(rescaler(multiplier, shift, "double")(values), expected)
 
 
-@pytest.fixture(scope="module")
-def small():
+ROUNDINGS = {
+    "natural": lambda x: math.floor(x + Fraction(1, 2)),
+    "symmetric": lambda x: math.trunc(x + Fraction(1 if x > 0 else -1, 2)),
+    "toward zero": math.trunc,
+    "floor": math.floor,
+}
+
+
+@given(st.sampled_from(list(ROUNDINGS)), st.integers(0, 9), st.integers(0, 63))
+def test_single_roundings_are_those_of_fractions(rounding, multiplier, shift):
+    expected = [ROUNDINGS[rounding](Fraction(value * multiplier, 2**shift)) for value in range(-40, 40)]
+    assert rescaler(multiplier, shift, rounding)(np.arange(-40, 40)).tolist() == expected
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
+def test_the_size_of_a_band_changes_nothing(accelerator, monkeypatch):
+    monkeypatch.setattr(kernels, "_BAND_RESULTS", 1)
+    layers = [vela_models.conv, vela_models.depthwise, vela_models.transpose_conv, vela_models.pool]
+    for seed, layer in enumerate([*layers, vela_models.resize, vela_models.binary] * 2):
+        graph = ol.load(vela_models.random_model(seed, [layer]))
+        inputs = random_inputs(graph)
+        (found,) = ol.run(ol.partition(graph, accelerator), inputs)
+        np.testing.assert_array_equal(found, litert_outputs(graph.origin.data, inputs)[0])
+
+
+@pytest.fixture(scope="module", params=["ethos-u55-128", "ethos-u85-512"])
+def small(request):
     """A compiled model without a clamp or softmax to hide behind, its input and its result."""
     net = vela_models.Net(seed=1)
     net.activation = lambda: 0
     y = vela_models.conv(net, net.input((1, 8, 8, 8)), (3, 3), (1, 1), vela_models.SAME, (1, 1))
-    arguments = ["--accelerator-config=ethos-u55-128", "--memory-mode=Sram_Only"]
+    arguments = [f"--accelerator-config={request.param}", "--memory-mode=Sram_Only"]
     data = worker.compile_model(net.finish(y), arguments, None, {}).model
     inputs = random_inputs(ol.load(data))
     return data, inputs, ol.run(ol.load(data), inputs)[0]
@@ -139,7 +205,7 @@ def test_a_corrupted_weight_byte_changes_the_result_or_is_an_error(small):
     data, inputs, good = small
     operations = read_payload(compiled.payload(first_stream(data))).operations()
     convolution = next(operation for operation in operations if isinstance(operation, Convolution))
-    (weights,), (scales,) = convolution.weights, convolution.scales.streams
+    (weights, *_), (scales,) = convolution.weights, convolution.scales.streams
     addresses = [
         *range(weights.address, weights.address + weights.length - 32, weights.length // 12),
         scales.address + 1,

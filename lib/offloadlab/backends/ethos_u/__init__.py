@@ -4,8 +4,11 @@ target, reasons   placement, and why an operator stays on the host
 engine            regions that are compiled on their own
 build             a source with its compiled model: cost, run and trace
 alignment         which source operators each `ethos-u` operator stands for
+gathers           what Vela's reports lose about GATHER and SCATTER_ND
 taps              which source tensors the operations write
 compiled          runs a whole compiled model, host operators included
+configurations    the NPUs that there are targets for
+faults/           the patterns that Vela is known to get wrong
 vela/             calls Vela in a worker, and reads its reports
 simulator/        executes a command stream, seeing only its bytes
 supplied/         ties a file that the user compiled to its source

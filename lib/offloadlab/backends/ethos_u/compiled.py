@@ -77,6 +77,10 @@ class Program:
             value: np.ndarray(value.shape, value.dtype, self._arena, offset)
             for value, offset in offsets.items()
         }
+        file = graph.origin.encoding
+        tensors = file.model.subgraphs[0].tensors
+        self._variables = [value for value in offsets if tensors[file.tensor_index[value]].isVariable]
+        """The state of LSTMs, which starts every run at its zero point."""
         shared = {node.input(_CONSTANTS): node for node in on_npu}
         stored = {value: constants(node) for value, node in shared.items()}
         self._simulators = {node: self._simulator(node, stored[node.input(_CONSTANTS)]) for node in on_npu}
@@ -85,6 +89,7 @@ class Program:
             for node in graph.nodes
             if node not in self._simulators
         }
+        self._masks = {node: _inner_masks(node, graph) for node in on_npu}
 
     def _simulator(self, node: Node, stored: Array) -> Simulator:
         for value in (node.input(_SCRATCH), *node.operands[_FIRST_TENSOR:], *node.outputs):
@@ -105,11 +110,14 @@ class Program:
         with self._lock:
             self._arena.fill(UNWRITTEN)
             self._fast.fill(UNWRITTEN)
+            for value in self._variables:
+                self._places[value].fill(value.type.zero_point)
             self._store(self._graph.inputs, inputs, values)
             for node in self._graph.nodes:
                 if simulator := self._simulators.get(node):
                     simulator.run(tap_for(node, simulator.memory) if tap_for else None)
                     self._fetch(node.outputs, values)
+                    values.update((mask, values[mask].view(np.int8) != 0) for mask in self._masks[node])
                 else:
                     program = self._host[node]
                     self._fetch(program.graph.inputs, values)
@@ -127,6 +135,17 @@ class Program:
         for tensor in tensors:
             if tensor in self._places and not tensor.is_constant:
                 values[tensor] = self._places[tensor].copy()
+
+
+def _inner_masks(node: Node, graph: Graph) -> list[Value]:
+    """The booleans that only the NPU reads, for which true is all ones. Any other must be 0 or 1."""
+    return [
+        value
+        for value in node.outputs
+        if value.dtype == "bool"
+        and value not in graph.outputs
+        and all(map(is_npu_operator, graph.consumers.get(value, ())))
+    ]
 
 
 def _region(ends: Sequence[int]) -> Array:

@@ -6,9 +6,11 @@ rule fires only where Vela is certain to refuse.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
+from offloadlab.backends.ethos_u.configurations import is_u85
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node, Value
 from offloadlab.ops import Trait, has
@@ -32,6 +34,15 @@ _RESTATED = {
     "Batch > 1": "batch",
     "Unsupported transpose-shape": "rank",
     "32-bit transpose with rank": "rank",
+    "height scale-factor": "factor",
+    "width scale-factor": "factor",
+    "axis: ": "axis",
+    "non-constant index tensor": "indices",
+}
+_ONLY_ON_U85 = {
+    *("CAST", "DIV", "GATHER", "SCATTER_ND", "SELECT", "SELECT_V2", "REDUCE_ALL", "REDUCE_ANY"),
+    *("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
+    *("LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"),
 }
 _RESIZE_LIMIT = "Both axes must grow by one factor of 2, 4 or 8; only 2 if bilinear with half-pixel centers"
 _LONGEST_QUOTED = 160
@@ -51,9 +62,11 @@ def is_float_model(graph: Graph) -> bool:
     )
 
 
-def reasons(node: Node, finding: str | None, constraint: str = "") -> list[Refusal]:
+def reasons(
+    node: Node, finding: str | None, constraint: str = "", accelerator: str = "ethos-u55"
+) -> list[Refusal]:
     """Vela's `finding` about a fused node, if it gave one, and then every other rule that the node breaks."""
-    ours = list(violations(node))
+    ours = list(violations(node, accelerator))
     if finding is None:
         return ours
     rule = next((rule for start, rule in _RESTATED.items() if finding.startswith(start)), "Vela")
@@ -65,16 +78,10 @@ def reasons(node: Node, finding: str | None, constraint: str = "") -> list[Refus
             *ours,
         ]
     if finding == "Unsupported opType":
-        return [
-            Refusal(
-                f"Ethos-U has no {node.label} (Vela: {finding})",
-                "operator",
-                found=node.label,
-                kind="operator",
-            ),
-            *ours,
-        ]
-    if node.op == "resize":
+        lack = "only Ethos-U85 has" if node.label in _ONLY_ON_U85 else "Ethos-U has no"
+        message = f"{lack} {node.label} (Vela: {finding})"
+        return [Refusal(message, "operator", found=node.label, kind="operator"), *ours]
+    if node.op == "resize" and not is_u85(accelerator):
         constraint = _RESIZE_LIMIT if len(constraint) > _LONGEST_QUOTED else constraint
     sentence = ". ".join(
         part.rstrip(".") for part in (finding, constraint * (len(constraint) <= _LONGEST_QUOTED)) if part
@@ -85,8 +92,8 @@ def reasons(node: Node, finding: str | None, constraint: str = "") -> list[Refus
     ]
 
 
-def violations(node: Node) -> Iterator[Refusal]:
-    for rule in (_dtype, _weights, _stride, _kernel, _batch, _rank):
+def violations(node: Node, accelerator: str = "ethos-u55") -> Iterator[Refusal]:
+    for rule in _U85_RULES if is_u85(accelerator) else _U55_RULES:
         yield from rule(node)
 
 
@@ -98,9 +105,17 @@ def _feature_maps(node: Node) -> list[Value]:
     return [value for value in (*node.operands, *node.outputs) if not value.is_constant]
 
 
-def _dtype(node: Node) -> Iterator[Refusal]:
+def _u55_dtype(node: Node) -> Iterator[Refusal]:
     allowed = ["int8", "uint8", "int16", *([] if node.op in _NARROW else ["int32"])]
-    maps = node.operands[:1] if node.op == "arg_max" else _feature_maps(node)
+    return _dtype(node.operands[:1] if node.op == "arg_max" else _feature_maps(node), allowed)
+
+
+def _u85_dtype(node: Node) -> Iterator[Refusal]:
+    wide = [] if node.op == "mean" else ["int32", "int64", "bool"]
+    return _dtype(_feature_maps(node), ["int8", "uint8", "int16", *wide])
+
+
+def _dtype(maps: Sequence[Value], allowed: Sequence[str]) -> Iterator[Refusal]:
     if wrong := dict.fromkeys(value.dtype for value in maps if value.dtype not in allowed):
         refusal = _refusal("dtype", listing(wrong), f"be {listing(allowed, 'or')}")
         yield replace(refusal, kind="float" if any(value.type.is_float for value in maps) else "dtype")
@@ -149,9 +164,36 @@ def _batch(node: Node) -> Iterator[Refusal]:
         yield _refusal("batch", str(shape[0]), "be 1 for a mean")
 
 
-def _rank(node: Node) -> Iterator[Refusal]:
-    if node.op == "transpose":
-        x = node.input(0)
-        most = 4 if x.dtype == "int32" else 8
-        if x.type.rank > most:
-            yield _refusal("rank", str(x.type.rank), f"be <= {most} for a transpose of {x.dtype}")
+def _rank(node: Node, most: int = 8) -> Iterator[Refusal]:
+    if node.op == "transpose" and (x := node.input(0)).type.rank > most:
+        yield _refusal("rank", str(x.type.rank), f"be <= {most} for a transpose of {x.dtype}")
+
+
+def _u55_rank(node: Node) -> Iterator[Refusal]:
+    return _rank(node, 4 if node.operands and node.input(0).dtype == "int32" else 8)
+
+
+def _u85_resize(node: Node) -> Iterator[Refusal]:
+    if node.op != "resize" or node.attrs["method"] != "bilinear" or node.input(0).shape[1:3] == (1, 1):
+        return
+    aligned = node.attrs["coordinates"] == "align_corners"
+    sizes = zip(node.input(0).shape[1:3], node.output.shape[1:3], strict=True)
+    # With aligned corners, it is the gaps between the values that are multiplied.
+    factors = [
+        Fraction(new - 1, old - 1) if aligned and old > 1 else Fraction(new, old) for old, new in sizes
+    ]
+    if any(factor.denominator > 1 or factor.numerator.bit_count() != 1 for factor in factors):
+        found = "×".join(f"{float(factor):.4g}" for factor in factors)
+        yield _refusal("factor", found, "be 1, 2, 4 or a higher power of two in a bilinear resize")
+
+
+def _u85_indices(node: Node) -> Iterator[Refusal]:
+    if node.op == "gather" and node.attrs["axis"] != node.attrs["batch_dims"]:
+        limit = f"be {node.attrs['batch_dims']}, the first after the batch dimensions, in a gather"
+        yield _refusal("axis", str(node.attrs["axis"]), limit)
+    if node.op == "scatter_nd" and not node.input(1).is_constant:
+        yield _refusal("indices", "computed at run time", "be a constant in a scatter")
+
+
+_U55_RULES = (_u55_dtype, _weights, _stride, _kernel, _batch, _u55_rank)
+_U85_RULES = (_u85_dtype, _weights, _kernel, _batch, _rank, _u85_resize, _u85_indices)

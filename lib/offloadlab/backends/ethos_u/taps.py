@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offloadlab.backends.ethos_u.simulator.memory import BRICK, Memory
-from offloadlab.backends.ethos_u.simulator.operations import FeatureMap, Operation, Transfer
+from offloadlab.backends.ethos_u.simulator.operations import FeatureMap, OnChip, Operation, Span, Transfer
 from offloadlab.backends.ethos_u.vela.compiler import Allocation, Task
 from offloadlab.ir import Array, Value
 
@@ -66,25 +66,42 @@ class Recorder:
 
     def __call__(self, operation: Operation, written: Array) -> None:
         tap = self._tap_at.get(operation.offset)
-        if tap is None or isinstance(operation, Transfer):
+        if tap is None:
             return
-        self._pieces.setdefault(tap.value, []).append(written)
-        if operation.offset != tap.task.offsets[-1]:
-            return
+        if isinstance(operation, Transfer):
+            whole = self._transferred(tap, operation)
+        else:
+            self._pieces.setdefault(tap.value, []).append(written)
+            if operation.offset != tap.task.offsets[-1]:
+                return
+            whole = self._computed(tap, operation.ofm)
+        if whole is not None:
+            # Inside a U85, true is all ones.
+            self._values[tap.value] = whole.astype(tap.value.dtype, copy=False).reshape(tap.value.shape)
+
+    def _computed(self, tap: TensorTap, last: FeatureMap | OnChip) -> Array | None:
         pieces = self._pieces.pop(tap.value)
         # A rolling buffer never holds all of its tensor, so joining the pieces comes first.
         whole = _joined(pieces, tap.task) if tap.task.in_order else None
-        if whole is None and isinstance(operation.ofm, FeatureMap):
-            whole = self._stored(tap, operation.ofm)
-        if whole is not None:
-            self._values[tap.value] = whole.reshape(tap.value.shape)
+        if whole is None and isinstance(last, FeatureMap):
+            return self._stored(tap, last.region, last.bases[0])
+        return whole
 
-    def _stored(self, tap: TensorTap, last: FeatureMap) -> Array | None:
-        """The tensor as it lies in memory, for one that was written in slices or transposed."""
-        homes = {home for home in tap.allocations if home.start <= last.bases[0] < home.end}
+    def _transferred(self, tap: TensorTap, transfer: Transfer) -> Array | None:
+        if transfer.indices is None:
+            return None
+        scatters, (region, address, length) = transfer.indices.side == "destination", transfer.destination
+        length *= transfer.indices.largest + 1 if scatters else math.prod(transfer.counts)
+        if length != tap.value.type.nbytes:
+            return self._stored(tap, region, address)
+        return self._memory.span(Span(region, address, length)).view(_stored_dtype(tap.task)).copy()
+
+    def _stored(self, tap: TensorTap, region: int, address: int) -> Array | None:
+        """The tensor as it lies in memory around that address, if it was written in slices or transposed."""
+        homes = {home for home in tap.allocations if home.start <= address < home.end}
         if len(homes) != 1:
             return None
-        (start, end, bricks), dtype = homes.pop(), np.dtype(tap.value.dtype)
+        (start, end, bricks), dtype = homes.pop(), _stored_dtype(tap.task)
         batch, height, width, depth = tap.task.shape
         column = dtype.itemsize * (-(-depth // BRICK) * BRICK if bricks else depth)
         if batch * height * width * column > end - start:
@@ -93,16 +110,18 @@ class Recorder:
             (batch * height, width, depth),
             (width * column, column, width * BRICK * dtype.itemsize),
         )
-        whole = FeatureMap(
-            shape, dtype, 0, bricks, last.region, (start,), strides, width, (shape[0], shape[0])
-        )
+        whole = FeatureMap(shape, dtype, 0, bricks, region, (start,), strides, width, (shape[0], shape[0]))
         return self._memory.place(whole).read().copy()
+
+
+def _stored_dtype(task: Task) -> np.dtype:
+    return np.dtype("int8" if task.dtype == "bool" else task.dtype)
 
 
 def _joined(pieces: Sequence[Array], task: Task) -> Array | None:
     """Slices of the depth make a stripe, and stripes make the tensor. None if they do not add up to it."""
     batch, height, width, depth = task.shape
-    whole = np.empty((batch * height, width, depth), task.dtype)
+    whole = np.empty((batch * height, width, depth), _stored_dtype(task))
     row = channel = 0
     for piece in pieces:
         place = whole[row : row + piece.shape[0], :, channel : channel + piece.shape[2]]

@@ -128,7 +128,7 @@ def _details(operation: Computation) -> list[str]:
     if isinstance(operation, Convolution):
         details.append(f"weights {_address(operation.weights[0])}")
     if start:
-        details.append(f"added to {_operand(start)}")
+        details.append(f"continues from {_operand(start)}")
     details += _output_stage(operation.output)
     if any(isinstance(m, FeatureMap) and m.upper_heights[0] < m.shape[0] for m in (ifm, operation.ofm)):
         details.append("wraps around")

@@ -37,6 +37,8 @@ _BAND_RESULTS, _BAND_INPUTS = 2**15, 2**20
 _RUN = 2048
 """NumPy is slow on short runs, so what belongs to each channel is repeated to about this length."""
 _UNBOUNDED = 2**62
+_JOINS: dict[str, Callable[[Array, Array], Array]] = {"MAX_POOL": np.maximum, "MIN_POOL": np.minimum}
+"""How an operation continues from what the accumulators hold, where it does not add to it."""
 _NOTHING = np.empty(0)
 
 Steps = Callable[[], tuple[Accumulate, Rescale]]
@@ -58,7 +60,7 @@ class Kernels:
         read_first, read_second, read_start = map(self._reader, operands(operation))
         write, start = self._memory.place(operation.ofm, writing=True).write, operands(operation)[2]
         bands, finish = _bands(operation), finisher(stage, dtype, self._memory)
-        steps = self._steps(operation)
+        steps, join = self._steps(operation), _JOINS.get(operation.name, np.add)
 
         def run() -> Array:
             first, second, (accumulate, rescale) = read_first(), read_second(), steps()
@@ -66,7 +68,7 @@ class Kernels:
             for rows in bands:
                 sums = accumulate(first, second, rows)
                 if start:
-                    sums = sums + band(before, start, rows)
+                    sums = join(sums, band(before, start, rows))
                 finish(rescale(sums), result[rows])
             # Nothing is written until everything has been read, because the two may overlap.
             write(result := _arranged(result, stage))

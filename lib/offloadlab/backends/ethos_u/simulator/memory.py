@@ -54,7 +54,7 @@ class Memory:
         if isinstance(operand, FeatureMap):
             return Tiles(operand, list(self._parts(operand, writing)))
         if isinstance(operand, Scalar):
-            register = {0: np.array(operand.value).astype(operand.dtype)}
+            register = {0: np.array(operand.value, operand.dtype)}
             return Buffer(OnChip(operand.shape, operand.dtype, operand.zero_point, 0), register)
         return Buffer(operand, self.on_chip)
 

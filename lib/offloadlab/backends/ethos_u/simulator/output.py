@@ -53,17 +53,18 @@ def _clamp(zero_point: int, low: int | None, high: int | None) -> Finish:
 def _look_up(table: Table, entries: Array, clamp: Finish, values: Array, result: Array) -> None:
     clamp(values, values)
     values -= table.lowest
+    # A value that was not clamped wraps around here, as it would on being stored.
     if table.function == "lookup":
-        result[...] = entries.take(values, mode="clip")
+        result[...] = entries.take(values & 255)
     else:
-        base, slope = _segments(entries, values >> 7)
+        base, slope = _segments(entries, values >> 7 & 511)
         result[...] = (base + (slope * (values & 127) + 64 >> 7)).clip(-32768, 32767)
 
 
 def _segments(entries: Array, numbers: Array) -> tuple[Array, Array]:
     """A 16-bit table is 512 segments of a line, each a base and a slope."""
     bases, slopes = entries.reshape(512, 2).T.astype(np.int64)
-    return bases.take(numbers, mode="clip"), slopes.take(numbers, mode="clip")
+    return bases.take(numbers), slopes.take(numbers)
 
 
 def _curve(function: str, entries: Array, values: Array) -> Array:

@@ -3,13 +3,12 @@
 import struct
 from collections.abc import Sequence
 
-from offloadlab.backends.ethos_u.simulator import u55
+from offloadlab.backends.ethos_u.simulator import u55, u85
 from offloadlab.backends.ethos_u.simulator.commands import Hardware, Stream
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.base.errors import UnsupportedError
 
-_CONFIGURATIONS = u55.CONFIGURATIONS
-_U85 = 2
+_CONFIGURATIONS = u55.CONFIGURATIONS | u85.CONFIGURATIONS
 _CONFIGURE, _STREAM, _PADDING = 1, 2, 5
 _SHARED_IO = 1
 
@@ -54,11 +53,8 @@ def _from_actions(words: Sequence[int]) -> Stream:
 
 def _hardware(word: int) -> Hardware:
     product, log_macs = word >> 28, word & 0xF
-    if product == _U85:
-        raise UnsupportedError(
-            "This command stream is for Ethos-U85, whose commands the simulator does not know. "
-            "Compile for an Ethos-U55 or Ethos-U65 configuration."
-        )
     if (product, log_macs) not in _CONFIGURATIONS:
-        raise StreamError(f"The configuration word 0x{word:08x} names no Ethos-U55 or U65. Compile again.")
+        raise StreamError(
+            f"The configuration word 0x{word:08x} names no Ethos-U55, U65 or U85. Compile again."
+        )
     return _CONFIGURATIONS[product, log_macs]

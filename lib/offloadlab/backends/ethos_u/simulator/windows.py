@@ -9,7 +9,8 @@ from offloadlab.backends.ethos_u.simulator.commands import Accumulate
 from offloadlab.backends.ethos_u.simulator.operations import Operand, Pooling, Window, computed_shape
 from offloadlab.ir import Array
 
-_INT64 = np.iinfo(np.int64)
+NEVER_LARGEST = -(2**61)
+"""Stands for padding where a maximum is taken."""
 
 
 def centred(values: Array, zero_point: int, dtype: DTypeLike = np.int64) -> Array:
@@ -87,11 +88,11 @@ def depth_sum(operation: Pooling) -> Accumulate:
 
 
 def window_maximum(operation: Pooling) -> Accumulate:
-    return reducer(operation, lambda patches: patches.max(axis=(0, 1)), _INT64.min >> 2)
+    return reducer(operation, lambda patches: patches.max(axis=(0, 1)), NEVER_LARGEST)
 
 
 def window_minimum(operation: Pooling) -> Accumulate:
-    return reducer(operation, lambda patches: patches.min(axis=(0, 1)), _INT64.max >> 2)
+    return reducer(operation, lambda patches: patches.min(axis=(0, 1)), -NEVER_LARGEST)
 
 
 def window_average(operation: Pooling) -> Accumulate:

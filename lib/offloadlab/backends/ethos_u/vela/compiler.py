@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from offloadlab.base.errors import TargetError, WorkerError
 _SHAPE = [f"ofm_shape_{axis}" for axis in "nhwc"]
 _COLUMNS = {
     "source": ["id", "ext_key"],
-    "perf": ["id", "source_id", "name", "op_cycles"],
+    "perf": ["id", "source_id", "operator", "name", "op_cycles"],
     "perf_debug": ["id", "ofm_slice_c", "transpose_type", "reverse_type", "ofm_dtype", *_SHAPE],
     "group": ["id", "group_id"],
     "queue": ["scheduled_id", "cmdstream_id", "offset"],
@@ -64,6 +64,8 @@ class Task(NamedTuple):
 
     source: int | None
     """The index in the file of the operator that it came from, where Vela kept track."""
+    operator: str
+    """Vela's own name for what it does."""
     tensor: str
     """The name of the tensor that it writes."""
     cycles: int
@@ -94,6 +96,8 @@ class Compilation:
     system_config: str
     memory_mode: str
     cycles: int
+    clock: float
+    """Of the NPU, in hertz."""
     memory_bytes: Mapping[str, int]
     """Used in "sram", "dram", "on_chip_flash" and "off_chip_flash"."""
 
@@ -114,6 +118,7 @@ def compile_model(content: bytes, options: Options) -> Compilation:
         summary["system_config"],
         summary["memory_mode"],
         int(float(summary["cycles_total"])),
+        float(summary["core_clock"]),
         {
             key.removesuffix("_memory_used"): round(float(kibibytes) * 1024)
             for key, kibibytes in summary.items()
@@ -146,28 +151,42 @@ def _tasks(tables: Mapping[str, Sequence[Sequence[str]]]) -> list[Task]:
     """Joins the tables of the debug database. Rows stay in running order."""
     sources = {key: int(index) for key, index in tables.get("source", ()) if index.isdigit()}
     details = {key: rest for key, *rest in tables.get("perf_debug", ())}
-    leader = {row[0]: row[1] for row in tables.get("group", ())}
-    last_member = {group: key for key, group in leader.items()}
-    streams: dict[str, int] = {}
+    streams = {key: int(stream) - 1 for key, stream, _ in tables.get("queue", ())}
+    leader = _leaders(tables.get("group", ()), streams)
+    last_member = {first: key for key, first in leader.items()}
     offsets = defaultdict(list)
-    for key, stream, offset in tables.get("queue", ()):
-        streams[key] = int(stream) - 1
+    for key, _, offset in tables.get("queue", ()):
         offsets[last_member.get(key, key)].append(int(offset))
     tasks = []
-    for key, source, tensor, cycles in tables.get("perf", ()):
+    for key, source, operator, tensor, cycles in tables.get("perf", ()):
         first = leader.get(key, key)
         in_order = all(details[member][:3] == ["0", "None", "None"] for member in (key, first))
         dtype, *shape = details[key][3:]
         tasks.append(
             Task(
                 sources.get(source),
+                operator,
                 tensor,
                 int(cycles),
                 streams.get(first),
                 tuple(offsets.get(key, ())),
                 tuple(map(int, shape)),
-                dtype.lower(),
+                dtype.lower().replace("bool8", "bool"),
                 in_order,
             )
         )
     return tasks
+
+
+def _leaders(groups: Sequence[Sequence[str]], commanded: Collection[str]) -> dict[str, str]:
+    """For each task that is fused into an earlier one's commands, that one.
+
+    A group also lists the tasks that are chained to its first. Those have commands of their own.
+    """
+    leaders, latest = {}, {}
+    for key, group in groups:
+        if key in commanded:
+            latest[group] = key
+        else:
+            leaders[key] = latest.get(group, group)
+    return leaders

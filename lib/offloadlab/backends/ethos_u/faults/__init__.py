@@ -1,0 +1,37 @@
+"""Patterns of operators for which Vela emits a stream that computes something else, or none at all.
+
+patterns   what a fault is, and how its pattern is found in a graph
+known      the faults themselves. `python docs/make_faults.py` writes the manual's tables from them
+"""
+
+from collections.abc import Iterator, Sequence
+
+from offloadlab.backends.ethos_u.faults.known import FAULTS, VELA_VERSION
+from offloadlab.backends.ethos_u.faults.patterns import Fault, Match, OnHost, Step
+from offloadlab.base.words import listing
+from offloadlab.ir import Graph, Node
+
+__all__ = ["FAULTS", "VELA_VERSION", "Fault", "Match", "Step", "explanation", "matches"]
+
+
+def matches(graph: Graph, accelerator: str, on_host: OnHost = frozenset()) -> Iterator[Match]:
+    """Where a graph that was read from a TFLite file has the pattern of a fault. Not every match fails.
+
+    `on_host` holds the operators that Vela leaves there. They take part only where a pattern asks for one.
+    """
+    for fault in FAULTS:
+        if accelerator.startswith(fault.npus.prefixes):
+            yield from fault.matches(graph, on_host)
+
+
+def explanation(match: Match, nodes: Sequence[Node]) -> str:
+    """Sentences for a mismatch that fits. `nodes` are what the user calls the match's operators."""
+    fault, where = match.fault, listing(nodes)
+    pattern, effect = fault.pattern.replace("`", ""), fault.effect.replace("`", "")
+    if fault.outcome == "reference":
+        return f"At {where}, it may be the reference that errs. For {pattern}, {effect}."
+    return (
+        f"This fits a known fault of Vela {VELA_VERSION} ({fault.name}), at {where}. "
+        f"For {pattern}, {effect}. "
+        f"The option ignore_ops={match.avoidable.label} avoids it, by leaving such operators on the host."
+    )
