@@ -10,6 +10,7 @@ import offloadlab as ol
 from offloadlab import backends, ops
 from offloadlab.cli import main
 from tests.support.needs import corpus
+from tests.support.onnx_models import model_bytes
 from tests.support.tflite_files import Sketch
 
 
@@ -168,3 +169,22 @@ def test_a_huge_tensor_gets_one_message_under_a_memory_cap(tmp_path, side, cause
         check=False,
     )
     assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_gap_in_the_coverage_fails_unless_it_is_allowed(check, tmp_path):
+    text = "g (float[1,8] x) => (float[1,8] y) { r = Neg(x) y = com.microsoft.QuickGelu(r) }"
+    (tmp_path / "m.onnx").write_bytes(model_bytes(text))
+    status, out, _ = check("m.onnx")
+    assert status == 1 and out.startswith("Not passed (unchecked): 1 operator could not be compared.")
+    assert check("m.onnx", "--allow-unchecked", "--min-agreement", "1")[0] == 0
+
+
+def test_recorded_outputs_of_a_float_model_need_no_target(check, tmp_path):
+    graph, data = ol.graph(ops.tanh(ol.input("x", (1, 4)))), np.eye(3, 4, dtype=np.float32)
+    ol.save(graph, tmp_path / "m.tflite")
+    np.save(tmp_path / "x.npy", data)
+    np.save(tmp_path / "y.npy", ol.run(graph, ol.Dataset(data))[0])
+    arguments = ("m.tflite", "--inputs", "x.npy", "--outputs", "y.npy")
+    status, out, _ = check(*arguments)
+    assert status == 0 and out.startswith("Passed (exact)")
+    assert check(*arguments, "--target", "ethos-u55-128")[1].startswith("Not passed (not-offloaded)")

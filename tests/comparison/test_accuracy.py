@@ -9,6 +9,7 @@ import pytest
 import offloadlab as ol
 from offloadlab import ops
 from offloadlab.base import progress
+from offloadlab.comparison.significance import fisher_test, sign_test
 from tests.support.oracles import litert_outputs
 
 
@@ -108,3 +109,51 @@ def test_a_kernel_shows_progress_only_if_somebody_can_answer_it():
             seen = []
             kernel.execute_interactive(code, allow_stdin=live, output_hook=seen.append, timeout=60)
             assert any("Counting" in message["content"].get("text", "") for message in seen) == live
+
+
+def biased_to_class_0(wrong_samples):
+    """A result that is one step off at most, which flips that many of 40 close calls."""
+    x = ol.input("x", (1, 2), "int8", scale=0.1)
+    plan = ol.inject(
+        ol.partition(ol.graph(ops.reshape(x, (2,))), "xnnpack"),
+        0,
+        lambda y: y + np.array([1, 0]),
+    )
+    low = np.arange(40, dtype=np.int8)
+    return plan, np.stack([low, low + np.where(low < wrong_samples, 1, 9).astype(np.int8)], 1)
+
+
+@pytest.mark.parametrize(("flips", "verdict"), [(6, "rounding"), (7, "mismatch")])
+def test_a_significant_loss_of_accuracy_is_a_mismatch(flips, verdict):
+    plan, data = biased_to_class_0(flips)
+    labelled = ol.Dataset(data, np.ones(40, int))
+    for result in (
+        ol.compare(plan, labelled),
+        ol.compare(plan.graph, labelled, outputs=ol.run(plan, labelled)[0]),
+    ):
+        assert (result.verdict, result.culprits) == (verdict, ())
+        assert result.to_dict()["accuracy"]["p_value"] == pytest.approx(0.5**flips)
+        assert ("sign test" in result.answer) == (verdict == "mismatch")
+    assert ol.compare(plan, ol.Dataset(data, np.zeros(40, int))).passed
+    with pytest.raises(ol.Error, match="needs the whole model" if flips == 7 else "Only a mismatch"):
+        ol.reduce(ol.compare(plan, labelled))
+
+
+def test_min_agreement_gates_without_labels_and_leaves_the_verdict():
+    plan, data = biased_to_class_0(10)
+    met, missed = (ol.compare(plan, ol.Dataset(data), min_agreement=share) for share in (0.75, 0.76))
+    assert (met.passed, missed.passed, missed.verdict, missed.agreement) == (True, False, "rounding", 0.75)
+    assert missed.answer.startswith("Not passed (rounding): the two sides name the same class on 75%")
+
+
+def test_min_agreement_needs_a_share_and_a_classifier(plan):
+    with pytest.raises(ol.Error, match="from 0 to 1"):
+        ol.compare(plan, min_agreement=99)
+    with pytest.raises(ol.Error, match="exactly one output that classifies"):
+        ol.compare(ol.partition(ol.graph(ops.relu(ol.input("x", (4, 4)))), "xnnpack"), min_agreement=0.9)
+
+
+def test_the_exact_tests_give_the_textbook_values():
+    assert sign_test(9, 1) == pytest.approx(11 / 1024) and sign_test(0, 0) == 1
+    # Fisher's lady, who tells all eight cups of tea apart, or all but two.
+    assert (fisher_test(0, 4, 4, 4), fisher_test(1, 4, 3, 4)) == pytest.approx((1 / 70, 17 / 70))

@@ -174,21 +174,18 @@ def _gaps(result: Measurements) -> Iterator[str]:
         and not result.allow_unchecked
     ):
         yield "No fault showed in the rest, which passes with allow_unchecked=True or --allow-unchecked."
-    if result.part:
-        yield _about_the_rest(result)
+    if result.part and result.plan.whole and not result.part.whole:
+        stand_in = ", and the reference stood in where the engine failed" * bool(result.failures.on_engine)
+        yield f"The rest ran in regions that were compiled one by one{stand_in}."
+    elif result.failures.on_engine:
+        yield "The reference stood in where the engine failed."
+    if absent := [place for place, output in enumerate(result.outputs) if output.stats is None]:
+        yield f"Output{'s' * (len(absent) > 1)} {listing(absent, most=8)} could not be computed."
     if idle := without_conversions([op for op in result.operators if op.coverage == "not_exercised"]):
         yield (
             f"{named(idle)} {verb(idle, 'was', 'were')} not exercised: the results were constant, "
             f"saturated or not finite on every sample, so a fault could go unseen.{by_type(idle)}"
         )
-
-
-def _about_the_rest(result: Measurements) -> str:
-    text = "The rest ran in regions that were compiled one by one"
-    text += ", and the reference stood in where the engine failed." if result.failures.on_engine else "."
-    if absent := [place for place, output in enumerate(result.outputs) if output.stats is None]:
-        text += f" Output{'s' * (len(absent) > 1)} {listing(absent, most=8)} could not be computed."
-    return text
 
 
 def _known_faults(result: Measurements) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.base.errors import Error, ModelError, TargetError, WorkerError
+from offloadlab.base.errors import Error, InputError, ModelError, TargetError, WorkerError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.comparison import failures as failing
@@ -152,16 +152,16 @@ class _Job:
 
     def _after(self, error: Error, run: PairedRun, failures: Failures) -> Failures:
         """`failures` with what the error adds. It is raised again if it is for the user to mend."""
-        node = reference.failed_node(error)
+        node, is_invalid = reference.failed_node(error), isinstance(error, InputError | ModelError)
         if failing.is_timeout(error) or (isinstance(error, TargetError) and not failures):
             raise error
         if run.unfinished is None:
             # Our own kernels refuse only inputs that make no sense, such as an index that is out of range.
-            if node is None or (isinstance(error, ModelError) and not self.are_generated):
+            if node is None or (is_invalid and not self.are_generated):
                 raise error
             return failures.with_reference(node, error)
-        if isinstance(error, ModelError) and node is None:
-            # The toolchain's output is invalid. That is a finding, and no gap that a caller may accept.
+        if is_invalid and node is None:
+            # An invalid compiled model, for one, is a finding, and no gap that a caller may accept.
             raise error
         if found := failing.on_engine(run.plan, self.device, run.unfinished):
             return replace(failures, on_engine={**failures.on_engine, **found})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from offloadlab import reference
-from offloadlab.base.errors import Error, ModelError, TargetError, UnsupportedError, WorkerError
+from offloadlab.base.errors import Error, InputError, ModelError, TargetError, UnsupportedError, WorkerError
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Node, Value
 from offloadlab.partitioning import Plan, Region
@@ -18,7 +18,7 @@ from offloadlab.units import Unit
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
-RUN_ERRORS = (ModelError, TargetError, UnsupportedError, WorkerError)
+RUN_ERRORS = (InputError, ModelError, TargetError, UnsupportedError, WorkerError)
 """How a runtime, an engine or a kernel says that it cannot run something."""
 
 
@@ -42,14 +42,18 @@ class Failures:
         return replace(self, on_reference={**self.on_reference, node: reason})
 
     def rest_of(self, plan: Plan) -> Plan:
-        return running_part(plan, self.on_reference, self.on_engine) if self else plan
+        if not self:
+            return plan
+        return running_part(
+            replace(plan, whole=None) if self.as_a_whole else plan, self.on_reference, self.on_engine
+        )
 
     def sentences(self) -> Iterator[str]:
         unknown = [node for node, reason in self.on_reference.items() if not reason]
         if stateful := [node for node in unknown if reference.needs_whole_model(node)]:
             yield (
-                f"The model uses variables or strings, in {listing(stateful, most=4)}. Those cannot pass "
-                "between runtimes, so what depends on them cannot be compared."
+                f"The model uses variables, sequences or strings, in {listing(stateful, most=4)}. Those "
+                "cannot pass between runtimes, so what depends on them cannot be compared."
             )
         if others := [node for node in unknown if node not in stateful]:
             yield f"No runtime here can run {listing(others, most=4)}."

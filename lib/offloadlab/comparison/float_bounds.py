@@ -14,7 +14,7 @@ import numpy as np
 from offloadlab import reference
 from offloadlab.comparison.limits import last_bit
 from offloadlab.ir import OPAQUE, Array, Graph, Node, TensorType, Value
-from offloadlab.ops import registry
+from offloadlab.ops import registry, windows
 from offloadlab.ops.arithmetic import named
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.products import PRODUCTS
@@ -27,6 +27,8 @@ _ROUNDOFF = 2.0**-24
 """The most that rounding to float32 changes a number, as a share of it."""
 _LANES = (1, 4, 8, 16)
 """How many running sums a vector unit keeps."""
+_MOST_COPIED = 4
+"""A pool's sums are repeated in float32 unless its windows hold more than this many copies of its data."""
 
 Operands = Sequence[Any]
 """An array for each of a node's inputs, and None for one that is left out."""
@@ -182,7 +184,8 @@ def _long_sums(data: Array, axes: Sequence[int]) -> Array:
     """The bound on sums over those axes, which keep a size of 1.
 
     Terms that resemble each other, as the pixels of a sky do, round the same way many times running, and
-    their errors are not independent. So the sums are also made in float32, in the usual orders.
+    their errors are not independent. So the sums are also made in float32, in the usual orders, and
+    each side is allowed the worst of those.
     """
     axes = tuple(axes)
     terms = math.prod(data.shape[axis] for axis in axes)
@@ -193,7 +196,7 @@ def _long_sums(data: Array, axes: Sequence[int]) -> Array:
         whole = rows[:, : terms // lanes * lanes].reshape(total.size, -1, lanes)
         running = whole.cumsum(1, np.float32)[:, -1].sum(-1, np.float64)
         drift = np.maximum(drift, np.abs(running - whole.sum((1, 2), np.float64)))
-    return _summation(terms, np.abs(data).sum(axes, keepdims=True), total) + drift.reshape(total.shape)
+    return _summation(terms, np.abs(data).sum(axes, keepdims=True), total) + 2 * drift.reshape(total.shape)
 
 
 def _reduction(node: Node, evaluate: Evaluate, operands: Operands) -> Array:
@@ -203,12 +206,14 @@ def _reduction(node: Node, evaluate: Evaluate, operands: Operands) -> Array:
 
 
 def _average_pool(node: Node, evaluate: Evaluate, operands: Operands) -> Array:
-    x, layout = operands[0], node.attrs["layout"]
-    spatial = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
-    terms = math.prod(node.attrs["size"])
-    if tuple(node.attrs["size"]) == tuple(x.shape[axis] for axis in spatial):
-        return _long_sums(x, spatial) / terms
-    return _summation(terms, evaluate(np.abs(x), activation="none"), evaluate(x, activation="none"))
+    x, layout, size = operands[0], node.attrs["layout"], node.attrs["size"]
+    terms = math.prod(size)
+    if terms * node.output.type.size > _MOST_COPIED * x.size:
+        return _summation(terms, evaluate(np.abs(x), activation="none"), evaluate(x, activation="none"))
+    window = windows.Window.of(node, size)
+    cells = window.slide(windows.channels_last(x, layout), window.positions(node.attrs["ceil_mode"]))
+    within = tuple(range(1 + len(size), 1 + 2 * len(size)))
+    return windows.in_layout(_long_sums(cells, within).squeeze(within), layout) / terms
 
 
 def _cumulative_sum(node: Node, evaluate: Evaluate, operands: Operands) -> Array:

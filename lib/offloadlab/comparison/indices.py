@@ -18,13 +18,13 @@ _ROUNDING = ("mean", "avg_pool1d", "avg_pool2d", "avg_pool3d", "resize", "resamp
 
 
 def for_value(tolerance: Tolerance, value: Value, model: Graph) -> Tolerance:
-    """The tolerance, without any step if the value is an index."""
-    return replace(tolerance, steps=0) if is_index(value, model) else tolerance
+    """The tolerance, or none at all if the value is an index."""
+    return replace(tolerance, steps=0, relative=0, absolute=0) if is_index(value, model) else tolerance
 
 
 def is_index(value: Value, model: Graph) -> bool:
     """Whether it holds wide integers without a scale, or copies of such, like a class map cast to uint8."""
-    if not value.type.is_integer:
+    if value.dtype == "bool":
         return False
     sources = (value, *(node.input(0) for node in _copying_chain(value, model)))
     return any(_is_count(source, model.producer.get(source)) for source in sources)

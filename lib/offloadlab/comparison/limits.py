@@ -3,14 +3,14 @@
 import numpy as np
 
 from offloadlab.ir import Array
-from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.partitioning import Tolerance
 from offloadlab.partitioning.interfaces import LAST_BITS
 
 _GAP = 4
 """Values are huge if the next smaller ones lie this many powers of two below them."""
 _ABOVE_MEDIAN = 6
-"""Or if they lie more than this many powers of two above the median."""
+"""Or if they lie more than this many powers of two above the median of those that are not zero."""
+_FEWEST_BELOW_GAP = 4
 
 
 def last_bit(dtype: str, tolerance: Tolerance) -> float:
@@ -43,13 +43,12 @@ def _ordinary_peak(magnitude: Array) -> float:
     """The largest magnitude that is not huge, as a mask or an outlier is. Nothing up to 1 is huge."""
     # Power k holds the magnitudes from 2^(k - 1) up to 2^k, and power 0 all those below 1.
     counts = np.bincount(np.frexp(magnitude)[1].clip(0).ravel())
+    occupied, below = np.flatnonzero(counts), counts.cumsum()
+    # In any large tensor, one or two values lie far below the rest by chance.
+    is_gap = (np.diff(occupied) >= _GAP) & (
+        below[occupied[:-1]] >= min(_FEWEST_BELOW_GAP, magnitude.size / 50)
+    )
     zeros = magnitude.size - np.count_nonzero(magnitude)
-    occupied = np.flatnonzero(counts)
-    counts[0] -= zeros
-    # Zeros are no cluster of their own, unless all else is a mask.
-    if not counts[0] and zeros and 2.0 ** (occupied[1] - 1) < MASK_MAGNITUDE:
-        occupied = occupied[1:]
-    gaps = np.flatnonzero(np.diff(occupied) >= _GAP)
-    median = np.searchsorted(counts.cumsum(), counts.sum() / 2)
-    top = min(occupied[gaps[0] if gaps.size else -1], median + _ABOVE_MEDIAN)
+    median = np.searchsorted(below - zeros, (magnitude.size - zeros) / 2)
+    top = min(*occupied[:-1][is_gap][:1], occupied[-1], median + _ABOVE_MEDIAN)
     return float(magnitude.max(initial=1, where=magnitude < np.ldexp(1.0, min(top, 1023))))

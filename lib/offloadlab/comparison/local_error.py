@@ -14,7 +14,7 @@ from offloadlab.comparison import float_bounds, indices, noise
 from offloadlab.comparison.limits import allowed_error, last_bit, scale_of
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.stats import ErrorStats, measure
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Tolerance
 from offloadlab.partitioning.interfaces import LAST_BITS
 
@@ -37,15 +37,19 @@ class Judge:
             add, (self._measure(probe, value, self.traced[value], wanted) for value, wanted in pairs)
         )
 
-    def excused(self, probe: Probe, alone: Sequence[Array]) -> ErrorStats:
-        """The same, allowing for ties and for what float rounding can explain. That takes longer."""
-        bounds = self._float_bounds(probe)
+    def local(self, probe: Probe, alone: Sequence[Array]) -> ErrorStats:
+        """The same, but an error beyond that is allowed if ties or float rounding explain it."""
         found = []
         for place, (value, wanted) in enumerate(zip(probe.graph.outputs, alone, strict=True)):
-            actual = self._ties_aside(probe, value, wanted)
-            stats = self._measure(probe, value, actual, wanted)
-            if bounds and not stats.within_tolerance and actual.shape == wanted.shape:
-                stats = self._with_bound(probe, value, wanted, bounds[place]) or stats
+            stats = self._measure(probe, value, self.traced[value], wanted)
+            if not stats.within_tolerance and self.traced[value].shape == wanted.shape:
+                if chooser := indices.chooser_of(value, probe.graph):
+                    stats = self._measure(
+                        probe, value, self._ties_aside(probe, chooser, value, wanted), wanted
+                    )
+                # A quantized result has its step for that.
+                elif value.quant is None and (bounds := self._float_bounds(probe)):
+                    stats = self._with_bound(probe, value, wanted, bounds[place])
             found.append(stats)
         return reduce(add, found)
 
@@ -75,10 +79,7 @@ class Judge:
     def _measure(self, probe: Probe, value: Value, actual: Array, expected: Array) -> ErrorStats:
         return measure(actual, expected, value.type, self.tolerance(probe, value), self.sample)
 
-    def _ties_aside(self, probe: Probe, value: Value, expected: Array) -> Array:
-        chooser = indices.chooser_of(value, probe.graph)
-        if chooser is None:
-            return self.traced[value]
+    def _ties_aside(self, probe: Probe, chooser: Node, value: Value, expected: Array) -> Array:
         # Both sides chose from the very same scores only if the trace shows them, and with all their bits.
         are_same = chooser.input(0) in self.traced and probe.tolerance.precision == "float32"
         known = reference.prepare(probe.graph, self.arithmetic).trace(self._given(probe))
@@ -91,10 +92,7 @@ class Judge:
                 return float_bounds.bounds(probe.graph, self._given(probe), probe.tolerance, self.arithmetic)
         return []
 
-    def _with_bound(self, probe: Probe, value: Value, expected: Array, bound: Array) -> ErrorStats | None:
-        """None if the bound does not apply: a quantized result has its step, and a choice has its ties."""
-        if value.quant or indices.chooser_of(value, probe.graph):
-            return None
+    def _with_bound(self, probe: Probe, value: Value, expected: Array, bound: Array) -> ErrorStats:
         tolerance = self.tolerance(probe, value)
         if value.type.is_float and last_bit(value.dtype, tolerance) > LAST_BITS["float32"]:
             # With so few bits, the steps inside an operator cost a last bit besides.

@@ -30,7 +30,8 @@ def operator_results(
     cycles = plan.cost.cycles
     results = []
     for row in plan.operators:
-        node, probe = row.node, probe_of.get(row.node)
+        node = row.node
+        probe = None if node in failures.on_engine else probe_of.get(node)
         status, reason = _coverage(plan, ran, node, probe, errors, failures)
         results.append(
             OperatorResult(
@@ -69,7 +70,7 @@ def _why_not_compared(
     ran: Plan, node: Node, probe: Probe | None, errors: Errors, failures: Failures
 ) -> str | None:
     if reference.has_body(node):
-        return "what a loop or branch holds is not compared"
+        return "the body of a loop or branch has no reference"
     if node in failures.on_engine:
         return "the engine failed"
     if node in failures.on_reference:

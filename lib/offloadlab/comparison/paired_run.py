@@ -134,19 +134,21 @@ class PairedRun:
             if probe.uses_fallback and not probe.independent:
                 continue
             alone = [expected[value] for value in probe.graph.outputs]
-            stats = accumulated[probe] = judge.against(probe, alone)
+            accumulated[probe] = judge.against(probe, alone)
             if not probe.independent:
                 continue
-            if probe.second_opinion or not all(_same(traced[x], expected[x]) for x in probe.graph.inputs):
-                try:
-                    alone = probe.alone(traced, self._arithmetic)
-                except UnsupportedError as error:
-                    if not probe.second_opinion:
-                        raise
-                    unjudged[probe] = f"{reference.SECOND_OPINION} {error}"
-                    continue
-                stats = judge.against(probe, alone)
-            local[probe] = stats if stats.within_tolerance else judge.excused(probe, alone)
+            is_same = not probe.second_opinion and all(
+                _same(traced[x], expected[x]) for x in probe.graph.inputs
+            )
+            try:
+                alone = alone if is_same else probe.alone(traced, self._arithmetic)
+            except UnsupportedError as error:
+                if not probe.second_opinion:
+                    raise
+                unjudged[probe] = f"{reference.SECOND_OPINION} {error}"
+                continue
+            is_known = is_same and accumulated[probe].within_tolerance
+            local[probe] = accumulated[probe] if is_known else judge.local(probe, alone)
             overflowed += [probe] * judge.overflows(probe, alone)
             if not self.errors.is_varied(probe):
                 spreads |= _spreads(judge, probe, alone, coverage.was_idle(probe, traced, void))

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Array, Value
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 RESIZINGS = ("stretch", "crop", "none")
 CHANNEL_ORDERS = ("RGB", "BGR")
@@ -35,6 +39,24 @@ def layout_of(value: Value, stated: str | None) -> str:
     if len(fitting) > 1:
         raise InputError(f"The channels of {value!r} could be first or last. Pass layout='NHWC' or 'NCHW'.")
     return fitting[0]
+
+
+def size_of(path: Path) -> tuple[int, int]:
+    """The width and height, as the image is shown."""
+    return _opened(path)[0].size
+
+
+def _opened(path: Path) -> tuple["Image.Image", str | None, bool]:
+    """The image turned upright, its format, and whether the file has more of them."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path, formats=_FORMATS) as opened:
+            # The second picture in a camera's JPEG is its preview.
+            has_more = opened.format != "MPO" and getattr(opened, "is_animated", False)
+            return ImageOps.exif_transpose(opened), opened.format, has_more
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read {path} as an image: {error}. Replace or remove it.") from error
 
 
 @dataclass(frozen=True)
@@ -66,15 +88,8 @@ class ImageReader:
         """Pixels from 0 to 255, without the batch axis, and any treatment that a user may not expect."""
         from PIL import Image, ImageOps
 
-        treatments = []
-        try:
-            with Image.open(path, formats=_FORMATS) as opened:
-                image, format = ImageOps.exif_transpose(opened), opened.format
-                # The second picture in a camera's JPEG is its preview.
-                if format != "MPO" and getattr(opened, "is_animated", False):
-                    treatments.append("Only the first of several pages or frames was read")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise InputError(f"Cannot read {path} as an image: {error}. Replace or remove it.") from error
+        image, format, has_more = _opened(path)
+        treatments = ["Only the first of several pages or frames was read"] if has_more else []
         if image.mode.startswith("I;16") or (image.mode, format) == ("I", "PPM"):
             # Pillow's own conversion would clip at 255, and so turn most pixels white.
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from offloadlab.ir import Graph
 
+DeclaredShapes = Mapping[str, tuple[int | None, ...] | None]
+"""By input name: the shape with None for each open axis, or None if even the rank is open."""
+
 
 @dataclass(frozen=True, eq=False)
 class Format:
@@ -17,6 +20,7 @@ class Format:
     """Takes the bytes and, by keyword, `name`, `folder`, `shapes`, `constants` and `weights`."""
     write: Callable[[Graph], bytes]
     """For a file that the user gets. It warns of anything in the graph's own file that it leaves out."""
+    declared_inputs: Callable[[bytes], DeclaredShapes]
     arithmetic: str
     """The named arithmetic of the format's own runtime."""
     runtime: str

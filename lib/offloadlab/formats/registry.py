@@ -4,7 +4,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from offloadlab.formats.format import Format
+from offloadlab.formats.format import DeclaredShapes, Format
 from offloadlab.ir import Graph
 
 
@@ -25,6 +25,12 @@ def _write_tflite(graph: Graph) -> bytes:
     return written.data
 
 
+def _inputs_of_tflite(data: bytes) -> DeclaredShapes:
+    from offloadlab.formats.tflite.inputs import declared_shapes
+
+    return declared_shapes(data)
+
+
 def _read_onnx(data: bytes, **options: Any) -> Graph:
     from offloadlab.formats import onnx
 
@@ -37,12 +43,19 @@ def _write_onnx(graph: Graph) -> bytes:
     return onnx.write(graph)
 
 
+def _inputs_of_onnx(data: bytes) -> DeclaredShapes:
+    from offloadlab.formats.onnx.inputs import declared_shapes
+
+    return declared_shapes(data)
+
+
 TFLITE = Format(
     "tflite",
     "TFLite",
     ".tflite",
     _read_tflite,
     _write_tflite,
+    _inputs_of_tflite,
     arithmetic="litert",
     runtime="litert",
     layout="NHWC",
@@ -56,6 +69,7 @@ ONNX = Format(
     ".onnx",
     _read_onnx,
     _write_onnx,
+    _inputs_of_onnx,
     arithmetic="onnx",
     runtime="onnxruntime",
     layout="NCHW",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from offloadlab.base.docstrings import public
-from offloadlab.ir import Array, Value
+from offloadlab.ir import Array, Graph, Value
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -83,3 +83,5 @@ class WholeModel:
     """What runs the host operators, if it is not the reference. They are then compared as well."""
     defects: tuple[str, ...] = ()
     """What is known to be wrong with it before it runs. Any of them makes a comparison a mismatch."""
+    part: Callable[[Graph], WholeModel | None] | None = None
+    """The same compiled model, run only as far as a part of the graph needs. None if it cannot be."""

@@ -1,6 +1,6 @@
 """The part of a plan that can run, when some of its operators cannot."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,11 +11,11 @@ from offloadlab.partitioning.schedule import Block, as_schedule
 from offloadlab.units import Unit
 
 
-def running_part(plan: Plan, left_out: Container[Node], on_host: Container[Node]) -> Plan:
+def running_part(plan: Plan, left_out: Container[Node], on_host: Collection[Node]) -> Plan:
     """The plan without the nodes `left_out` and all that depends on them, and with others moved to the host.
 
     Its graph has the model's inputs. Its outputs are those of the model that can still be computed, and the
-    values that the missing operators would have read. Each region is compiled on its own.
+    values that the missing operators would have read.
     """
     absent: set[Value] = set()
     kept: dict[Unit, None] = {}
@@ -34,7 +34,8 @@ def running_part(plan: Plan, left_out: Container[Node], on_host: Container[Node]
     nodes = tuple(sorted(running | model.folded_ancestors(running), key=model.position.__getitem__))
     graph = Graph(model.inputs, outputs, nodes, model.origin.derived())
     blocks = [block for step in plan.steps for block in _blocks(step, kept, on_host)]
-    part = replace(plan, graph=graph, steps=as_schedule(graph, blocks), whole=None)
+    whole = plan.whole.part(graph) if plan.whole and plan.whole.part and not on_host else None
+    part = replace(plan, graph=graph, steps=as_schedule(graph, blocks), whole=whole)
     return pack_io(part) if plan.is_packed else part
 
 

@@ -36,6 +36,11 @@ def load(node: Node) -> Kernel:
     proto = original.proto
     if proto.op_type in _RANDOM:
         raise UnsupportedError("draws other random numbers")
+    strides = [
+        step for attribute in proto.attribute if attribute.name == "strides" for step in attribute.ints
+    ]
+    if proto.op_type == "MaxPool" and max(strides, default=1) == 1:
+        raise UnsupportedError("gives wrong indices for a stride of 1")
     _check_attributes(proto)
     try:
         evaluator = ReferenceEvaluator(proto, opsets=dict(original.header.opsets))

@@ -162,12 +162,8 @@ def _is_only_stricter(old: Record, new: Record) -> bool:
     A result without coverage had one generated sample, and passed whatever it could not compare.
     """
     is_same = old["model"].get("sha256") == new["model"].get("sha256") is not None
-    if (
-        "coverage" in old
-        or not is_same
-        or not _samples(new)
-        or _weakest_evidence(new) != _weakest_evidence(old)
-    ):
+    ran_alike = is_same and _samples(new) and _weakest_evidence(new) == _weakest_evidence(old)
+    if "coverage" in old or "coverage" not in new or not ran_alike:
         return False
     if new["verdict"] != "mismatch":
         return bool(new["verdict"] == "unchecked")

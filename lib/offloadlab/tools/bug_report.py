@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +50,9 @@ def save(result: Comparison, summary: str, folder: Path) -> Path:
         )
     graph, example = result.plan.graph, result.example
     assert example is not None, "a mismatch has run"
-    model = _save_model(graph, folder)
+    # A reduced model has no use for the full one's signatures and metadata, whose loss the writer warns of.
+    with warnings.catch_warnings(action="ignore"):
+        model = _save_model(graph, folder)
     for stem, arrays in (
         ("input", example.inputs),
         ("expected", example.expected),
@@ -92,7 +95,7 @@ def _check(result: Comparison) -> str:
     plan = result.plan
     if plan.faults or not all(map(_is_built_in, plan.targets)):
         why = "The fault was injected on purpose" if plan.faults else "The target cannot be made by name"
-        limit = min(output.stats.tolerance for output in result.outputs if output.stats)
+        limit = min((output.stats.tolerance for output in result.outputs if output.stats), default=0)
         atol = limit if result.atol is None else result.atol
         return _CHECK_RECORDING.format(why=why, arithmetic=result.arithmetic, atol=atol)
     calls = ", ".join(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from offloadlab import examples, formats
+from offloadlab import examples
 from offloadlab.backends.planning import plan_for
 from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
@@ -17,6 +17,7 @@ from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets import Dataset
 from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
+from offloadlab.tools.loading import load_for
 from offloadlab.workers.device import Device
 
 
@@ -91,7 +92,7 @@ def check(
         target: A name from `offloadlab targets`. None picks one that suits the model.
         options: The target's options.
         host: The indices of operators to keep on the host.
-        shapes: Sizes for dynamic axes, by input name.
+        shapes: Sizes for dynamic axes, by input name. By default they come from `inputs`, or else are 1.
         weights: False places an ONNX model without reading its external data, and checks no numbers.
         inputs: The samples, in any file or folder that `ol.Dataset` reads. Without them the bundled model
             gets its digits, and any other gets generated inputs.
@@ -117,11 +118,11 @@ def check(
     """
     if inputs is None and (labels is not None or outputs is not None or dataset_options):
         raise InputError("labels, outputs and dataset_options describe samples, so they need inputs.")
-    graph = formats.load(model or examples.model(), shapes=shapes, weights=weights)
-    plan = plan_for(graph, [target], options or {}, host=host)
     samples = None if model else examples.dataset()
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
+    graph = load_for(model or examples.model(), samples, shapes, weights)
+    plan = plan_for(graph, [target], options or {}, host=host)
     board = Device.load(device) if device else None
     if outputs is None:
         result = compare_plan(

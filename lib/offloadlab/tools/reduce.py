@@ -98,8 +98,12 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
         raise InputError("Recorded outputs cannot be reduced: each smaller model needs an engine to run it.")
     if result.verdict != "mismatch":
         raise InputError(f"Only a mismatch can be reduced, and this result's verdict is {result.verdict}.")
+    if result.loses_accuracy and not result.culprits:
+        raise InputError(
+            "This mismatch is a loss of accuracy that no one operator causes, so it needs the whole model."
+        )
     search = _Search(result)
-    units = list(result.plan.units)
+    units = list((result.part or result.plan).units)
     suspects = dict.fromkeys(operator.probe for operator in result.culprits if operator.probe)
     starts = ([unit for unit in units if unit.nodes[-1] in probe.nodes] for probe in suspects)
     _shrink(next(filter(search.fails, starts), units), search.fails)
@@ -146,7 +150,7 @@ class _Search:
         return outcome.verdict == "mismatch"
 
     def _compare(self, units: Sequence[Unit]) -> Comparison:
-        result, whole = self._result, self._result.plan
+        result, whole = self._result, self._result.part or self._result.plan
         read = {value for unit in units for value in unit.inputs} - set(whole.graph.outputs)
         # Exporting an inner value could undo the very fusion that is at fault.
         outputs = [value for unit in units for value in unit.outputs if value not in read]
@@ -154,7 +158,9 @@ class _Search:
         on_host = [index for index, node in graph.by_index.items() if node not in whole.home]
         plan = repartition(whole, graph=graph, host=on_host, prune=False)
         # Bounds on the outputs would make any rounding fail, so they count only if nothing else does.
-        only_bounds = not result.culprits and all(output.explained for output in result.outputs)
+        only_bounds = not result.culprits and all(
+            output.explained for output in (*result.outputs, *result.cut_values)
+        )
         atol, rtol = (result.atol, result.rtol) if only_bounds else (None, None)
         inputs = [self._values[value] for value in graph.inputs]
         return compare_plan(plan, inputs, atol, rtol, arithmetic=result.arithmetic, device=result.device)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from offloadlab import reference
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
@@ -145,11 +146,37 @@ class Build:
             by_stream[tap.task.stream].append(tap)
         return {node: by_stream[number] for number, node in enumerate(compiled.npu_operators(self.model))}
 
-    def executable(self, arithmetic: str | None = None, fallback: bool = True) -> Executable:
-        """Takes and gives the source graph's tensors."""
-        program, serialized = compiled.prepare(self.model, arithmetic, fallback), self.source.serialized
+    def model_up_to(self, results: Sequence[Value]) -> Graph | None:
+        """The compiled model with only the operators that those values of the source graph need.
+
+        None if it does not hold them all, or computes one of them after an operator that nothing runs.
+        """
+        model, serialized = self.model, self.source.serialized
+        pairs = (*self.meaning.items(), *paired(model.outputs, serialized.outputs, self.meaning))
+        copies = {self.source.originals.get(original.name): copy for copy, original in pairs}
+        wanted = [value for value in results if value in self.source.graph.producer and not value.is_constant]
+        if not all(value in copies for value in wanted):
+            return None
+        outputs = tuple(copies[value] for value in wanted)
+        needed, nodes = set(outputs), list[Node]()
+        for node in reversed(model.nodes):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(node.operands)
+        if not all(compiled.is_npu_operator(node) or reference.runtime_of(node) for node in nodes):
+            return None
+        file = replace(model.origin.encoding, boundary=(model.inputs, outputs))
+        return Graph(model.inputs, outputs, tuple(reversed(nodes)), replace(model.origin, encoding=file))
+
+    def executable(
+        self, arithmetic: str | None = None, fallback: bool = True, part: tuple[Graph, Graph] | None = None
+    ) -> Executable:
+        """Takes and gives the source graph's tensors. `part` is a part of that, with its `model_up_to`."""
+        graph, model = part or (self.source.graph, self.model)
+        program, serialized = compiled.prepare(model, arithmetic, fallback), self.source.serialized
         inputs = paired(self.model.inputs, serialized.inputs, self.meaning)
         outputs = paired(self.model.outputs, serialized.outputs, self.meaning)
+        outputs += [(copy, self.meaning[copy]) for copy in model.outputs if copy not in self.model.outputs]
 
         def execute(arrays: Sequence[Array], tapped: bool) -> dict[Value, Array]:
             values = dict(zip(serialized.inputs, arrays, strict=True))
@@ -157,13 +184,14 @@ class Build:
             tap_for = (lambda node, memory: Recorder(self._taps[node], memory, values)) if tapped else None
             found = program.trace(given, tap_for)
             for copy, original in (*(self.meaning.items() if tapped else ()), *outputs):
-                if (copy.type.size, copy.dtype) == (original.type.size, original.dtype):
+                is_known = copy in found or copy.is_constant
+                if is_known and (copy.type.size, copy.dtype) == (original.type.size, original.dtype):
                     values[original] = np.asarray(found.get(copy, copy.data)).reshape(original.shape)
             return values
 
         def run(arrays: Sequence[Array]) -> list[Array]:
             values = self.source.in_graph(execute(arrays, tapped=False))
-            return [np.array(values.get(value, value.data)) for value in self.source.graph.outputs]
+            return [np.array(values.get(value, value.data)) for value in graph.outputs]
 
         def trace(arrays: Sequence[Array]) -> dict[Value, Array]:
             return self.source.in_graph(self._through_reshapes(execute(arrays, tapped=True)))

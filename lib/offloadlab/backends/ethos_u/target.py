@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,7 @@ class EthosU(Toolchain):
             "the reference, from the compiled file" if self._supplied else None,
             defects,
         )
+        whole = replace(whole, part=partial(_part, build, whole))
         return Placement(groups, refusals, notes=tuple(notes), whole=whole)
 
     def _build(self, source: SourceFile, notes: list[str]) -> tuple[Build, tuple[str, ...]]:
@@ -160,6 +162,15 @@ class EthosU(Toolchain):
         if operator.label in (self._options.ignore_ops or "").upper().split(","):
             return [_IGNORED, *reasons(operator, None)]
         return reasons(operator, None) or [LEFT_IN_FILE] * bool(self._supplied)
+
+
+def _part(build: Build, whole: WholeModel, graph: Graph) -> WholeModel | None:
+    model = build.model_up_to(graph.outputs)
+    if model is None:
+        return None
+    return replace(
+        whole, compile=lambda _, arithmetic, fallback: build.executable(arithmetic, fallback, (graph, model))
+    )
 
 
 def accelerator_of(model: Graph) -> str:

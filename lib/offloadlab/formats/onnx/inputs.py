@@ -5,14 +5,26 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError, ModelError, UnsupportedError
 from offloadlab.base.words import listing
+from offloadlab.formats.format import DeclaredShapes
 from offloadlab.formats.onnx.opaque import dimensions
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of, is_ordinary
 from offloadlab.ir import Quant, TensorType, Value
 from offloadlab.ops.building import constant, integers
+
+
+def declared_shapes(data: bytes) -> DeclaredShapes:
+    try:
+        graph = onnx.ModelProto.FromString(data).graph
+    except DecodeError:
+        return {}
+    stored = {entry.name for entry in graph.initializer}
+    shapes = {entry.name: dimensions(entry.type, {}) for entry in graph.input if entry.name not in stored}
+    return {name: None if sizes is None else tuple(sizes) for name, sizes in shapes.items()}
 
 
 class Inputs:

@@ -6,7 +6,9 @@ from typing import Any
 
 from offloadlab.base.errors import InputError, ModelError
 from offloadlab.base.words import listing
-from offloadlab.formats.tflite.schema_values import numbers
+from offloadlab.formats.format import DeclaredShapes
+from offloadlab.formats.tflite.parsing import parse
+from offloadlab.formats.tflite.schema_values import numbers, text
 from offloadlab.formats.tflite.tensors import check_size
 from offloadlab.ir import Value
 from offloadlab.ops.building import constant, integers
@@ -15,6 +17,17 @@ from offloadlab.ops.building import constant, integers
 def dynamic_axes(tensor: Any) -> list[int]:
     sizes = numbers(tensor.shapeSignature) or numbers(tensor.shape)
     return [axis for axis, size in enumerate(sizes[: len(numbers(tensor.shape))]) if size < 0]
+
+
+def declared_shapes(data: bytes) -> DeclaredShapes:
+    main = parse(data, "The model").subgraphs[0]
+    tensors = [main.tensors[index] for index in numbers(main.inputs)]
+    return {
+        text(tensor.name): tuple(
+            None if axis in dynamic_axes(tensor) else size for axis, size in enumerate(numbers(tensor.shape))
+        )
+        for tensor in tensors
+    }
 
 
 def check_names(names: Sequence[str], *choices: Mapping[str, Any]) -> None:
