@@ -144,6 +144,14 @@ def test_a_compiled_file_is_recognised_and_checked(arguments, tmp_path):
     assert "It is byte-identical" in result.answer
 
 
+def test_a_file_compiled_with_unusual_options_is_still_checked(tmp_path):
+    source = tmp_path / "model.tflite"
+    source.write_bytes(chain(models.conv, models.pool))
+    file = run_vela(source, tmp_path, "--cop-format=COP2", "--ignore-ops=CONV_2D", accelerator=TARGET)
+    result = ol.compare(ol.partition(ol.load(source), ol.target(TARGET, compiled=file)))
+    assert result.verdict == "exact" and "not byte-identical" in result.answer
+
+
 def any_resize(net, x):
     sizes = net.random.choice([net.pair(1, 20), [2 * size for size in x.shape[1:3]], None])
     return models.resize(net, x, sizes=sizes)

@@ -7,7 +7,7 @@ ACCELERATORS = tuple(f"{family}-{macs}" for family, sizes in _MACS.items() for m
 COMMON_SYSTEMS = {
     "ethos-u55": (None, "Ethos_U55_Deep_Embedded"),
     "ethos-u65": (None, "Ethos_U65_High_End"),
-    "ethos-u85": (None, "Ethos_U85_SYS_DRAM_High", "Ethos_U85_SYS_DRAM_Low", "Ethos_U85_SYS_Flash_High"),
+    "ethos-u85": (None, "Ethos_U85_SYS_DRAM_High", "Ethos_U85_SYS_Flash_High"),
 }
 COMMON_MEMORY_MODES = {
     "ethos-u55": (None, "Sram_Only"),

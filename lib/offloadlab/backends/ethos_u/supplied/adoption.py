@@ -82,7 +82,11 @@ def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build,
     commands, outline = differences.commands(model), _outline(model)
     similar = []
     for candidate in _likely_options(options, hardware_of(model)):
-        ours = compile_source(source, candidate)
+        try:
+            ours = compile_source(source, candidate)
+        except TargetError:
+            # Not every system has the memories that every mode needs.
+            continue
         if _skeleton(ours.model) != _skeleton(model):
             continue
         if differences.commands(ours.model) == commands:
