@@ -132,6 +132,11 @@ def _reverse(net, x):
     return net.op("REVERSE_V2", [x, net.integers([3])], net.like(x), "ReverseV2")
 
 
+def _gather_by_int64(net, x):
+    indices = net.integers([[4, 1, 2], [0, 5, 3]], "int64")
+    return net.op("GATHER", [x, indices], net.like(x, (2, 3, *x.shape[2:])), "Gather", axis=1, batchDims=1)
+
+
 def _add(net, x):
     return net.op("ADD", [x, net.input(x.shape)], net.tensor(x.shape), "Add")
 
@@ -163,7 +168,7 @@ EXAMPLES = {
     "slice-then-extreme": {
         "slice, maximum": partial(chain, _slice, partial(_of_depth, name="REDUCE_MAX")),
     },
-    "slice-then-sum": {"slice, sum": partial(chain, _slice, partial(_of_depth, name="SUM"))},
+    "slice-then-sum": {"slice, sum": partial(chain, _slice, partial(_of_depth, name="SUM"), dtype="int16")},
     "slice-loses-padding": {
         "slice, transposed convolution": partial(chain, _slice, _transposed),
         "slice, depth multiplier": partial(chain, _slice, _multiplied),
@@ -220,6 +225,7 @@ EXAMPLES = {
             chain, partial(_by_nearest, mode="halfPixelCenters", sizes=(2, 2)), shape=(1, 40, 40, 4)
         ),
     },
+    "batched-int64-gather": {"two batches, gather": partial(chain, _gather_by_int64, shape=(2, 6, 8, 4))},
     "chained-tables": {
         "logistic, add, exp": partial(
             chain, _logistic, _add, partial(models.unary, name="EXP"), dtype="int16"

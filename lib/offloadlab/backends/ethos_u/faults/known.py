@@ -67,6 +67,11 @@ def _shrinks_sixteenfold(node: Node, _: Graph) -> bool:
     return any(old - ends >= 16 * (new - ends) > 0 for old, new in sizes)
 
 
+def _gathers_batches_by_int64(node: Node, _: Graph) -> bool:
+    indices = node.input(1)
+    return indices.dtype == "int64" and math.prod(indices.shape[: node.attrs.get("batch_dims", 0)]) > 1
+
+
 def _has_narrow_bias(node: Node, _: Graph) -> bool:
     return node.output.dtype == "int16" and any(value.dtype == "int32" for value in node.operands[2:])
 
@@ -140,7 +145,7 @@ FAULTS = (
     ),
     Fault(
         "slice-then-sum",
-        _U85,
+        _ALL,
         "mismatch",
         "slice, then SUM",
         "the stream sums over the unsliced tensor",
@@ -345,6 +350,14 @@ FAULTS = (
         "RESIZE_NEAREST_NEIGHBOR to a sixteenth of the size or less",
         "the stream has only the low 4 bits of the step",
         (Step(["RESIZE_NEAREST_NEIGHBOR"], _shrinks_sixteenfold),),
+    ),
+    Fault(
+        "batched-int64-gather",
+        _U85,
+        "mismatch",
+        "GATHER with batch dimensions and int64 indices",
+        "the stream gathers from the first batch only, and misreads the indices",
+        (Step(["GATHER"], _gathers_batches_by_int64),),
     ),
     Fault(
         "chained-tables",
