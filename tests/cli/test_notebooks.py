@@ -60,6 +60,14 @@ def test_a_planted_fault_fails_the_run_names_the_cell_and_still_gets_its_report(
     assert [link["href"] for link in read(out / "index.html").select("a")] == ["planted.html", "sound.html"]
     assert [link["href"] for link in read(out / "sound.html").select("p a")] == ["planted.html"]
 
+    (tmp_path / "beside.py").write_text("WORD = 'neighbour'")
+    again = notebook(tmp_path / "sound.ipynb", "# Again?", "import beside\nprint(beside.WORD)")
+    assert main(["notebooks", again, "--out", str(out)]) == 0
+    assert "neighbour" in read(out / "sound.html").text
+    assert read(out / "sound.html").nav.a["href"] == "index.html"
+    index = read(out / "index.html").text
+    assert all(said in index for said in ("1 of 2 notebooks failed", "(id verdict)", "Again?"))
+
 
 def test_reports_carry_no_noise_and_survive_a_dead_kernel(tmp_path):
     noisy = "import os, warnings\nwarnings.warn('care' + 'ful')\nprint(os.path.abspath('a/<i>.txt'))"

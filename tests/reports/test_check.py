@@ -21,7 +21,15 @@ def test_the_report_opens_with_the_answer_then_says_what_ran(mobilenet):
     path, result = mobilenet
     document = BeautifulSoup(path.read_text("utf-8"), "html.parser")
     engine = result["regions"][0]["engine"]
-    wanted = ["Passed (rounding)", result["model"]["sha256"], engine["name"], "Versions", "Where does each"]
+    wanted = [
+        "Passed (rounding)",
+        "Coverage",
+        result["model"]["sha256"],
+        engine["name"],
+        "Versions",
+        "Processor",
+        "Where does each",
+    ]
     places = [document.main.text.index(text) for text in wanted]
     assert places == sorted(places)
     assert places[0] < 100
@@ -42,7 +50,11 @@ def test_a_browser_shows_it_without_a_request_or_an_error(mobilenet, page):  # n
     overflowing = (
         "[...document.querySelectorAll('html, .scroll')].filter(e => e.scrollWidth > e.clientWidth).length"
     )
-    assert page.evaluate(overflowing) == 0
+    for width in (1366, 1024, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(overflowing) == 0
+    names = page.locator("td[data-column=Name]").all_inner_texts()
+    assert len(set(names)) > 0.9 * len(names)
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 703, "height": 1000})  # A4 within the page's margins
     assert page.evaluate(overflowing) == 0
@@ -52,6 +64,7 @@ def test_a_verdict_that_does_not_pass_still_gives_a_finished_report(tmp_path, mo
     name = 'it\'s {a} "模型" \\n.tflite'
     shutil.copy(ol.examples.model(), tmp_path / name)
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "graphviz.py").write_text("raise SystemExit('a file of the user was imported')")
     host_only = {"model": name, "target": "bnns", "result_file": "out/result.json"}
     result = check_report(host_only, "out/report.html")
     assert result == json.loads((tmp_path / "out/result.json").read_bytes())

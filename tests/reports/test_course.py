@@ -12,9 +12,12 @@ import pytest
 import offloadlab as ol
 from offloadlab.reports import course, export, running
 from tests.support.needs import ROOT
+from tests.support.notebooks import finished
 
 START, *LESSONS = course.notebooks()
 each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
+IN_A_KERNEL = ("02_explore", "10_sweep")
+"""Widgets and pools of processes work differently there. `test_check.py` runs the check in one too."""
 
 
 def cells(path, kind):
@@ -22,9 +25,14 @@ def cells(path, kind):
 
 
 @each_notebook
-def test_it_runs_in_any_folder_and_leaves_nothing(path, tmp_path):
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+def test_it_runs_in_any_folder_and_leaves_nothing(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with running.private_folder() as private:
-        run = running.run(path, private, folder=tmp_path, cell_seconds=600)
+        if path.stem in IN_A_KERNEL:
+            run = running.run(path, private, folder=tmp_path, cell_seconds=600)
+        else:
+            run = running.Run(path.stem, finished(path.name).notebook, 0, None)
     assert run.failure is None, f"{path.name} failed in {run.failure}"
     assert not list(tmp_path.iterdir())
     outputs = [output for cell in run.notebook.cells for output in cell.get("outputs", ())]
@@ -35,8 +43,8 @@ def test_it_runs_in_any_folder_and_leaves_nothing(path, tmp_path):
     assert "<script" not in page
     assert not re.search(r"""(src|<link[^>]*href)=["']?(https?:)?//""", page)
     assert not re.search(r"<pre>&lt;(Axes|Figure)", page), "end a plot's line with a semicolon"
-    widgets = [o.data for o in outputs if "application/vnd.jupyter.widget-view+json" in o.get("data", ())]
-    assert all("text/html" in data for data in widgets), "a widget must leave a static view"
+    widgets = [o for o in outputs if "application/vnd.jupyter.widget-view+json" in o.get("data", ())]
+    assert page.count("A static view") == len(widgets), "a widget must leave one static view"
 
 
 @each_notebook

@@ -2,10 +2,12 @@ from html import unescape
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 
 import offloadlab as ol
 from offloadlab.views.widgets.playground import requantization
 from offloadlab.views.widgets.playground.convolution import CONTROLS, build
+from tests.support.views import table_rows
 
 DEFAULTS = {control.name: control.default for control in CONTROLS}
 
@@ -107,6 +109,21 @@ def test_litert_kernels_round_as_they_are_known_to(operator, reference, rule):
     assert rows["xnnpack"].rules == ("once, ties to even",)
     for arithmetic, kernel in [("litert", "LiteRT reference"), ("onnx", "onnxruntime")]:
         assert np.array_equal(rows[arithmetic].values, rows[kernel].values)
+
+
+def test_no_rule_for_ties_is_named_where_the_multiplier_misses_them():
+    playground = ol.playground.rounding(output_scale=10, values="5")
+    rows = {row[""].split()[0]: row for row in table_rows(BeautifulSoup(text(playground), "html.parser"), "")}
+    assert (rows["tvm"]["x=5"].split()[-1], rows["tvm"]["Rounds"]) == ("0", "once, inexact multiplier")
+    assert rows["litert"]["Rounds"] == "twice, ties away"
+    assert "1 ÷ 10 has no exact binary form" in text(playground)
+
+
+def test_a_layout_that_tflite_lacks_is_a_plain_no_from_every_target_that_needs_tflite():
+    playground = ol.playground.convolution(
+        ["ethos-u55-128", "xnnpack", "armnn"], dtype="float32", layout="NCHW"
+    )
+    assert text(playground).count("✗ no") == text(playground).count('<tr class="warning">') == 3
 
 
 def test_rounding_says_when_all_agree_and_keeps_bad_values_as_text():

@@ -65,6 +65,22 @@ def test_histogram_counts_every_value_once():
     assert round(max(bars, key=lambda bar: bar.get_height()).get_center()[0]) == 5
 
 
+@pytest.mark.parametrize("share", [0.99, 1.01])
+def test_a_float_error_is_on_the_side_of_the_limit_that_the_verdict_says(share):
+    graph, x = ol.graph(ops.relu(ol.input("x", (8,), "float32"))), np.arange(8, dtype=np.float32)
+    allowed = ol.compare(ol.partition(graph, relu_target()), x).operators[0].local.tolerance
+    target = relu_target(kernel=lambda node, x: x + np.float32(share * allowed) * (x == 0))
+    result = ol.compare(ol.partition(graph, target), x)
+    ax = ol.plot.histogram(result)
+    (limit,) = labelled(ax, "limit").get_segments()
+    assert result.passed == (share < 1) == all(bar.get_x() < limit[0, 0] for bar in ax.containers[0])
+
+
+def test_the_host_s_band_is_hatched_and_empty():
+    band = labelled(ol.plot.layers(ol.compare(chain(4, host_every=2))), "on the host")
+    assert band.get_hatch() and not len(band.get_facecolor())
+
+
 def test_scatter_has_the_reference_across_and_the_accelerator_up():
     points = labelled(ol.plot.scatter(faulty(), operator=2), "beyond tolerance").get_offsets()
     assert np.ma.median(points[:, 1] - points[:, 0]) == 5

@@ -1,5 +1,9 @@
 """The errors a user can mend. Each message names the cause and, where there is one, the remedy."""
 
+import traceback
+from itertools import takewhile
+from pathlib import Path
+
 
 class Error(Exception):
     """Base of every error that offloadlab raises on purpose."""
@@ -11,6 +15,14 @@ class ModelError(Error):
 
 class InputError(Error):
     """Input data, an argument or a settings file is wrong, or does not fit the model."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows: the caller's line and the message, which our own frames would only bury."""
+        package = Path(__file__).parents[1]
+        frames = traceback.extract_tb(self.__traceback__)
+        callers = list(takewhile(lambda frame: not Path(frame.filename).is_relative_to(package), frames))
+        places = [f"At line {frame.lineno}: {frame.line}" for frame in callers[-1:]]
+        return [*places, f"{type(self).__name__}: {self}"]
 
 
 class LimitError(Error):

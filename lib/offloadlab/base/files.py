@@ -14,6 +14,18 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def searched(path: PathLike) -> str:
+    """Where a relative path leads, to follow "no such file". A notebook works in a folder of its own."""
+    given = Path(path)
+    return "" if given.is_absolute() else f" in {given.absolute().parent}"
+
+
+def why_unreadable(error: OSError) -> str:
+    if isinstance(error, FileNotFoundError) and error.filename:
+        return f"No such file or folder{searched(error.filename)}"
+    return str(error.strerror or error)
+
+
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """Replace `path` with `content` in one step, creating missing folders."""
     destination = user_path(path)

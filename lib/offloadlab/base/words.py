@@ -19,6 +19,18 @@ def listing(items: Iterable[object], conjunction: str = "and", most: int | None 
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
+def index_ranges(indices: Iterable[int], most: int = 12) -> str:
+    """Such as "1, 4–9 and 12"."""
+    runs: list[list[int]] = []
+    for index in sorted(set(indices)):
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    words = [f"{first}–{last}" if last > first else str(first) for first, last in runs]
+    return listing(words) if len(words) <= most else f"{', '.join(words[:most])} …"
+
+
 def guess(mistyped: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a space before it, that offers the closest known word; empty if none is close."""
     closest = difflib.get_close_matches(str(mistyped), list(known), 1, likeness)

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from offloadlab.reports import course, suite
+    from offloadlab.reports import course, index, suite
 
     paths = course.find(args.names)
     width = max(len(path.stem) for path in paths)
@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
         outcome = f"FAILED in {finished.failure}".replace("\n", "\n    ") if finished.failure else "passed"
         print(f"{finished.name:<{width}}  {finished.seconds:5.1f} s  {outcome}", flush=True)
         runs.append(finished)
-    index = write_atomically(args.out / "index.html", suite.index(runs))
     if args.junit:
         write_atomically(args.junit, suite.junit(runs))
-    print(f"{suite.summary(runs)} Reports: {index}")
+    results = ["failed" if finished.failure else "passed" for finished in runs]
+    print(f"{index.summary(results)} Reports: {args.out / 'index.html'}")
     return int(any(finished.failure for finished in runs))

@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import why_unreadable
 from offloadlab.ir import Array
 
 Key = str | int
@@ -98,7 +99,7 @@ def reading(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot read {what}: {error.strerror or error}.") from error
+        raise InputError(f"Cannot read {what}: {why_unreadable(error)}.") from error
     except _DAMAGE as error:
         raise InputError(f"{what} is damaged or cut short ({error}). Save or copy it again.") from error
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offloadlab.base.errors import InputError
+from offloadlab.base.files import why_unreadable
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ def read_text(path: Path) -> str:
     try:
         text = path.read_text("utf-8-sig")
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {path}: {why_unreadable(error)}.") from error
     except UnicodeDecodeError:
         text = None
     # UTF-16 without a byte order mark decodes, with a null beside each letter.

@@ -8,7 +8,7 @@ from typing import Any
 
 from offloadlab.base import collector, limits
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike, user_path, write_atomically
+from offloadlab.base.files import PathLike, searched, user_path, write_atomically
 from offloadlab.base.words import listing
 from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
@@ -64,7 +64,8 @@ def _read(path: Path) -> bytes:
                 limits.FILE_BYTES.check(len(content), path.name)
         return bytes(content)
     except FileNotFoundError:
-        raise InputError(f"There is no file {path}. Check the path of the model.") from None
+        absent = path if path.is_absolute() else f"{path.name}{searched(path)}"
+        raise InputError(f"There is no file {absent}. Check the path of the model.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 

@@ -33,7 +33,7 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _CODE_STYLE = HtmlFormatter(style="friendly", cssclass="highlight", nobackground=True)
 
 
-def page(title: str, *body: object) -> str:
+def page(title: str, *body: object, label: Markup | None = None) -> str:
     own_sheet = files(__package__).joinpath("page.css").read_text("utf-8")
     sheets = [own_sheet, html.stylesheet(), *_CODE_STYLE.get_token_style_defs(".highlight")]
     head = Markup(
@@ -42,15 +42,18 @@ def page(title: str, *body: object) -> str:
     )
     document = tag(
         "html",
-        tag("head", head, tag("title", title), tag("style", Markup("\n".join(sheets)))),
+        tag("head", head, label, tag("title", title), tag("style", Markup("\n".join(sheets)))),
         tag("body", tag("main", *body), tag("footer", f"Made by offloadlab {__version__}.")),
         lang="en",
     )
     return f"<!DOCTYPE html>\n{document}\n"
 
 
-def report(run: Run, *, code: bool, siblings: Collection[str] = ()) -> str:
-    """With `code`, a switch shows it. Links to the notebooks in `siblings` lead to their reports."""
+def report(run: Run, *, code: bool, siblings: Collection[str] = (), label: Markup | None = None) -> str:
+    """With `code`, a switch shows it. Links to the notebooks in `siblings` lead to their reports.
+
+    With the `label` by which an index knows it, it links to that index.
+    """
     cells = [cell for cell in _reached(run) if "notebook-only" not in tags(cell)]
     answer = [cell for cell in cells if "answer" in tags(cell) and cell.source.strip() != "## Answer"]
     others = [cell for cell in cells if "answer" not in tags(cell)]
@@ -58,10 +61,16 @@ def report(run: Run, *, code: bool, siblings: Collection[str] = ()) -> str:
     return page(
         run.title,
         switch if code else None,
+        tag("nav", tag("a", "← All notebooks", href="index.html")) if label else None,
         tag("h1", run.title),
         _failure(run.failure) if run.failure else None,
         *(part for cell in (*answer, *others) for part in _cell(cell, run, code, siblings)),
+        label=label,
     )
+
+
+def cause(run: Run) -> str:
+    return html.printable(without_local_paths(str(run.failure)))
 
 
 def _reached(run: Run) -> Iterator[NotebookNode]:

@@ -1,6 +1,7 @@
 """The program that a report's kernel runs: ipykernel, tied to the life of its parent.
 
-Arguments: the parent's process id, a private folder, the working folder, and the connection file.
+Arguments: the parent's process id, a private folder, the notebook's own folder (empty to work in the current
+one), and the connection file.
 """
 
 import os
@@ -18,12 +19,12 @@ ERROR_OUTPUT = "application/vnd.offloadlab.error+json"
 LOG = "kernel.log"
 
 
-def main(parent: str, private: str, working: str, connection_file: str) -> None:
+def main(parent: str, private: str, folder: str, connection_file: str) -> None:
     threading.Thread(target=_end_with_parent, args=(int(parent), private), daemon=True).start()
     log = os.open(Path(private, LOG), os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.chdir(working)
+    os.chdir(folder or ".")
     # ipykernel's own watch on the parent would end this process before the folder is removed.
     os.environ.pop("JPY_PARENT_PID", None)
     # The user's IPython profile and plotting backend have no say in a report.
@@ -40,6 +41,9 @@ def main(parent: str, private: str, working: str, connection_file: str) -> None:
             "--InlineBackend.figure_formats=retina",
         ]
     )
+    # As in Jupyter, a notebook imports the modules beside it. Any other folder's are not its own.
+    if folder:
+        sys.path.insert(0, folder)
     app.shell.events.register("post_run_cell", _announce_error)
     app.start()
 

@@ -90,7 +90,7 @@ def run(
     folder: Path | None = None,
     cell_seconds: int | None = None,
 ) -> Run:
-    """A cell that fails ends the run, and is in the result. `folder` is where the notebook works."""
+    """A cell that fails ends the run, and is in the result. In a `folder`, it can import what lies there."""
     started = time.perf_counter()
     notebook = read(path)
     for cell in notebook.cells:
@@ -106,7 +106,7 @@ def run(
             progress_bar=False,
             execution_timeout=cell_seconds,
             start_timeout=120,
-            kernel_manager_class=_manager(private, folder or Path.cwd()),
+            kernel_manager_class=_manager(private, folder),
         )
     except DeadKernelError:
         stop = "DeadKernelError", "the kernel died, perhaps for lack of memory"
@@ -119,9 +119,9 @@ def run(
     return Run(path.stem, notebook, time.perf_counter() - started, _failure(notebook, stop))
 
 
-def _manager(private: Path, folder: Path) -> type[AsyncKernelManager]:
+def _manager(private: Path, folder: Path | None) -> type[AsyncKernelManager]:
     """Asks for no installed kernel: a user's own `python3` may belong to another environment."""
-    arguments = [str(os.getpid()), str(private), str(folder), "{connection_file}"]
+    arguments = [str(os.getpid()), str(private), str(folder or ""), "{connection_file}"]
     spec = KernelSpec(argv=[sys.executable, "-P", "-m", launcher.__name__, *arguments], language="python")
     fits = len(os.fsencode(private)) <= _LONGEST_SOCKET_FOLDER
     address = {"transport": "ipc", "ip": str(private / "k")} if fits else {"ip": "127.0.0.1"}

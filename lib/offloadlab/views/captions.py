@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from offloadlab.base.errors import Error, InputError
-from offloadlab.base.words import listing
+from offloadlab.base.words import index_ranges as index_ranges
 from offloadlab.comparison.recording import RECORDED
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Node
 from offloadlab.partitioning import BaseTarget, Plan
-from offloadlab.views import html, style
+from offloadlab.views import coverage, html, style
 
 Subject = Plan | Comparison
 
@@ -40,6 +41,16 @@ def evidence(subject: Subject) -> str:
     return "; ".join(f"{target.name}: {engine_of(subject, target)}" for target in plan_of(subject).targets)
 
 
+def coverage_of(result: Comparison) -> str | None:
+    return coverage.summary(asdict(result.coverage))
+
+
+def gaps(subject: object) -> dict[int, str]:
+    """By index, the offloaded operators that a result does not vouch for, each with the words for that."""
+    operators = subject.operators if isinstance(subject, Comparison) else ()
+    return {op.index: coverage.GAPS[op.coverage] for op in operators if op.coverage in coverage.GAPS}
+
+
 def model_name(plan: Plan) -> str:
     origin = plan.graph.origin
     return html.printable(origin.name) or f"a {origin.format} graph"
@@ -61,18 +72,6 @@ def operator_counts(nodes: Iterable[Node], most: int | None = None) -> list[str]
     return [f"{times:,}\u00a0×\u00a0{label}" for label, times in shown] + (
         [f"{rest:,} others"] if rest else []
     )
-
-
-def index_ranges(indices: Iterable[int], most: int = 12) -> str:
-    """Such as "1, 4–9 and 12"."""
-    runs: list[list[int]] = []
-    for index in sorted(set(indices)):
-        if runs and runs[-1][1] == index - 1:
-            runs[-1][1] = index
-        else:
-            runs.append([index, index])
-    words = [f"{first}–{last}" if last > first else str(first) for first, last in runs]
-    return listing(words) if len(words) <= most else f"{', '.join(words[:most])} …"
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

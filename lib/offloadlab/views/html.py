@@ -21,7 +21,7 @@ from offloadlab.views import style
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Tone = Literal["", "good", "warning", "fault", "muted"]
+Tone = Literal["", "good", "warning", "fault", "gap", "muted"]
 
 # Not allowed in XML, or not encodable. Names read from damaged files can hold them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe\uffff]")

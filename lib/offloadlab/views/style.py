@@ -13,6 +13,7 @@ PATH = "#A8447F"
 INK = "#1F2933"
 MUTED = "#5F6B78"
 RULE = "#D5DAE0"
+UNKNOWN = "#E4E7EB"
 SERIES = (ACCELERATOR, GOOD, PATH, "#56B4E9", HOST, FAULT, INK)
 """For things that only need telling apart, such as several targets."""
 DIVERGING = "PuOr_r"

@@ -1,9 +1,17 @@
 """Results as plain text for a terminal or a CI log."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from offloadlab.base.words import index_ranges
+from offloadlab.views import coverage, processor
+
 Record = Mapping[str, Any]
+
+_WIDTH = 110
+_LONGEST_REASON_IN_ROW = 30
+_ROWS_ON_SCREEN = 30
 
 
 def one_line(text: object) -> str:
@@ -21,18 +29,53 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequen
 
 
 def result_text(result: Record) -> str:
-    """The answer, what ran, and the operator table of a result's `to_dict()`."""
+    """The answer, what ran, the host's reasons and the operator table of a result's `to_dict()`."""
     model = result["model"]
-    facts = [f"Model: {model['name'] or 'unnamed'}, SHA-256 {model['sha256'] or 'unknown'}"]
+    facts = [f"Coverage: {covered}"] if (covered := coverage.summary(result["coverage"])) else []
+    facts.append(f"Model: {model['name'] or 'unnamed'}, SHA-256 {model['sha256'] or 'unknown'}")
     for target in result["targets"]:
         engine, options = target["engine"], "".join(f", {k}={v}" for k, v in target["options"].items())
         facts.append(f"Target: {target['name']}{options}")
         name = f"{engine['name']} {engine['version']}".rstrip()
         facts.append(f"Engine: {name} (evidence: {engine['evidence']})")
         facts += [engine["note"]] if engine["note"] else []
-    facts += _cost(result)
-    blocks = ["\n".join(map(one_line, lines)) for lines in (result["answer"], facts)]
-    return "\n\n".join([*blocks, _operators(result)])
+    facts += [f"Processor: {processor.description()}", *_cost(result)]
+    reasons = _long_reasons(result)
+    blocks = [
+        _wrapped(result["answer"]),
+        _wrapped(facts),
+        _reason_list(reasons),
+        _operators(result, list(reasons)),
+    ]
+    # After a long table, the answer has left the screen.
+    blocks += [_wrapped(result["answer"][:1])] if len(result["operators"]) > _ROWS_ON_SCREEN else []
+    return "\n\n".join(filter(None, blocks))
+
+
+def _wrapped(sentences: Iterable[str]) -> str:
+    """Names and paths stay whole, however long."""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(one_line(sentence)) for sentence in sentences)
+
+
+def _long_reasons(result: Record) -> dict[str, list[Record]]:
+    """The reasons that do not fit in a row, each with its operators. The commonest comes first."""
+    refused: dict[str, list[Record]] = {}
+    for row in result["operators"]:
+        for reason in dict.fromkeys(row["reasons"]):
+            if len(reason) > _LONGEST_REASON_IN_ROW:
+                refused.setdefault(reason, []).append(row)
+    return dict(sorted(refused.items(), key=lambda pair: -len(pair[1])))
+
+
+def _reason_list(reasons: Mapping[str, Sequence[Record]]) -> str:
+    lines = [
+        f"[{number}] {reason.removesuffix('.')}. At {index_ranges(row['index'] for row in rows)}."
+        for number, (reason, rows) in enumerate(reasons.items(), 1)
+    ]
+    return _wrapped(["Why operators stay on the host:", *lines]) if lines else ""
 
 
 def _cost(result: Record) -> list[str]:
@@ -54,7 +97,7 @@ def _cost(result: Record) -> list[str]:
     return [f"Cost: {', '.join(parts)}{unknown}"]
 
 
-def _operators(result: Record) -> str:
+def _operators(result: Record, listed: Sequence[str]) -> str:
     timed = result["cost"]["npu_cycles"] is not None
     header = ("index", "op", "runs", "local error", "accumulated", "cycles", "notes")
     rows = [
@@ -65,7 +108,7 @@ def _operators(result: Record) -> str:
             _error(row["local_error"], row["local"]),
             _error(row["accumulated_error"], row["accumulated"]),
             _cycles(row) if timed else "",
-            "; ".join(_notes(row, timed, row["index"] in result["culprits"])),
+            "; ".join(_notes(row, timed, row["index"] in result["culprits"], listed)),
         )
         for row in result["operators"]
     ]
@@ -84,13 +127,13 @@ def _cycles(row: Record) -> str:
     return f"{row['cycles']:,}"
 
 
-def _notes(row: Record, timed: bool, culprit: bool) -> list[str]:
+def _notes(row: Record, timed: bool, culprit: bool, listed: Sequence[str]) -> list[str]:
+    """The reasons that are `listed` above the table are given by their numbers."""
     notes = ["BEYOND TOLERANCE"] if culprit else []
+    notes += [coverage.GAPS[row["coverage"]]] if row["coverage"] in coverage.GAPS else []
     notes += ["biased"] if row["biased"] else []
-    notes += row["reasons"]
-    notes += (
-        [f"{row['macs']:,} multiply-accumulates"]
-        if timed and row["placement"] == "host" and row["macs"]
-        else []
-    )
+    numbers = sorted({listed.index(reason) + 1 for reason in row["reasons"] if reason in listed})
+    notes += ["see " + " ".join(f"[{number}]" for number in numbers)] if numbers else []
+    notes += [reason for reason in row["reasons"] if reason not in listed]
+    notes += [f"{row['macs']:,} MACs"] if timed and row["placement"] == "host" and row["macs"] else []
     return notes + ([f"opaque, runs on {row['runs_on'] or 'no runtime here'}"] if row["opaque"] else [])

@@ -12,7 +12,7 @@ from typing import Any
 
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike, user_path
+from offloadlab.base.files import PathLike, user_path, why_unreadable
 from offloadlab.base.words import listing
 
 _CONNECTION_TYPES = ("local", "remote", "tracker")
@@ -126,7 +126,7 @@ def _read_json(file: Path) -> Any:
         with file.open("rb") as stream:
             content = stream.read(_LARGEST_FILE + 1)
     except OSError as error:
-        raise InputError(f"{error.strerror}.") from None
+        raise InputError(f"{why_unreadable(error)}.") from None
     if len(content) > _LARGEST_FILE:
         raise InputError("it is far too large to be one.")
     if not content.removeprefix(codecs.BOM_UTF8).strip():

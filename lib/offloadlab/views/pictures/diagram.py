@@ -29,6 +29,8 @@ from offloadlab.views.pictures.render import Drawing, render
 _WHOLE_PLAN = 40
 _WHOLE_GRAPH = 120
 """Up to this many operators, every one has a box."""
+_MOST_GAPS_APART = 12
+"""If more operators than this were not exercised or not compared, their runs only count them."""
 _MOST_TERMINALS = 24
 _LINE_LENGTH = 40
 _NEUTRAL = "#F1F3F5"
@@ -51,6 +53,7 @@ def diagram(
     graph = subject if isinstance(subject, Graph) else captions.plan_of(subject).graph
     plan = None if isinstance(subject, Graph) else captions.plan_of(subject)
     faults = _faults(subject) if isinstance(subject, Comparison) else {}
+    gaps = captions.gaps(subject)
     centre = {graph.by_index[index] for index in show or faults if index in graph.by_index}
     if plan is None:
         flow = flow_of(graph, {node for node in graph.nodes if node.op == CALL})
@@ -61,7 +64,12 @@ def diagram(
         hosts = [node for node in graph.nodes if node not in plan.home] if plan and plan.regions else []
         glue = [item.node for item in flow.items if item.node.index is None]
         visible = with_neighbours(flow, {*centre, *hosts, *glue})
-    painter = _Painter(None if before else plan, fills or {}, {} if before else faults, "before-" * before)
+        visible |= {graph.by_index[index] for index in gaps if len(gaps) <= _MOST_GAPS_APART}
+    painter = (
+        _Painter(None, fills or {}, {}, {}, "before-")
+        if before
+        else _Painter(plan, fills or {}, faults, gaps, "")
+    )
     closed = {call for call, region in painter.regions.items() if region.index in (collapsed or ())}
     return painter.paint(flow, boxes_of(flow, visible, closed, centre), closed)
 
@@ -82,9 +90,15 @@ def _faults(result: Comparison) -> dict[int, str]:
 
 class _Painter:
     def __init__(
-        self, plan: Plan | None, fills: Mapping[Any, str], faults: Mapping[Any, str], prefix: str
+        self,
+        plan: Plan | None,
+        fills: Mapping[Any, str],
+        faults: Mapping[Any, str],
+        gaps: Mapping[Any, str],
+        prefix: str,
     ) -> None:
         self._plan, self._fills, self._faults, self._prefix = plan, fills, faults, prefix
+        self._gaps = gaps
         self.regions = {call: plan.regions[k] for call, k in _region_calls(plan).items()} if plan else {}
         splits = [split for split in plan.splits if split.blockers] if plan else []
         self._paths = [{node: place for place, node in enumerate(split.path)} for split in splits]
@@ -198,6 +212,9 @@ class _Painter:
         look = {"style": "filled,rounded"} if single else {"style": "filled", "shape": "box3d"}
         if single and nodes[0].index is None and self._plan:
             look, fill = {"style": "filled,rounded,dashed"}, "#FFFFFF"
+        if any(node.index in self._gaps for node in nodes):
+            look |= {"style": f"{look['style']},dotted", "penwidth": "1.6"}
+            fill = style.UNKNOWN if all(node.index in self._gaps for node in nodes) else fill
         if any(node.index in self._faults for node in nodes):
             colour = fill = style.FAULT
         if single and nodes[0] in self._blockers:
@@ -216,6 +233,7 @@ class _Painter:
         node = box.items[0].node
         title = node.label if node.index is None else f"{node.index}  {node.label}"
         remarks = [self._faults[node.index]] if node.index in self._faults else []
+        remarks += [self._gaps[node.index]] if node.index in self._gaps else []
         remarks += ["opaque"] if node.op == OPAQUE else []
         reasons = self._reasons([node])
         tooltip = [str(node), node.name, *(f"→ {value.type}" for value in node.outputs), *remarks, *reasons]
@@ -238,6 +256,8 @@ class _Painter:
         first, last = min(indices), max(indices)
         stem, title = f"run-{first}-{last}", f"{count(len(nodes), 'operator')} in {first}–{last}"
         lines = captions.operator_counts(nodes, most=4)
+        gaps = Counter(self._gaps[index] for index in indices if index in self._gaps)
+        lines += [f"{times:,} {words}" for words, times in gaps.items()]
         if closed and box.cluster:
             region = self.regions[box.cluster]
             lines.insert(0, title)

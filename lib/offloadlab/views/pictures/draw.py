@@ -158,8 +158,10 @@ def draw(
         "After partitioning": diagram(subject, collapsed=collapsed),
     }
     splits = [str(split) for split in placed.splits if split.regions > 1]
-    notes = (" ".join([placed.summary + _folded(placed.graph), *splits]), f"{captions.evidence(subject)}.")
-    return Picture(drawings, dict(_legend(subject)), notes)
+    notes = [" ".join([placed.summary + _folded(placed.graph), *splits]), f"{captions.evidence(subject)}."]
+    covered = captions.coverage_of(subject) if isinstance(subject, Comparison) else None
+    notes += [f"Coverage: {covered}."] if covered else []
+    return Picture(drawings, dict(_legend(subject)), tuple(notes))
 
 
 def _folded(graph: Graph) -> str:
@@ -177,5 +179,7 @@ def _legend(subject: Plan | Comparison) -> Iterator[tuple[str, str]]:
         yield "thick line: the path that keeps the regions apart", style.PATH
     if any(region.packing for region in plan.regions):
         yield "dashed: added to pack inputs and outputs", style.RULE
+    if captions.gaps(subject):
+        yield "dotted: not exercised or not compared", style.UNKNOWN
     if isinstance(subject, Comparison) and subject.culprits:
         yield "error beyond tolerance", style.FAULT

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -19,12 +20,14 @@ from offloadlab.comparison.stats import ErrorStats, difference
 from offloadlab.ir import Array
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.views import style
-from offloadlab.views.captions import evidence
+from offloadlab.views.captions import coverage_of, evidence
+from offloadlab.views.coverage import GAPS
 from offloadlab.views.plots import chart
 from offloadlab.views.plots.fidelity import noise_along_graph
 
 _MOST_POINTS = 4000
 _WIDEST_EXACT = 10
+_FAR_BEYOND = 1e300
 
 
 def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | None = None) -> Axes:
@@ -58,11 +61,14 @@ def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | Non
     faulty = [stats for op in result.culprits if (stats := op.local) and operator is None]
     erring = [stats for stats in measured if stats.largest]
     integer = Counter(stats.integer for stats in faulty or erring or measured).most_common(1)[0][0]
-    series = {
-        name: _pooled([s for s in group if s and s.integer is integer]) for name, group in found.items()
-    }
-    series = {name: counts for name, counts in series.items() if counts}
-    label = _signed_bars(ax, series) if integer else _magnitude_bars(ax, series)
+    groups = {name: [s for s in group if s and s.integer is integer] for name, group in found.items()}
+    series = {name: counts for name, group in groups.items() if (counts := _pooled(group))}
+    # Only local errors are held to a limit. A recording has none, and there the outputs are.
+    held = list(groups.values())[1 if result.recording else 0]
+    # Of several limits, the one to draw is one that is exceeded, or else one that all keep to.
+    exceeded = [stats.tolerance for stats in held if not stats.within_tolerance]
+    limit = min(exceeded) if exceeded else max((stats.tolerance for stats in held), default=None)
+    label = _signed_bars(ax, series, limit) if integer else _magnitude_bars(ax, series, limit is not None)
     ax.set_yscale("log")
     ax.set_ylim(0.5, 3 * max([3, *(sum(counts.values()) for counts in series.values())]))
     ax.grid(axis="y", color=style.RULE, linewidth=0.6)
@@ -75,12 +81,32 @@ def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | Non
 
 
 def _pooled(group: Sequence[ErrorStats]) -> Counter[float]:
+    """How often each error occurs: in steps or, for floats, as a multiple of its own tensor's tolerance."""
     counts: Counter[float] = Counter()
     for stats in group:
-        counts.update(stats.histogram)
+        counts.update(stats.histogram if stats.integer else _in_tolerances(stats))
         # The statistics count these as 0, which would pass them off as exact.
         counts[0] -= stats.non_finite_mismatches
     return +counts
+
+
+def _in_tolerances(stats: ErrorStats) -> Counter[float]:
+    """Errors were rounded as they were counted, and each sample had its own tolerance.
+
+    So the largest are put where the verdict has them, and none beyond.
+    """
+    largest = max(map(abs, stats.histogram), default=0)
+    worst = min(stats.excess, _FAR_BEYOND)
+    counts: Counter[float] = Counter()
+    for error, times in stats.histogram.items():
+        share = min(abs(error) / (stats.tolerance or 1), worst)
+        is_worst = error and abs(error) == largest and not stats.non_finite_mismatches
+        counts[worst if is_worst else share] += times
+    return counts
+
+
+def _limit_lines(ax: Axes, places: Sequence[float]) -> None:
+    ax.vlines(places, 0, 1, style.FAULT, "--", label="limit", lw=0.9, transform=ax.get_xaxis_transform())
 
 
 def _side_by_side(ax: Axes, series: Mapping[str, Mapping[float, int]]) -> None:
@@ -92,9 +118,13 @@ def _side_by_side(ax: Axes, series: Mapping[str, Mapping[float, int]]) -> None:
         ax.bar(x, list(counts.values()), width, color=colour, edgecolor=colour, linewidth=0.4, label=name)
 
 
-def _signed_bars(ax: Axes, series: Mapping[str, Counter[float]]) -> str:
+def _signed_bars(ax: Axes, series: Mapping[str, Counter[float]], limit: float | None) -> str:
     """A bar for each step or, where those would be slivers, for each power of two."""
-    reach = int(max([2, *(abs(error) for counts in series.values() for error in counts)]))
+    limit = limit if limit is None or math.isfinite(limit) else None
+    reach = int(max([2, limit or 0, *(abs(error) for counts in series.values() for error in counts)]))
+    if limit is not None:
+        edge = (int(limit) if reach <= _WIDEST_EXACT else int(limit).bit_length()) + 0.5
+        _limit_lines(ax, [-edge, edge])
     if reach <= _WIDEST_EXACT:
         _side_by_side(ax, series)
         ax.set_xlim(-reach - 0.7, reach + 0.7)
@@ -119,19 +149,19 @@ def _binned(
     return binned
 
 
-def _magnitude_bars(ax: Axes, series: Mapping[str, Counter[float]]) -> str:
-    """A bar for each power of ten, and one apart for no error at all."""
-    powers = {e: math.floor(math.log10(abs(e))) for counts in series.values() for e in counts if e}
-    highest = max(powers.values(), default=0)
-    lowest = max(min(powers.values(), default=0), highest - 11)
-    _side_by_side(ax, _binned(series, lambda e: max(powers[e], lowest) + 0.5 if e else lowest - 1.5))
-    shown = range(lowest, highest + 2, 1 + (highest - lowest) // 6) if powers else range(0)
-    labels = [f"$10^{{{power}}}$" for power in shown]
-    if powers and min(powers.values()) < lowest:
-        labels[0] = "less"
-    ax.set_xticks([lowest - 1.5, *shown], ["0", *labels])
-    ax.set_xlim(lowest - (2.3 if powers else 4.3), highest + 1.3)
-    return "|accelerator − reference|"
+def _magnitude_bars(ax: Axes, series: Mapping[str, Counter[float]], limited: bool) -> str:
+    """A bar for each power of ten, and one apart for no error at all. The limit is at 1."""
+    powers = {e: math.ceil(math.log10(e)) - 1 for counts in series.values() for e in counts if e}
+    highest = max([0, *powers.values()])
+    lowest = max(min([-2, *powers.values()]), min(highest - 11, -2))
+    gap = 1 + (highest - lowest) // 6
+    _side_by_side(ax, _binned(series, lambda e: max(powers[e], lowest) + 0.5 if e else lowest - gap - 0.5))
+    shown = [power for power in range(lowest, highest + 2) if power % gap == 0]
+    ax.set_xticks([lowest - gap - 0.5, *shown], ["0", *(f"$10^{{{p}}}$" if p else "1" for p in shown)])
+    ax.set_xlim(lowest - gap - 1.3, highest + 1.3)
+    if limited:
+        _limit_lines(ax, [0])
+    return "|accelerator − reference| ÷ tolerance"
 
 
 def scatter(
@@ -268,15 +298,32 @@ def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
         ax.plot(broken, [top] * len(broken), "^", color=style.FAULT, ms=5, label="NaN or Inf")
     if limits:
         edges = [index + side for index in limits for side in (-0.5, 0.5)]
-        ax.plot(
-            edges, np.repeat(list(limits.values()), 2), "--", color=style.FAULT, lw=0.9, label="local limit"
-        )
+        levels = np.repeat(list(limits.values()), 2)
+        ax.step(edges, levels, "--", where="post", color=style.FAULT, lw=0.9, label="local limit")
+    _mark_gaps(ax, result)
     _error_axis(ax, top, finite, in_steps)
     chart.point_out(ax, ((op.index, faulty[op.index], _culprit_label(op)) for op in culprits), style.FAULT)
     if not any(local.values()) and not any(built_up.values()):
-        title += ": none, at any operator"
+        title += (
+            ": none, where it was compared" if result.coverage.not_compared else ": none, at any operator"
+        )
     unit = "largest error, in steps" if in_steps else "largest error ÷ tolerance"
-    return chart.finish(ax, title, evidence(result), "operator index", unit)
+    covered = f"\nCoverage: {words}." if (words := coverage_of(result)) else ""
+    return chart.finish(ax, title, evidence(result) + covered, "operator index", unit)
+
+
+def _mark_gaps(ax: Axes, result: Comparison) -> None:
+    """On the axis, where no bar would pass for no error."""
+    for status, marker in (("not_exercised", "o"), ("not_compared", "s")):
+        if indices := getattr(result.coverage, status):
+            look: dict[str, Any] = {
+                "color": style.PATH,
+                "mfc": "white",
+                "ms": 6,
+                "zorder": 4,
+                "clip_on": False,
+            }
+            ax.plot(indices, [0] * len(indices), marker, label=GAPS[status], **look)
 
 
 def _culprit_label(operator: OperatorResult) -> str:

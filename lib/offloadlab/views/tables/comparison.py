@@ -9,7 +9,7 @@ from offloadlab.comparison.answer import findings, headline
 from offloadlab.comparison.measurements import OutputResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import amount
-from offloadlab.views import captions, html
+from offloadlab.views import captions, html, processor
 from offloadlab.views.tables.accuracy import accuracy_tables
 from offloadlab.views.tables.plan import cost_facts, tables, target_facts
 from offloadlab.views.tables.recording import candidate_table
@@ -45,11 +45,13 @@ def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
     system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     notes = [engine.note for engine in result.engines.values() if engine.note]
     named = {
+        "Coverage": captions.coverage_of(result),
         "Model": captions.model_name(result.plan),
         "SHA-256": origin.sha256 and html.tag("code", origin.sha256),
         **(target_facts(result) if result.plan.targets else {"Engine": captions.evidence(result)}),
         "About the engine": html.sentences(notes) if notes else None,
         "Versions": ", ".join([*versions, system]),
+        "Processor": processor.description() + (" (the engine ran on a device)" if result.device else ""),
         **cost_facts(result.plan),
     }
     title, grounds = headline(result), [*findings(result), *(f"Also: {text}" for text in objections)]

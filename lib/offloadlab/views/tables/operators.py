@@ -13,6 +13,7 @@ from offloadlab.ir import OPAQUE
 from offloadlab.partitioning import Plan, Row
 from offloadlab.views import captions, html, style
 from offloadlab.views.captions import Subject
+from offloadlab.views.coverage import GAPS
 
 MOST_ROWS = 600
 _NUMBERS = {"#", "Local error", "Accum. error", "Cycles"}
@@ -40,6 +41,8 @@ def operator_table(subject: Subject) -> html.Panel:
     notes = [captions.evidence(subject) + "."]
     if measured:
         notes.append("Errors are the largest absolute differences: whole steps for integer tensors.")
+    if captions.gaps(subject):
+        notes.append("A striped row was not exercised or not compared, so a fault there could go unseen.")
     if len(rows) < len(plan.operators):
         notes.append(
             f"{len(rows):,} of {count(len(plan.operators), 'operator')} are listed, faults and host "
@@ -79,10 +82,11 @@ def reason_table(subject: Subject) -> html.Panel:
 
 
 def _most_relevant(rows: Sequence[Row], results: dict[int, OperatorResult]) -> Sequence[Row]:
-    def priority(row: Row) -> tuple[bool, bool, bool]:
+    def priority(row: Row) -> tuple[bool, ...]:
         result = results.get(row.index)
         return (
             not (result and result.beyond_tolerance),
+            not (result and result.coverage in GAPS),
             row.placement != "host",
             not (result and result.biased),
         )
@@ -93,6 +97,8 @@ def _most_relevant(rows: Sequence[Row], results: dict[int, OperatorResult]) -> S
 def _tone(row: Row, result: OperatorResult | None) -> html.Tone:
     if result and result.beyond_tolerance:
         return "fault"
+    if result and result.coverage in GAPS:
+        return "gap"
     return "warning" if row.placement == "host" else "muted" if row.placement == "folded" else ""
 
 
@@ -112,9 +118,17 @@ def _why(row: Row, result: OperatorResult | None) -> Markup:
     elif row.node.op == OPAQUE:
         ran = f"; runs on {result.runs_on or 'no runtime here'}" if result else ""
         lines.append(html.tag("i", f"opaque{ran}"))
+    if result and result.coverage in GAPS:
+        lines.append(gap(result))
     if result and result.fused_with:
         lines.append(html.muted(f"one error with {captions.index_ranges(result.fused_with, most=4)}"))
     return html.sentences(lines)
+
+
+def gap(result: OperatorResult) -> Markup:
+    """For an operator that was not exercised or not compared: that, and why."""
+    why = result.why_not_compared or "its results were constant, saturated or not finite"
+    return html.join(html.tag("b", GAPS[str(result.coverage)]), f": {why}")
 
 
 def _error(row: Row, stats: ErrorStats | None) -> object:

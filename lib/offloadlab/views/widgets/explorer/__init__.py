@@ -21,7 +21,7 @@ def explore(
 
     Args:
         subject: A result, a plan, a graph, or a model's path or bytes. By default, the bundled model.
-        inputs: The samples, as for `ol.compare`. By default a result's own, or else random ones.
+        inputs: The samples, as for `ol.compare`. By default a result's own, or else generated ones.
         target: A target or its name. By default the subject's own, or else one that suits the model.
 
     Returns:

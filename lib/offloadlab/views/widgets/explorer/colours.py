@@ -9,7 +9,6 @@ from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.views import captions, style
 
-UNKNOWN = "#E4E7EB"
 Group = Sequence[OperatorResult]
 
 
@@ -43,6 +42,8 @@ def _placement(result: Comparison) -> Colouring:
         legend["on the host"] = style.tint(style.HOST, 0.4)
     if any(split.blockers for split in plan.splits):
         legend["keeps regions apart"] = style.PATH
+    if captions.gaps(result):
+        legend["dotted: not exercised or not compared"] = style.UNKNOWN
     if result.culprits:
         legend["beyond tolerance"] = style.FAULT
     return Colouring(lambda group: None, legend)
@@ -53,15 +54,19 @@ _ERRORS = {
     "up to half the limit": style.tint(style.ACCELERATOR, 0.4),
     "up to the limit": style.tint(style.ACCELERATOR, 0.85),
     "beyond tolerance": style.FAULT,
-    "not compared": UNKNOWN,
+    "not exercised": style.tint(style.PATH, 0.3),
+    "not compared": style.UNKNOWN,
 }
 
 
 def _local_error(result: Comparison) -> Colouring:
     """As a share of each operator's tolerance, the one scale that integers and floats have in common."""
+    gaps = captions.gaps(result)
 
     def grade(group: Group) -> str:
         shares = [operator.local.excess for operator in group if operator.local]
+        if max(shares, default=0) <= 1 and (found := [gaps[op.index] for op in group if op.index in gaps]):
+            return found[0]
         return list(_ERRORS)[sum(max(shares) > edge for edge in (0, 0.5, 1)) if shares else -1]
 
     used = {grade([operator]) for operator in result.operators if operator.placement != "folded"}
@@ -79,12 +84,12 @@ def _cycles(result: Comparison) -> Colouring:
     def fill(group: Group) -> str:
         # A region shows its costliest operator, so that one scale serves open and collapsed regions.
         known = _known_cycles(group)
-        return shade(max(known)) if known else UNKNOWN
+        return shade(max(known)) if known else style.UNKNOWN
 
     if not most:
-        return Colouring(fill, {"unknown: this target gives no estimate": UNKNOWN})
+        return Colouring(fill, {"unknown: this target gives no estimate": style.UNKNOWN})
     steps = {f"{part:,}": shade(part) for part in (0, most // 4)} | {count(most, "cycle"): shade(most)}
-    return Colouring(fill, steps | {"unknown": UNKNOWN})
+    return Colouring(fill, steps | {"unknown": style.UNKNOWN})
 
 
 def _known_cycles(operators: Iterable[OperatorResult]) -> list[int]:

@@ -41,7 +41,7 @@ def choices(experiment: Experiment) -> dict[str, Any]:
 
 
 def verdict(result: Comparison) -> Markup:
-    """Two lines that are always in sight, and the grounds behind a click."""
+    """The lines that are always in sight, and the grounds behind a click."""
     plan = result.plan
     tone = captions.tone_of(result)
     parts = [captions.model_name(plan), plan.summary.removesuffix(".") if plan.targets else None]
@@ -58,12 +58,21 @@ def verdict(result: Comparison) -> Markup:
     )
     title = html.tag("p", f"{'✓' if result.passed else '✗'} {headline(result)}")
     engine = html.tag("div", captions.evidence(result), class_="evidence")
-    return html.tag("div", title, engine, grounds, class_=f"banner {tone}")
+    covered = captions.coverage_of(result)
+    return html.tag(
+        "div",
+        title,
+        engine,
+        covered and html.tag("div", f"Coverage: {covered}"),
+        grounds,
+        class_=f"banner {tone}",
+    )
 
 
 def rows(result: Comparison) -> list[dict[str, Any]]:
     """Plain text and numbers, of which the browser makes only the rows in sight."""
     short = captions.short_names(operator.name for operator in result.operators)
+    gaps = captions.gaps(result)
     return [
         {
             "index": operator.index,
@@ -72,7 +81,9 @@ def rows(result: Comparison) -> list[dict[str, Any]]:
             "short": html.printable(short[operator.name]),
             "place": _place(operator) if result.plan.targets else "unknown",
             "why": html.printable("; ".join(map(str, operator.reasons))),
-            "error": ("✗ " if operator.beyond_tolerance else "") + _error_text(operator.local),
+            "gap": gaps.get(operator.index, ""),
+            "error": ("✗ " if operator.beyond_tolerance else "? " * (operator.index in gaps))
+            + _error_text(operator.local),
             "excess": min(operator.local.excess, 1e300) if operator.local else None,
             "cycles": operator.cycles,
         }
@@ -93,10 +104,11 @@ def _error_text(stats: ErrorStats | None) -> str:
 
 
 def most_relevant(result: Comparison) -> OperatorResult | None:
-    """A fault if there is one; else the largest local error, a host operator, or the costliest."""
+    """A fault if there is one; else one not compared, the largest error, a host operator or the costliest."""
 
-    def interest(operator: OperatorResult) -> tuple[float, bool, int]:
+    def interest(operator: OperatorResult) -> tuple[bool, float, bool, int]:
         return (
+            operator.coverage == "not_compared",
             operator.local.excess if operator.local else 0,
             operator.placement == "host",
             operator.cycles or 0,

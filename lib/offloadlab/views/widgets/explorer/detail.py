@@ -12,7 +12,9 @@ from offloadlab.comparison.stats import ErrorStats, amount
 from offloadlab.ir import OPAQUE, Node, Quant
 from offloadlab.ir.text import attribute_text
 from offloadlab.views import captions, html, style
+from offloadlab.views.coverage import GAPS
 from offloadlab.views.plots import chart, errors
+from offloadlab.views.tables.operators import gap
 from offloadlab.views.widgets.explorer.heat_map import heat_map
 
 
@@ -24,6 +26,7 @@ def detail(result: Comparison, operator: OperatorResult) -> html.Panel:
                 "Placement": _placement(result, operator),
                 "Why": _why(operator),
                 "Error": _errors(operator),
+                "Coverage": gap(operator) if operator.coverage in GAPS else operator.coverage,
                 "Cost": _cost(result, operator),
                 "Result": html.sentences(str(value.type) for value in node.outputs[:2]),
                 "Attributes": _attributes(node),
@@ -121,7 +124,8 @@ def _plots(result: Comparison, operator: OperatorResult) -> Markup:
     )
     left.minorticks_off()
     left.set_ylim(top=left.get_ylim()[1] * 8)
-    left.legend(loc="upper center", ncols=2, edgecolor="none", framealpha=1, fontsize=8.5, borderaxespad=0)
+    close = {"borderaxespad": 0, "columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4}
+    left.legend(loc="upper center", ncols=3, edgecolor="none", framealpha=1, fontsize=8.5, **close)
     sample = f"Sample {result.example.sample}." if result.example and result.samples > 1 else ""
     heat_map(result, operator, right, sample)
     return html.figure(figure, f"Error histogram and heat map of operator {operator.index}")

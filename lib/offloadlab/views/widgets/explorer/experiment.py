@@ -25,7 +25,10 @@ from offloadlab.views.html import printable
 
 @dataclass(frozen=True)
 class Selection:
-    """Which inputs run: all of `data`, one `sample` of it, or random values if there is a `seed`."""
+    """Which inputs run: all of `data`, one `sample` of it, or random values if there is a `seed`.
+
+    With none of these, the comparison generates its own.
+    """
 
     data: Any = None
     sample: int | None = None
@@ -62,10 +65,10 @@ class Experiment:
         return self._replanned(self.plan.targets, tuple(sorted(host)))
 
     def with_sample(self, sample: int | str) -> Experiment:
-        if not self.available:
-            raise InputError("There are no samples to choose from. Pass inputs to ol.explore, or set a seed.")
         if sample == "all":
             return self._run(self.plan, Selection(self.selection.data))
+        if not self.available:
+            raise InputError("There are no samples to choose from. Pass inputs to ol.explore, or set a seed.")
         if not isinstance(sample, Integral) or not 0 <= int(sample) < self.available:
             which = "without a number" if sample == "" else sample
             raise InputError(
@@ -79,10 +82,10 @@ class Experiment:
         return self._run(self.plan, Selection(self.selection.data, seed=int(seed)))
 
     def with_model(self, graph: Graph) -> Experiment:
-        """On random inputs. The target stays, unless the model is of another format."""
+        """On generated inputs. The target stays, unless the model is of another format."""
         same = formats.of(graph) is formats.of(self.plan.graph) and self.plan.targets
         chosen = self.plan.targets if same else [backends.chosen(graph, None, {})]
-        return _first_run(_partitioned(graph, chosen), Selection(seed=0))
+        return _first_run(_partitioned(graph, chosen), Selection())
 
     def _replanned(self, chosen: Sequence[BaseTarget], host: tuple[int, ...]) -> Experiment:
         first = self.first.plan
@@ -106,6 +109,8 @@ class Experiment:
             selection,
             atol=first.atol,
             rtol=first.rtol,
+            allow_unchecked=first.allow_unchecked,
+            min_agreement=first.min_agreement,
             arithmetic=None if first.arithmetic == first.plan.arithmetic else first.arithmetic,
             device=first.device if plan.targets == first.plan.targets else None,
         )
@@ -113,10 +118,9 @@ class Experiment:
 
 
 def experiment_of(subject: Any, inputs: Any, target: str | BaseTarget | None) -> Experiment:
-    selection = Selection(seed=0) if inputs is None else Selection(inputs)
+    selection = Selection(inputs)
     if isinstance(subject, Comparison):
-        given = Selection(seed=0) if subject.inputs is None else Selection(subject.inputs)
-        experiment = Experiment(subject, given, subject)
+        experiment = Experiment(subject, Selection(subject.inputs), subject)
         experiment = experiment if inputs is None else experiment._run(subject.plan, selection)
         return experiment if target is None else experiment.with_target(target)
     if isinstance(subject, Plan):

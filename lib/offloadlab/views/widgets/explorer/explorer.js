@@ -268,9 +268,10 @@ class ExplorerView {
     offer(target, choices.targets.map((name) => [name]), choices.target);
     offer(colour, choices.colours.map((name) => [name]), this.model.get("_paint").by);
     const total = choices.samples.toLocaleString("en");
-    const given = choices.samples > 1 ? [["all", `all ${total} samples`], ["sample", "one sample"]] : [["all", "as given"]];
+    const several = [["all", `all ${total} samples`], ["sample", "one sample"]];
+    const given = choices.samples > 1 ? several : [["all", choices.samples ? "as given" : "generated"]];
     const kind = choices.seed !== null ? "seed" : choices.sample !== null && choices.samples > 1 ? "sample" : "all";
-    offer(inputs, [...(choices.samples ? given : []), ["seed", "random, seed"]], kind);
+    offer(inputs, [...given, ["seed", "random, seed"]], kind);
     number.hidden = kind === "all";
     number.max = kind === "sample" ? choices.samples - 1 : "";
     const which = String(choices.seed ?? choices.sample ?? 0);

@@ -20,7 +20,7 @@ function matcher(query) {
   if (region) return (row) => row.place === region[0].toLowerCase();
   const words = query.toLowerCase().split(/\s+/);
   return (row) => {
-    const text = `${row.op} ${row.name} ${row.place} ${row.why}`.toLowerCase();
+    const text = `${row.op} ${row.name} ${row.place} ${row.why} ${row.gap}`.toLowerCase();
     return words.every((word) => text.includes(word));
   };
 }
@@ -134,8 +134,8 @@ class OperatorTable {
 
   line(row, place) {
     const cells = COLUMNS.map((column) => make("span", { role: "cell" }, column.text(row)));
-    const tone = row.excess > 1 ? "fault" : row.place.split(" ")[0];
-    const title = [row.op, row.name, row.why].filter(Boolean).join("\n");
+    const tone = row.excess > 1 ? "fault" : row.gap ? "gap" : row.place.split(" ")[0];
+    const title = [row.op, row.name, row.why, row.gap].filter(Boolean).join("\n");
     const ariaSelected = String(row.index === this.selected);
     const line = make("div", { className: tone, role: "row", title, ariaSelected }, ...cells);
     line.dataset.index = row.index;

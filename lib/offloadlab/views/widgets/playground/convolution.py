@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from offloadlab import ir, ops, partitioning
 from offloadlab.backends import all_factories, target
-from offloadlab.base.errors import Error, InputError, TargetError
+from offloadlab.base.errors import Error, InputError, ModelError, TargetError
 from offloadlab.base.words import count
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
@@ -46,10 +46,13 @@ CONTROLS = (
 )
 
 # By default one size of each of these NPUs is shown, since the others would repeat its row.
-_ETHOS_U = ("ethos-u55-128", "ethos-u65-256")
+_ETHOS_U = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 
 # A kernel cannot be interrupted, and under emulation a larger one would hold up the next move for long.
 _MOST_MACS = 20_000_000
+
+# A target says no in one of these ways if the convolution cannot even be put to it, or written for it.
+_REFUSALS = (TargetError, ModelError)
 
 Outcome = Plan | Comparison | Error
 
@@ -192,7 +195,7 @@ def _cells(outcome: Outcome | None) -> list[object]:
     if outcome is None:
         return [html.muted("asking…"), "", "", ""]
     if isinstance(outcome, Error):
-        return ["n/a" if isinstance(outcome, TargetError) else "failed", str(outcome), "", ""]
+        return [html.tight("✗ no") if isinstance(outcome, _REFUSALS) else "failed", str(outcome), "", ""]
     plan = captions.plan_of(outcome)
     if not plan.regions:
         return [html.tight("✗ no"), html.sentences(plan.operators[0].reasons), "", ""]
@@ -213,8 +216,10 @@ def _error(outcome: Plan | Comparison) -> Markup:
 
 
 def _tone(outcome: Outcome | None) -> html.Tone:
-    if outcome is None or isinstance(outcome, TargetError):
+    if outcome is None:
         return "muted"
+    if isinstance(outcome, _REFUSALS):
+        return "warning"
     if isinstance(outcome, Error) or (isinstance(outcome, Comparison) and outcome.verdict == "mismatch"):
         return "fault"
     return "" if captions.plan_of(outcome).regions else "warning"

@@ -24,6 +24,11 @@ RULES: dict[str, arithmetic.Rounding] = {
     "twice, ties up": arithmetic.double_rounding_upward,
     "twice, ties away": arithmetic.double_rounding,
 }
+_TIES: dict[str, Callable[[Array], Array]] = {
+    "ties up": np.ceil,
+    "ties away": arithmetic.round_away,
+    "ties to even": np.rint,
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,12 @@ class Problem:
         product = ops.dense if self.dense else ops.conv2d
         y = product(x, w, np.zeros(1, np.int32), scale=self.output_scale, zero_point=0, dtype="int8")
         return ir.collect([y])
+
+    def breaks_ties_by(self, rule: str, values: Array) -> bool:
+        """Whether the results that lie exactly halfway went where that rule's name says."""
+        ties = (self.exact % 1 == 0.5) & (np.abs(self.exact) < VALUES.max())
+        wanted = _TIES[rule.partition(", ")[2]](self.exact[ties])
+        return np.array_equal(values[ties], wanted)
 
     def rules_giving(self, values: Array) -> tuple[str, ...]:
         products, ratio = VALUES.astype(np.int64) * self.weight, 1 / float(np.float32(self.output_scale))

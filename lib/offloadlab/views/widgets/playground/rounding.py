@@ -82,7 +82,9 @@ def _view(problem: Problem, shown: Sequence[int], outcomes: Mapping[str, Outcome
         outcome = outcomes.get(name)
         if isinstance(outcome, Rounded):
             cells = [_cell(outcome.values[at], exact[at]) for at in places]
-            rows.append([_named(name, outcome), *cells, _rules(outcome), *_errors(outcome.values, exact)])
+            rows.append(
+                [_named(name, outcome), *cells, _rules(problem, outcome), *_errors(outcome.values, exact)]
+            )
         else:
             why = html.muted("running…" if outcome is None else outcome)
             rows.append([html.tight(name), *[""] * len(shown), why, "", ""])
@@ -96,7 +98,7 @@ def _view(problem: Problem, shown: Sequence[int], outcomes: Mapping[str, Outcome
     )
     columns = ["", *heads, "Rounds", "Error by x", "Bias"]
     return html.panel(
-        html.banner(_headline(problem, outcomes)),
+        html.banner(_headline(problem, outcomes), _remarks(problem, outcomes)),
         html.table(columns, rows, right={*heads, "Bias"}, caption=caption),
     )
 
@@ -111,6 +113,20 @@ def _headline(problem: Problem, outcomes: Mapping[str, Outcome]) -> str:
         return f"{formula}: all agree, on each of the 256 int8 values."
     disputed, most = np.count_nonzero(spread), count(spread.max(), "step")
     return f"{formula}: they disagree on {disputed} of the 256 int8 values, by up to {most}."
+
+
+def _remarks(problem: Problem, outcomes: Mapping[str, Outcome]) -> list[str]:
+    if not any(_misses_ties(problem, o) for o in outcomes.values() if isinstance(o, Rounded)):
+        return []
+    return [
+        f"1 ÷ {problem.output_scale:g} has no exact binary form. Where a row says “inexact multiplier”, the "
+        "product falls just beside each half, so that the rule for ties never applies."
+    ]
+
+
+def _misses_ties(problem: Problem, rounded: Rounded) -> bool:
+    """Whether a rule gives its results, but only because the ties were none by the time they were rounded."""
+    return bool(rounded.rules) and not any(problem.breaks_ties_by(r, rounded.values) for r in rounded.rules)
 
 
 def _signed(number: float) -> str:
@@ -131,12 +147,14 @@ def _cell(value: int, exact: float) -> Markup:
     return html.tag("b" if abs(error) > 0.5 else "span", mark, " ", _signed(value), style=look)
 
 
-def _rules(rounded: Rounded) -> object:
-    if len(rounded.rules) == len(RULES):
+def _rules(problem: Problem, rounded: Rounded) -> object:
+    rules = [rule for rule in rounded.rules if problem.breaks_ties_by(rule, rounded.values)]
+    if len(rules) == len(RULES):
         return html.muted("all rules agree")
     once = [name for name in RULES if name.startswith("once")]
-    names = ["once, any ties", *(r for r in rounded.rules if r not in once)]
-    lines = names if set(once) <= set(rounded.rules) else rounded.rules
+    lines = ["once, any ties", *(r for r in rules if r not in once)] if set(once) <= set(rules) else rules
+    if _misses_ties(problem, rounded):
+        lines = [f"{rounded.rules[0].partition(',')[0]}, inexact multiplier"]
     return html.join(*(html.tag("div", html.tight(line)) for line in lines)) or html.muted("in its own way")
 
 
