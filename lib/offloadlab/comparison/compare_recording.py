@@ -145,11 +145,9 @@ def _results(plan: Plan, arithmetic: str, example: Example, bounds: Bounds | Non
     # What flips a quantizer's step is left to the named arithmetics, or to the caller's bounds.
     if bounds or all(result.is_close for result in results) or noise.quantizes_floats(graph):
         return results
-    moved = noise.sensitivity(graph, arithmetic, example.inputs, example.expected, tolerance)
-    return [
-        replace(result, stats=result.stats and noise.with_allowance(result.stats, sensitivity))
-        for result, sensitivity in zip(results, moved, strict=True)
-    ]
+    errors = [result.stats for result in results if result.stats]
+    allowed = noise.with_allowance(errors, graph, arithmetic, example.inputs, example.expected, tolerance)
+    return [replace(result, stats=stats) for result, stats in zip(results, allowed, strict=True)]
 
 
 def _has_signal(graph: Graph, example: Example) -> bool:

@@ -4,9 +4,10 @@ Two correct float implementations differ in the last bits. A quantizer turns som
 float16 adds more at every operator, and later layers enlarge both. No fixed tolerance can judge such outputs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,14 @@ from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import centred
 from offloadlab.ops.products import PRODUCTS
 from offloadlab.partitioning import Tolerance
+from offloadlab.partitioning.interfaces import LAST_BITS
 
 _QUANTIZER_NOISE = 1e-5
 """Before a quantizer. It is enough to flip the values that lie on the edge of a step."""
 _FLOAT32_NOISE = 1e-6
 """Before any other operator. It is about what another order of a few hundred additions changes."""
+_DRAWS = 4099
+_SEEDS_FOR_FEW_BITS = 4
 _INT8_LEVEL = 4
 """The `accuracy_level` with which a file lets a runtime round an operator's data to 8 bits."""
 
@@ -70,29 +74,47 @@ def _blocked_error(node: Node, data: Array) -> float:
     return float(np.min(scale_of(data)) / 127 * DEVIATIONS * deviation.max(initial=0))
 
 
-def sensitivity(
+def with_allowance(
+    errors: Sequence[ErrorStats],
+    graph: Graph,
+    arithmetic: str,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    tolerance: Tolerance,
+) -> list[ErrorStats]:
+    """The outputs' errors, each held to twice what noise causes if that is more than its tolerance."""
+    allowed = list(errors)
+    for changes in _changes(graph, arithmetic, inputs, outputs, tolerance):
+        for place, (stats, change) in enumerate(zip(errors, changes, strict=True)):
+            factor = 2 * change
+            if not allowed[place].within_tolerance and stats.excess / allowed[place].excess < factor < np.inf:
+                allowed[place] = replace(
+                    stats, tolerance=stats.tolerance * factor, excess=stats.excess / factor
+                )
+        if all(stats.within_tolerance for stats in allowed):
+            break
+    return allowed
+
+
+def _changes(
     graph: Graph, arithmetic: str, inputs: Sequence[Array], outputs: Sequence[Array], tolerance: Tolerance
-) -> list[float]:
-    """For each output, the largest change that noise in the floats causes, as a multiple of its tolerance."""
-    largest = [0.0] * len(outputs)
-    has_floats = any(value.type.is_float for value in graph.producer)
+) -> Iterator[list[float]]:
+    """For each run with noise in the floats, how far each output moves, as a multiple of its tolerance."""
+
+    def change(value: Value, moved: Array, output: Array) -> float:
+        if moved.shape != output.shape or is_index(value, graph):
+            return 0
+        both_finite = np.where(np.isfinite(moved) & np.isfinite(output), moved, output)
+        return measure(both_finite, output, value.type, tolerance).excess
+
+    bits = [last_bit(value.dtype, tolerance) for value in graph.producer if value.type.is_float]
+    # With few bits the noise is no larger than the real rounding, so one draw of it can fall short.
+    seeds = 0 if not bits else _SEEDS_FOR_FEW_BITS if max(bits) > LAST_BITS["float32"] else 1
     # A value on the very edge of a step is flipped by one of the two signs, however small the model.
-    for sign in (1, -1) if has_floats else ():
-        disturb = partial(_disturbed, graph, tolerance, sign, np.random.default_rng(0))
+    for seed, sign in product(range(seeds), (1, -1)):
+        disturb = partial(_disturbed, graph, tolerance, sign, np.random.default_rng(seed))
         moved = reference.prepare(graph, arithmetic).run(inputs, disturb)
-        for place, (value, a, b) in enumerate(zip(graph.outputs, moved, outputs, strict=True)):
-            if a.shape == b.shape and not is_index(value, graph):
-                both_finite = np.where(np.isfinite(a) & np.isfinite(b), a, b)
-                largest[place] = max(largest[place], measure(both_finite, b, value.type, tolerance).excess)
-    return largest
-
-
-def with_allowance(stats: ErrorStats, sensitivity: float) -> ErrorStats:
-    """The error of an output, held to twice what the noise causes if that is more than its tolerance."""
-    factor = 2 * sensitivity
-    if stats.within_tolerance or not 1 < factor < np.inf:
-        return stats
-    return replace(stats, tolerance=stats.tolerance * factor, excess=stats.excess / factor)
+        yield list(map(change, graph.outputs, moved, outputs))
 
 
 def quantizes_floats(graph: Graph) -> bool:
@@ -113,11 +135,19 @@ def _disturbed(
         if not is_rounded and (value.is_constant or value not in graph.producer):
             return array
         size = max(least, last_bit(value.dtype, tolerance) / 2)
-        return np.asarray(array * (1 + sign * size * rng.standard_normal(array.shape)), array.dtype)
+        return np.asarray(array * (1 + sign * size * _noise_for(array, rng)), array.dtype)
 
     # The other operands of an unknown operator may be sizes or scales, which nothing rounds.
     count = 1 if node.op == OPAQUE else len(arrays)
     return [*map(with_noise, node.inputs[:count], arrays), *arrays[count:]]
+
+
+def _noise_for(array: Array, rng: np.random.Generator) -> Array:
+    """Equal values get equal noise, as they round alike. In a flat area it then adds up."""
+    draws = rng.standard_normal(_DRAWS)
+    with np.errstate(over="ignore"):
+        leading_bits = array.astype(np.float32).view(np.uint32) >> 13
+    return np.asarray(draws[leading_bits % _DRAWS])
 
 
 def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:

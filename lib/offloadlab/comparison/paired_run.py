@@ -161,19 +161,18 @@ class PairedRun:
             graph, example.actual, example.expected, lambda: expected, tolerance, sample, self._bounds
         )
         shown = _outputs(graph, traced)
-        gaps = output_results(graph, example.actual, shown, lambda: {**expected, **traced}, tolerance, sample)
-        results = [replace(result, trace_gap=gap.stats) for result, gap in zip(results, gaps, strict=True)]
-        if all(result.explained for result in results):
-            return results
-        moved = noise.sensitivity(graph, self._arithmetic, example.inputs, example.expected, tolerance)
-        return list(map(_with_allowance, results, moved))
-
-
-def _with_allowance(result: OutputResult, sensitivity: float) -> OutputResult:
-    gap = result.trace_gap and noise.with_allowance(result.trace_gap, sensitivity)
-    if gap is None or gap is result.trace_gap:
-        return result
-    return replace(result, trace_gap=gap, noise_allowance=gap.tolerance)
+        compared = output_results(
+            graph, example.actual, shown, lambda: {**expected, **traced}, tolerance, sample
+        )
+        gaps = allowed = [result.stats for result in compared if result.stats]
+        if not all(gap.within_tolerance for gap in gaps):
+            allowed = noise.with_allowance(
+                gaps, graph, self._arithmetic, example.inputs, example.expected, tolerance
+            )
+        return [
+            replace(result, trace_gap=widened, noise_allowance=0 if widened is gap else widened.tolerance)
+            for result, gap, widened in zip(results, gaps, allowed, strict=True)
+        ]
 
 
 def _same(a: Array, b: Array) -> bool:
