@@ -42,6 +42,7 @@ from .tools.advise import advise as advise
 from .tools.baseline import regressions as regressions
 from .tools.check import Check as Check
 from .tools.check import check as check
+from .tools.fix import fix as fix
 from .tools.reduce import reduce as reduce
 from .tools.sweep import sweep as sweep
 from .views.pictures.draw import draw as draw

@@ -13,7 +13,7 @@ from tests.support.oracles import assert_agrees, litert_outputs, micro_outputs, 
 
 
 def every_edit(graph):
-    for chain in movement.chains(graph):
+    for chain in movement.chains(graph, lambda node: True):
         yield from chain.edits()
     yield from layout.better_orders(graph)
     yield from equivalents.copies_behind(graph.nodes[-1])

@@ -37,6 +37,12 @@ def test_squeeze_and_excitation_needs_no_transpose():
     assert_same(graph, tidy)
 
 
+def test_transposes_cancel_beside_other_moves_that_have_no_better_form():
+    x = ops.transpose(ops.transpose(image(), TO_FIRST), TO_LAST)
+    graph = ol.graph(ops.gather(ops.resize(x, (16, 16), method="nearest"), [3, 0, 1], 3))
+    assert running(cancel_transposes(graph)) == ["resize", "gather"]
+
+
 def test_a_transpose_is_not_multiplied_to_move_it():
     x = ops.transpose(image(), TO_FIRST)
     graph = ol.graph(ops.relu(x), ops.abs(x))

@@ -78,8 +78,8 @@ def test_a_shuffle_has_forms_without_any_move():
     graph = as_file(ops.concatenate(kept, conv(changed), axis=3))
     (chain,) = chains(graph)
     forms = {edit.form: apply(graph, [edit]) for edit in chain.edits()}
-    assert Counter(running(forms["the weights of the layer before"])) == {"conv2d": 3, "concatenate": 1}
-    both = "the weights of the next layer and a convolution of zeros and ones"
+    assert Counter(running(forms["new weights in the layer before"])) == {"conv2d": 3, "concatenate": 1}
+    both = "new weights in the next layer and a convolution of zeros and ones"
     assert Counter(running(forms[both])) == {"conv2d": 3, "concatenate": 1}
     for changed in forms.values():
         assert_same(graph, changed)
@@ -106,3 +106,10 @@ def test_what_changes_a_scale_or_depends_on_the_input_is_no_chain():
     x = image()
     rescaled = ops.concatenate(x, x, axis=3, scale=0.1)
     assert chains(ol.graph(rescaled, ops.gather(x, ol.input("at", (2,), "int32"), 3))) == []
+
+
+def test_a_convolution_that_picks_one_pixel_gives_one_pixel():
+    graph = ol.graph(ops.slice(image(), [0, 2, 1], [1, 3, 2]))
+    (chain,) = chains(graph)
+    for edit in chain.edits():
+        assert_same(graph, apply(graph, [edit]))

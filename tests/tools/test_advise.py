@@ -7,14 +7,14 @@ from tests.support.graphs import float_chain, target_of
 from tests.support.needs import corpus
 
 
-def notebook(model):
+def notebook(model, **parameters):
     """The names that the notebook binds for that model. Its own assertions run too, without a kernel."""
     names = {}
     for cell in running.read(course.find(["advise"])[0]).cells:
         if cell.cell_type == "code":
             exec(cell.source, names)
         if "parameters" in running.tags(cell):
-            names["model"] = corpus(model)
+            names.update(parameters, model=corpus(model))
     return names
 
 
@@ -33,7 +33,7 @@ def test_the_cause_that_splits_the_model_comes_before_the_one_at_its_end():
 
 
 def test_movenet_is_told_to_leave_its_post_processing_to_the_host():
-    names = notebook("movenet_lightning_int8.tflite")
+    names = notebook("movenet_lightning_int8.tflite", interface=True)
     plan, advice, plans = names["plan"], names["advice"], names["plans"]
     assert "post-processing" in advice[0].problem
     assert "Float islands" in advice[1].problem
@@ -49,6 +49,10 @@ def test_movenet_is_told_to_leave_its_post_processing_to_the_host():
     assert next(item for item in advice if item.operators == (0, 1, 156)).regions_saved == 0
     assert plans.figures["Multiply-accumulates on the host"] == (0, 0)
     assert ol.compare(plans.after).verdict == "exact"
+    assert advice[0].automatic == "ol.fix can do this with interface=True."
+    fixed = names["fixed"]
+    assert (len(fixed.plan.regions), fixed.plan.host_rows, fixed.result.verdict) == (1, (), "exact")
+    assert fixed.evidence.startswith("Model and tail in a row give the original's outputs to the bit")
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "xnnpack", "ethos-n78"])
@@ -67,6 +71,12 @@ def test_variables_belong_on_the_host(target):
 def test_the_notebook_holds_for_other_models(name):
     names = notebook(name)
     assert names["plan"].graph.origin.name == name
+
+
+def test_advice_says_what_fix_can_do():
+    pool, softmax = ol.advise(ol.partition(ol.load(ol.examples.model()), "ethos-n78"))
+    assert (pool.fixable, pool.movable, softmax.fixable, softmax.movable) == ((6,), (), (), (12,))
+    assert str(pool).endswith("ol.fix can do this.")
 
 
 def test_a_float_model_is_told_to_quantize():

@@ -50,10 +50,11 @@ def rewrite(
         tuple(_numbered(graph, _needed(graph, draft.entries, results))),
         replace(graph.origin.derived(), notes=tuple(notes)),
     )
-    return _with_output_names(changed, graph.outputs) if outputs is None else changed
+    return with_output_names(changed, graph.outputs) if outputs is None else changed
 
 
-def _with_output_names(graph: Graph, before: Sequence[Value]) -> Graph:
+def with_output_names(graph: Graph, before: Sequence[Value]) -> Graph:
+    """The graph with each output that it computes named after the value in that place of `before`."""
     pairs = list(zip(before, graph.outputs, strict=True))
     settled = {new for old, new in pairs if new.name == old.name or new.is_constant}
     names = {new: old.name for old, new in pairs if old.name and new in graph.producer and new not in settled}

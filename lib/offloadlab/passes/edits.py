@@ -28,6 +28,11 @@ class Edit:
     def new_nodes(self, graph: Graph) -> list[Node]:
         return nodes_behind(graph, self.replacements.values())
 
+    def alone(self, graph: Graph) -> tuple[Graph, Graph]:
+        """Its operators as a graph of their own, before it and after it."""
+        before = apart(graph.part(self.nodes, list(self.replacements)))
+        return before, apply(before, [self])
+
 
 Finder = Callable[[Graph], Iterable[Edit]]
 
@@ -77,6 +82,11 @@ def exhaustively(graph: Graph, *finders: Finder) -> Graph:
     """The last graph of `sweeps`."""
     last = deque(sweeps(graph, *finders), maxlen=1)
     return last[0][0] if last else graph
+
+
+def apart(graph: Graph) -> Graph:
+    """A piece of a model, without the signatures, metadata and other subgraphs of the model's file."""
+    return replace(graph, origin=replace(graph.origin.derived(), encoding=None))
 
 
 def nodes_behind(graph: Graph, values: Iterable[Value]) -> list[Node]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from offloadlab.ir import Graph, Node, Value
+from offloadlab.passes.edits import apart
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,4 @@ def _in_order(values: Iterable[Value], groups: list[set[Value]]) -> tuple[Value,
 
 
 def _piece(graph: Graph, nodes: Set[Node], inputs: tuple[Value, ...], outputs: tuple[Value, ...]) -> Graph:
-    # Signatures, metadata and other subgraphs stay with the body.
-    return replace(
-        graph.part(nodes, outputs), inputs=inputs, origin=replace(graph.origin.derived(), encoding=None)
-    )
+    return apart(replace(graph.part(nodes, outputs), inputs=inputs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,16 +10,17 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.ir import Node
 from offloadlab.partitioning import Plan, Region, repartition
 from offloadlab.tools.causes import Cause, causes
 from offloadlab.tools.footprint import Footprint, fewest_regions, macs, regions_with
+from offloadlab.tools.remedies.choosing import Chooser
+from offloadlab.tools.remedies.processing import NEGLIGIBLE, around_the_network
 from offloadlab.units import Unit
 
 if TYPE_CHECKING:
     import pandas
 
-# Regions that together hold less than this share of the arithmetic do not repay their calls.
-_NEGLIGIBLE = 0.01
 _BASIS = (
     "Each gain counts from this plan, for that change alone. That of pinning is measured; the others are "
     "estimates, for which no mended model was compiled."
@@ -39,6 +40,9 @@ class Suggestion:
         boundary_bytes_saved: How many fewer bytes would cross between host and accelerator.
         compute_gained: The share of the model's multiply-accumulates that would move to the accelerator.
         pin: If the remedy is to offload less, the indices to pass as `host=`.
+        fixable: Those of its operators for which `ol.fix` has a form that the target takes.
+        movable: Those of the others that `ol.fix` can move out of the model, with `interface=True`.
+        automatic: What `ol.fix` can do about it, in words. Empty if it can do nothing.
     """
 
     problem: str
@@ -48,6 +52,23 @@ class Suggestion:
     boundary_bytes_saved: int
     compute_gained: float
     pin: tuple[int, ...] = ()
+    fixable: tuple[int, ...] = ()
+    movable: tuple[int, ...] = ()
+
+    @property
+    def automatic(self) -> str:
+        def which(indices: tuple[int, ...]) -> str:
+            return "this" if indices == self.operators else f"this for {listing(indices, most=8)}"
+
+        if self.movable and len(self.fixable) + len(self.movable) == len(self.operators):
+            rest = "the rest" if self.fixable else "this"
+        else:
+            rest = which(self.movable)
+        sentences = [
+            f"ol.fix can do {which(self.fixable)}." if self.fixable else "",
+            f"ol.fix can do {rest} with interface=True." if self.movable else "",
+        ]
+        return " ".join(filter(None, sentences))
 
     @property
     def gain(self) -> str:
@@ -64,7 +85,7 @@ class Suggestion:
         which = listing(self.operators, most=8)
         noun = "Operators" if len(self.operators) > 1 else "Operator"
         about = f"To pin: host={list(self.pin)}" if self.pin else f"{noun} {which}"
-        return f"{self.problem} {self.remedy} Gain: {self.gain}. {about}."
+        return f"{self.problem} {self.remedy} Gain: {self.gain}. {about}. {self.automatic}".rstrip()
 
 
 def _change(saved: int, noun: str) -> str:
@@ -87,7 +108,7 @@ class WhatIf(Displayable):
 
     @property
     def figures(self) -> dict[str, tuple[int | None, int | None]]:
-        before, after = _figures(self.before), _figures(self.after)
+        before, after = figures_of(self.before), figures_of(self.after)
         return {name: (before[name], after[name]) for name in before}
 
     def __str__(self) -> str:
@@ -100,7 +121,7 @@ class WhatIf(Displayable):
         return f"<what if: {self.after.summary}>"
 
 
-def _figures(plan: Plan) -> dict[str, int | None]:
+def figures_of(plan: Plan) -> dict[str, int | None]:
     footprint = Footprint.of(plan.regions)
     return {
         "Regions": footprint.regions,
@@ -192,13 +213,24 @@ def advise(plan: Plan) -> Advice:
     """
     if not isinstance(plan, Plan):
         raise InputError(f"ol.advise takes a plan (from ol.partition), not {type(plan).__name__}.")
+    return advice_on(plan, Chooser().mendable(plan))
+
+
+def advice_on(plan: Plan, mendable: Set[Node]) -> Advice:
+    """`mendable` are the host operators that have a form which the target takes."""
+    outside = set[Node]().union(*around_the_network(plan, (row.node for row in plan.host_rows)))
     total, now = max(macs(plan.units), 1), Footprint.of(plan.regions)
 
     def suggestion(cause: Cause, regions: Sequence[Region], pin: tuple[int, ...] = ()) -> Suggestion:
         after = Footprint.of(regions)
         saved = (now.regions - after.regions, now.boundary_bytes - after.boundary_bytes)
         gained = (after.macs - now.macs) / total
-        return Suggestion(cause.problem, cause.remedy, _indices(cause.units), *saved, gained, pin)
+        fixable = [unit for unit in cause.units if unit.nodes[-1] in mendable and not pin]
+        movable = [unit for unit in cause.units if unit.nodes[-1] in outside and unit not in fixable]
+        about = _indices(cause.units)
+        return Suggestion(
+            cause.problem, cause.remedy, about, *saved, gained, pin, _indices(fixable), _indices(movable)
+        )
 
     def rank(item: Suggestion) -> tuple[float, int, int]:
         # Where each unit is a region of its own, offloading more always adds regions.
@@ -219,7 +251,7 @@ def advise(plan: Plan) -> Advice:
 
 def _negligible(regions: Sequence[Region], total: int) -> list[Region]:
     """Regions with next to no arithmetic, if two or more. One alone is better mended than given up."""
-    negligible = [region for region in regions if macs(region.units) < _NEGLIGIBLE * total / len(regions)]
+    negligible = [region for region in regions if macs(region.units) < NEGLIGIBLE * total / len(regions)]
     return negligible if 2 <= len(negligible) < len(regions) else []
 
 

@@ -12,6 +12,7 @@ from offloadlab.partitioning import Plan
 from offloadlab.tools.advise import Advice, WhatIf
 from offloadlab.tools.baseline import Changes
 from offloadlab.tools.check import Check
+from offloadlab.tools.fix.result import Fixed
 from offloadlab.tools.reduce import Case
 from offloadlab.views.html import Panel
 from offloadlab.views.tables import (
@@ -21,6 +22,7 @@ from offloadlab.views.tables import (
     check,
     comparison,
     fidelity,
+    fix,
     graph,
     plan,
     recording,
@@ -35,6 +37,7 @@ VIEWS: dict[type, Callable[[Any], Panel]] = {
     Check: check.panel,
     Comparison: comparison.panel,
     Fidelity: fidelity.panel,
+    Fixed: fix.panel,
     Graph: graph.panel,
     Plan: plan.panel,
     Recording: recording.candidate_table,

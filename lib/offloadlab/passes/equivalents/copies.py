@@ -19,7 +19,7 @@ def copies_behind(node: Node) -> Iterator[Edit]:
         return
     for form, copy in (("pool", _pooled), ("convolution", _convolved)):
         replacements = {value: in_shape(copy(_as_image(value)), value.shape) for value in node.outputs}
-        yield Edit((node,), replacements, f"the same, with a 1×1 {form} behind it that only copies", _PROOF)
+        yield Edit((node,), replacements, f"a 1×1 {form} that only copies", _PROOF)
 
 
 def _as_image(value: Value) -> Value:

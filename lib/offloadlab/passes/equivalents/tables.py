@@ -18,7 +18,8 @@ from offloadlab.ir import Array, Graph, Node, TensorType, Value
 from offloadlab.ir.graph import defining_nodes
 from offloadlab.ops import Trait, has, registry
 from offloadlab.ops.arithmetic import Arithmetic, named
-from offloadlab.passes.edits import Edit, effort, in_shape, is_plain, nodes_behind, rebuilt
+from offloadlab.passes.edits import Edit, effort, is_plain, nodes_behind, rebuilt
+from offloadlab.passes.equivalents.lines import as_convolution, requantized, results
 from offloadlab.passes.movement.indices import moved_operands, only_moves
 
 _PROOF = "every value that its 8-bit operands can have was tried, and gives the same result"
@@ -26,8 +27,6 @@ _CURVES = ("relu", "relu6", "abs", "hard_swish", "sigmoid", "tanh", "exp", "log"
 _UNSPOKEN = ("reshape", "reinterpret", "transpose")
 _MOST_CHANNELS = 4096
 _MOST_FORMS = 4
-_NUDGES = (0, -1, 1, -2, 2, -3, 3)
-"""What to add to a bias, in turn, until every tie rounds as it does in floats."""
 
 
 def _is_stored(value: Value) -> bool:
@@ -128,7 +127,7 @@ class _Island:
             return None
         grid = _grid(leaves, last.output.type.rank)
         try:
-            tables = [_results(steps, grid, arithmetic) for arithmetic in self.arithmetics]
+            tables = [results(steps, grid, arithmetic) for arithmetic in self.arithmetics]
         except (UnsupportedError, ModelError):
             return None
         wanted = [table[last.output] for table in tables]
@@ -136,7 +135,7 @@ class _Island:
         def has_table(value: Value) -> bool:
             nodes = [node for node in defining_nodes([value], leaves)[0] if not node.is_folded]
             with suppress(UnsupportedError, ModelError):
-                found = (_results(nodes, grid, arithmetic)[value] for arithmetic in self.arithmetics)
+                found = (results(nodes, grid, arithmetic)[value] for arithmetic in self.arithmetics)
                 return all((mine == theirs).all() for mine, theirs in zip(found, wanted, strict=True))
             return False
 
@@ -146,7 +145,7 @@ class _Island:
                 value for value in _candidates(steps, operands, y) if value.type == y and has_table(value)
             ]
             if len(leaves) == 1 and last.op == "quantize" and leaves[0].shape == y.shape:
-                matches += _affine(operands[0], y, tables[0][last.input(0)], wanted, self.arithmetics)
+                matches += as_convolution(operands[0], y, tables[0][last.input(0)], wanted, self.arithmetics)
         matches.sort(key=lambda value: effort(defining_nodes([value], leaves)[0]))
         return matches[min(self.choice, len(matches) - 1)] if matches else None
 
@@ -171,21 +170,6 @@ def _grid(leaves: Sequence[Value], rank: int) -> dict[Value, Array]:
     }
 
 
-def _results(
-    nodes: Sequence[Node], given: Mapping[Value, Array], arithmetic: Arithmetic
-) -> dict[Value, Array]:
-    known = dict(given)
-    with np.errstate(all="ignore"):
-        for node in nodes:
-            operands = (known.get(value, value.data) for value in node.operands)
-            # The only operator here that could move values leaves each in its place.
-            kernel: registry.Kernel = (
-                np.copy if node.op == "transpose" else registry.prepare(node, arithmetic)
-            )
-            known[node.output] = np.asarray(kernel(*operands), node.output.dtype)
-    return known
-
-
 def _with_a_scale(x: Value) -> list[Value]:
     """Plain bytes are their own real values. Either operator that can say so moves nothing.
 
@@ -207,7 +191,7 @@ def _candidates(steps: Sequence[Node], leaves: Sequence[Value], y: TensorType) -
         value = registry.make_node(
             op, operands, attrs, [replace(own, quant=y.quant) if is_free else own]
         ).output
-        return _requantized(value, y)
+        return requantized(value, y)
 
     x, other = leaves[0], leaves[-1]
     own = [node for node in steps if has(node, Trait.RESCALES)]
@@ -215,70 +199,9 @@ def _candidates(steps: Sequence[Node], leaves: Sequence[Value], y: TensorType) -
         for node in (node for node in own if len(node.operands) == 2 and x.dtype == other.dtype):
             yield from (made(node.op, pair, node.attrs) for pair in ((x, other), (other, x)))
         return
-    yield _requantized(x, y)
+    yield requantized(x, y)
     yield from (made(node.op, (x,), node.attrs) for node in own if len(node.operands) == 1)
     # Runtimes have few of these for uint8.
     curves = _CURVES if x.dtype == "int8" else _CURVES[:2]
     yield from (made(op, (x,), {}) for op in curves if op not in {node.op for node in own})
     yield made("multiply", (x, x), {"activation": "none"})
-
-
-def _requantized(x: Value, y: TensorType) -> Value:
-    assert y.quant is not None
-    if (x.dtype, x.quant) == (y.dtype, y.quant):
-        return x
-    return ops.requantize(x, scale=y.quant.scale, zero_point=y.quant.zero_point, dtype=y.dtype)
-
-
-def _affine(
-    x: Value, y: TensorType, real: Array, wanted: Sequence[Array], arithmetics: Sequence[Arithmetic]
-) -> list[Value]:
-    """A 1×1 depthwise convolution, if the table is a straight line for each channel.
-
-    `real` is the table before it is quantized, and `wanted` the table under each arithmetic.
-    """
-    channels = (y.shape or (1,))[-1]
-    assert x.quant is not None and y.quant is not None
-    if real.size != 256 * real.shape[-1] or not np.isfinite(real).all():
-        return []
-    line = np.broadcast_to(real.reshape(256, -1), (256, channels)).astype(np.float64)
-    slope = (line[-1] - line[0]) / 255
-    if not slope.all():
-        return []
-    # Convolutions with a scale for each channel are of int8. The shift from uint8 rounds nothing.
-    signed, result = _as_signed(x.type), _as_signed(y)
-    assert signed.quant is not None and result.quant is not None
-    steps = np.abs(slope) / 127
-    at_zero = line[0] + slope * (signed.zero_point + 128)
-    bias = np.round(at_zero / steps)
-    if np.abs(bias).max() > 2**30:
-        return []
-    w = ops.constant(127 * np.sign(slope).reshape(1, 1, 1, -1), "int8", scale=steps / x.quant.scale, axis=3)
-    options: dict[str, Any] = {"scale": result.quant.scale, "zero_point": result.zero_point}
-
-    def layer(data: Value, bias: Array) -> Value:
-        return ops.conv2d(data, w, bias.astype(int), groups=channels, kernel_layout="IHWO", **options)
-
-    ramp = Value(replace(signed, shape=(1, 1, 256, channels)))
-    every = np.broadcast_to(np.arange(-128, 128, dtype=np.int8)[:, None], ramp.shape)
-    tables = [table.reshape(256, -1).astype(int) + result.zero_point - y.zero_point for table in wanted]
-    fits = []
-    for nudge in _NUDGES:
-        trial = layer(ramp, bias + nudge)
-        found = (
-            _results(defining_nodes([trial], [ramp])[0], {ramp: every}, each)[trial] for each in arithmetics
-        )
-        fits.append(
-            np.all([mine[0, 0] == theirs for mine, theirs in zip(found, tables, strict=True)], (0, 1))
-        )
-    if not np.any(fits, 0).all():
-        return []
-    image = x.shape if len(x.shape) == 4 else (1, 1, x.type.size // channels, channels)
-    value = layer(in_shape(_requantized(x, signed), image), bias + np.take(_NUDGES, np.argmax(fits, 0)))
-    return [_requantized(in_shape(value, y.shape), y)]
-
-
-def _as_signed(type: TensorType) -> TensorType:
-    if type.dtype == "int8" or type.quant is None:
-        return type
-    return TensorType(type.shape, "int8", replace(type.quant, zero_points=(type.zero_point - 128,)))

@@ -5,7 +5,7 @@ from offloadlab.passes.edits import apply, exhaustively
 from offloadlab.passes.layout.channels import with_channels
 from offloadlab.passes.layout.islands import better_orders
 from offloadlab.passes.layout.padding import folded_pad, folded_pads
-from offloadlab.passes.movement import simpler_chains
+from offloadlab.passes.movement import merged_transposes
 
 __all__ = [
     "better_orders",
@@ -29,7 +29,7 @@ def channels_last(graph: Graph) -> Graph:
 
 def cancel_transposes(graph: Graph) -> Graph:
     """The graph with transposes moved through the operators that take any order, and merged."""
-    return exhaustively(graph, better_orders, simpler_chains)
+    return exhaustively(graph, better_orders, merged_transposes)
 
 
 def fold_pads(graph: Graph) -> Graph:

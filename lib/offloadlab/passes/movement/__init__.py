@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from offloadlab.ir import Graph
 from offloadlab.passes.edits import Edit, exhaustively
-from offloadlab.passes.movement.chains import Chain, chains, simpler_chains
+from offloadlab.passes.movement.chains import Chain, chains, is_no_resize, merged_transposes, simpler_chains
 
-__all__ = ["Chain", "chains", "fold_into_weights", "simpler_chains", "simplify_movement"]
+__all__ = ["Chain", "chains", "fold_into_weights", "is_no_resize", "merged_transposes", "simplify_movement"]
 
 
 def simplify_movement(graph: Graph) -> Graph:
     """The graph with each chain as nothing, a reshape, a slice or one transpose, where that is less work."""
-    return exhaustively(graph, simpler_chains)
+    return exhaustively(graph, simpler_chains, merged_transposes)
 
 
 def fold_into_weights(graph: Graph) -> Graph:

@@ -1,6 +1,6 @@
 """Finds the chains of operators that only move data, and every other form that each can take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from offloadlab.passes.movement.indices import Rearrangement, moved_operands, on
 
 PROOF = "a tensor of indices shows where each value goes, and the new form puts it in the same place"
 
-_READERS, _PRODUCER = "the weights of the next layer", "the weights of the layer before"
+_READERS, _PRODUCER = "new weights in the next layer", "new weights in the layer before"
 _FORMS: dict[str, views.Form] = {
     "view": views.as_view,
     "convolution": weights.as_convolution,
@@ -116,15 +116,20 @@ class Chain:
         return not shared and set(self.nodes).issuperset(self.graph.consumers[source])
 
 
-def chains(graph: Graph) -> list[Chain]:
+def is_no_resize(node: Node) -> bool:
+    """A nearest resize only moves data too, but has no better form where it is taken as it is."""
+    return node.op != "resize"
+
+
+def chains(graph: Graph, including: Callable[[Node], bool] = is_no_resize) -> list[Chain]:
     """In running order. A join of several tensors ends the chains before it, and starts one of its own."""
-    moving = {node for node in graph.nodes if only_moves(node)}
+    moving = {node for node in graph.nodes if including(node) and only_moves(node)}
     used = {*graph.outputs, *(x for node in graph.nodes if node not in moving for x in node.operands)}
     needed = set(used)
     by_source: dict[Value, dict[Value, Rearrangement]] = {}
     for node in (node for node in reversed(graph.nodes) if node in moving):
         for value in (value for value in reversed(node.outputs) if value in needed):
-            if wanted := _best_origin(graph, value, used):
+            if wanted := _best_origin(graph, value, moving, used):
                 by_source.setdefault(wanted.source, {})[value] = wanted
                 needed.add(wanted.source)
             else:
@@ -132,10 +137,10 @@ def chains(graph: Graph) -> list[Chain]:
     return [Chain(graph, dict(reversed(results.items()))) for results in reversed(by_source.values())]
 
 
-def _best_origin(graph: Graph, value: Value, used: set[Value]) -> Rearrangement | None:
+def _best_origin(graph: Graph, value: Value, moving: set[Node], used: set[Value]) -> Rearrangement | None:
     """The farthest that has some form, unless it is cheaper to start from one that is there anyway."""
     found: list[tuple[int, Rearrangement]] = []
-    for wanted in reversed(list(origins(graph, value))):
+    for wanted in reversed(list(origins(graph, value, moving))):
         if found and (wanted.source not in used):
             continue
         if new := next(filter(None, (form(wanted) for form in _FORMS.values())), None):
@@ -148,7 +153,17 @@ def _best_origin(graph: Graph, value: Value, used: set[Value]) -> Rearrangement 
 
 def simpler_chains(graph: Graph) -> Iterator[Edit]:
     """For each chain that has one, a form of reshapes, slices and transposes that moves less data."""
-    for chain in chains(graph):
-        edit = chain.edit(("view",))
-        if edit and effort(edit.new_nodes(graph)) < effort(edit.nodes):
-            yield edit
+    return _with_less_effort(graph, chains(graph))
+
+
+def merged_transposes(graph: Graph) -> Iterator[Edit]:
+    """Each run of reshapes and transposes as one transpose at most, whatever stands around it."""
+    runs = chains(graph, lambda node: node.op in ("reshape", "transpose"))
+    return _with_less_effort(
+        graph, (run for run in runs if any(node.op == "transpose" for node in run.nodes))
+    )
+
+
+def _with_less_effort(graph: Graph, found: Iterable[Chain]) -> Iterator[Edit]:
+    edits = (chain.edit(("view",)) for chain in found)
+    return (edit for edit in edits if edit and effort(edit.new_nodes(graph)) < effort(edit.nodes))

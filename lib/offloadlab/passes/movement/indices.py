@@ -1,6 +1,6 @@
 """The exact meaning of operators that only move data, found by pushing a tensor of indices through them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -83,15 +83,16 @@ def _pushed(node: Node) -> list[Array]:
     return [np.ravel(result) for result in (results if isinstance(results, list | tuple) else [results])]
 
 
-def origins(graph: Graph, value: Value) -> Iterator[Rearrangement]:
+def origins(graph: Graph, value: Value, moving: Container[Node]) -> Iterator[Rearrangement]:
     """The value as a rearrangement of each single tensor that it comes from, the nearest first.
 
-    Behind a concatenation there may be one again, as when the halves of a split are swapped.
+    The search passes through the `moving` nodes only. Behind a concatenation there may be a single tensor
+    again, as when the halves of a split are swapped.
     """
     # The sources so far, laid end to end. Each has its start, and the indices point into the whole row.
     starts, end = {value: 0}, value.type.size
     indices, nodes = np.arange(end), dict[Node, None]()
-    while moved := [x for x in starts if x in graph.producer and only_moves(graph.producer[x])]:
+    while moved := [x for x in starts if graph.producer.get(x) in moving]:
         if len(starts) - len(moved) > 1:
             return
         latest = max(moved, key=lambda x: graph.position[graph.producer[x]])

@@ -73,21 +73,21 @@ def _from_windows(wanted: Rearrangement) -> Value | None:
     if indices.min() == ZERO or len(indices) != source.shape[0] or first.max() >= height * width * depth:
         return None
     rows, columns, channels = np.unravel_index(first, (height, width, depth))
-    strides = (
-        int(indices[0, 1, 0, 0] - first[0]) // (width * depth) if indices.shape[1] > 1 else height,
-        int(indices[0, 0, 1, 0] - first[0]) // depth if indices.shape[2] > 1 else width,
-    )
     kernel = (int(rows.max()) + 1, int(columns.max()) + 1)
+    # Along an axis with one result, the stride is the least that leaves no room for a second.
+    down, across = height - kernel[0] + 1, width - kernel[1] + 1
+    strides = (
+        int(indices[0, 1, 0, 0] - first[0]) // (width * depth) if indices.shape[1] > 1 else down,
+        int(indices[0, 0, 1, 0] - first[0]) // depth if indices.shape[2] > 1 else across,
+    )
     if min(strides) < 1 or len(first) * kernel[0] * kernel[1] * depth > _MOST_WEIGHTS:
         return None
-    corners = numbered(source)[
-        :, : height - kernel[0] + 1 : strides[0], : width - kernel[1] + 1 : strides[1], :1
-    ]
+    corners = numbered(source)[:, : down : strides[0], : across : strides[1], :1]
     if not np.array_equal(corners + first, indices):
         return None
     weights = np.zeros((len(first), *kernel, depth), bool)
     weights[np.arange(len(first)), rows, columns, channels] = True
-    return copying(source, weights, strides if indices.shape[1:3] != (1, 1) else (1, 1))
+    return copying(source, weights, strides)
 
 
 def has_stored_weights(graph: Graph, node: Node) -> bool:

@@ -1,7 +1,13 @@
 """Advice, and two plans side by side."""
 
+from collections.abc import Mapping
+
+from markupsafe import Markup
+
 from offloadlab.tools.advise import Advice, Suggestion, WhatIf
 from offloadlab.views import captions, html
+
+Figure = int | str | None
 
 _GAINS = ("Regions", "Boundary bytes", "Compute offloaded")
 
@@ -9,10 +15,14 @@ _GAINS = ("Regions", "Boundary bytes", "Compute offloaded")
 def panel(advice: Advice) -> html.Panel:
     if not advice.suggestions:
         return html.panel(html.banner("Nothing is left on the host.", [advice.plan.summary], "good"))
+    return html.panel(html.banner(advice.plan.summary), table(advice))
+
+
+def table(advice: Advice) -> Markup:
     rows = [
         (
             rank,
-            html.sentences([html.tag("b", item.problem), item.remedy, *_pins(item)]),
+            html.sentences([html.tag("b", item.problem), item.remedy, *_how(item)]),
             captions.index_ranges(item.operators, most=8),
             _signed(-item.regions_saved),
             _signed(-item.boundary_bytes_saved),
@@ -20,45 +30,44 @@ def panel(advice: Advice) -> html.Panel:
         )
         for rank, item in enumerate(advice.suggestions, 1)
     ]
-    return html.panel(
-        html.banner(advice.plan.summary),
-        html.table(
-            ("#", "Cause and remedy", "Host operators", *_GAINS),
-            rows,
-            right=("#", *_GAINS),
-            caption=f"{advice.basis} Placement: {captions.evidence(advice.plan)}.",
-        ),
+    return html.table(
+        ("#", "Cause and remedy", "Host operators", *_GAINS),
+        rows,
+        right=("#", *_GAINS),
+        caption=f"{advice.basis} Placement: {captions.evidence(advice.plan)}.",
     )
 
 
-def _pins(item: Suggestion) -> list[str]:
-    return [f"To pin: {captions.index_ranges(item.pin, most=len(item.pin))}."] if item.pin else []
+def _how(item: Suggestion) -> list[object]:
+    pins = [f"To pin: {captions.index_ranges(item.pin, most=len(item.pin))}."] if item.pin else []
+    return [*pins, html.tag("i", item.automatic)] if item.automatic else [*pins]
 
 
 def what_if_panel(plans: WhatIf) -> html.Panel:
-    def known(figure: int | None) -> object:
-        return html.muted("unknown") if figure is None else f"{figure:,}"
-
-    rows = [
-        (
-            name,
-            known(before),
-            known(after),
-            "" if before is None or after is None else _signed(after - before),
-        )
-        for name, (before, after) in plans.figures.items()
-    ]
     pinned = captions.index_ranges(plans.after.host, most=len(plans.after.host))
     headline = f"With {pinned} pinned to the host" if pinned else "Nothing is pinned, so the plan is the same"
-    numbers = ("Before", "After", "Change")
     caption = (
         "Both plans are real. Cycles and memory are the toolchain's estimates, and leave out the host, "
         f"whose time is unknown. {captions.evidence(plans.after)}."
     )
-    return html.panel(
-        html.banner(headline, [plans.after.summary]),
-        html.table(("", *numbers), rows, right=numbers, caption=caption),
-    )
+    return html.panel(html.banner(headline, [plans.after.summary]), before_and_after(plans.figures, caption))
+
+
+def before_and_after(figures: Mapping[str, tuple[Figure, Figure]], caption: str) -> Markup:
+    def known(figure: Figure) -> object:
+        return f"{figure:,}" if isinstance(figure, int) else figure or html.muted("unknown")
+
+    rows = [
+        (
+            name,
+            known(old),
+            known(new),
+            _signed(new - old) if isinstance(old, int) and isinstance(new, int) else "",
+        )
+        for name, (old, new) in figures.items()
+    ]
+    numbers = ("Before", "After", "Change")
+    return html.table(("", *numbers), rows, right=numbers, caption=caption)
 
 
 def _signed(change: int) -> object:

@@ -1,0 +1,59 @@
+"""Rewrite a model so that the accelerator takes more of it, with the same outputs, and save it."""
+
+import argparse
+import sys
+import warnings
+from pathlib import PurePath
+
+from offloadlab.base.errors import InputError
+from offloadlab.cli._shared import assignment, check_destinations, indices, named_shape
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a .tflite or .onnx file")
+    add("--out", required=True, metavar="FILE", help="the mended model, in the same format")
+    add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
+    add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
+    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
+    add("--inputs", metavar="PATH", help="samples to compare each version on (default: generated ones)")
+    add("--limit", type=int, metavar="N", help="use only the first N samples")
+    add(
+        "--interface",
+        action="store_true",
+        help="let inputs and outputs change; what is cut off is saved beside FILE, as its .head and .tail",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from offloadlab import backends, formats, partitioning
+    from offloadlab.datasets import Dataset
+    from offloadlab.tools.fix import fix
+    from offloadlab.views.terminal import one_line
+
+    if args.limit is not None and not args.inputs:
+        raise InputError("--limit describes samples, so it needs --inputs.")
+    graph, out = formats.load(args.model, shapes=dict(args.shape or ())), PurePath(args.out)
+    if out.suffix.lower() != (suffix := formats.of(graph).suffix):
+        raise InputError(f"The mended model keeps its format, so --out must end in {suffix}.")
+    paths = {"Model": args.out}
+    if args.interface:
+        paths |= {piece: str(out.with_suffix(f".{piece.lower()}{out.suffix}")) for piece in ("Head", "Tail")}
+    for path in paths.values():
+        check_destinations({"--out": path}, [args.model, args.inputs])
+    backends.check_is_source(graph)
+    target = backends.chosen(graph, args.target, dict(args.option or ()))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        samples = Dataset(args.inputs, limit=args.limit) if args.inputs else None
+        fixed = fix(partitioning.partition(graph, [target], host=args.host), samples, args.interface)
+        print(*map(one_line, str(fixed).split("\n")), "", sep="\n")
+        # The notes have said what the files leave out.
+        warnings.simplefilter("ignore")
+        for piece, model in {"Head": fixed.head, "Model": fixed.graph, "Tail": fixed.tail}.items():
+            if model:
+                formats.save(model, paths[piece])
+                print(one_line(f"{piece}: {paths[piece]}") + ", unchanged" * (model is graph))
+    return int(fixed.is_wrong)

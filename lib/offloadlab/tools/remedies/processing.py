@@ -1,0 +1,52 @@
+"""Tells a model's pre- and post-processing from the network between them."""
+
+from collections.abc import Iterable, Set
+
+from offloadlab import ops, reference
+from offloadlab.ir import Node
+from offloadlab.partitioning import Plan, Region
+from offloadlab.passes.ends import downstream, upstream
+from offloadlab.tools.footprint import macs
+
+NEGLIGIBLE = 0.01
+"""The share of a model's arithmetic below which a part of it is not the network."""
+
+
+def around_the_network(plan: Plan, on_host: Iterable[Node]) -> tuple[set[Node], set[Node]]:
+    """The head and the tail that would take those operators out of the model, as far as they can."""
+    graph, network = plan.graph, _network(plan)
+    if not network:
+        return set(), set()
+    leading, following = upstream(graph, network), downstream(graph, network)
+    loose = [node for node in on_host if not node.is_folded]
+    tail = downstream(graph, (node for node in loose if node not in leading))
+    head = upstream(graph, (node for node in loose if node in leading and node not in following))
+    return _with_whole_units(plan, head - tail), _with_whole_units(plan, tail)
+
+
+def _network(plan: Plan) -> set[Node]:
+    """The layers that do the arithmetic, and whatever holds state."""
+    total = macs(plan.units)
+    if not plan.regions:
+        return set()
+    if total:
+        steps = [step.units if isinstance(step, Region) else (step,) for step in plan.steps]
+        heavy = [unit for units in steps if macs(units) >= NEGLIGIBLE * total for unit in units]
+        layers = {node for unit in heavy if macs([unit]) for node in unit.nodes}
+    else:
+        layers = set(max(plan.regions, key=lambda region: len(region.nodes)).nodes)
+    stateful = {
+        node for node in plan.graph.nodes if reference.needs_whole_model(node) or _has_variables(node)
+    }
+    return layers | stateful if layers else set()
+
+
+def _has_variables(node: Node) -> bool:
+    """A recurrent layer keeps its state in tensors that look like constants, but are stored otherwise."""
+    return ops.macs(node) is None and any(x.is_constant and x.encoding is not None for x in node.operands)
+
+
+def _with_whole_units(plan: Plan, nodes: Set[Node]) -> set[Node]:
+    """Nothing, if the cut would pass through a unit, whose operators the target takes only together."""
+    splits_one = any(0 < len(nodes & set(unit.own)) < len(unit.own) for unit in plan.units)
+    return set() if splits_one else set(nodes)
