@@ -172,6 +172,18 @@ def test_what_was_open_stays_open_when_the_plan_changes():
         assert 'id="op-120"' not in explorer._svg
 
 
+def test_pinning_is_not_spoken_of_as_a_keyword(explorer, monkeypatch):
+    explorer.set(host=[4], select=4)
+    sent = json.dumps([shown(explorer)[part] for part in ("_svg", "_rows", "_detail")])
+    assert "pinned to the host" in sent and "host=" not in sent
+
+    def refuse(*_, **__):
+        raise ol.TargetError("With host=[1, 2], the rest is checked here.")
+
+    monkeypatch.setattr("offloadlab.views.widgets.explorer.experiment.compare_plan", refuse)
+    assert request(explorer, changes={"seed": 1}) == "With 1, 2 pinned to the host, the rest is checked here."
+
+
 def test_an_interruption_is_said_in_words(explorer, monkeypatch):
     def interrupted(*_, **__):
         raise KeyboardInterrupt

@@ -79,6 +79,12 @@ def test_a_large_convolution_is_placed_but_not_run():
     assert "✓ yes" in text(playground) and "not run" in text(playground)
 
 
+def test_each_family_of_ethos_u_has_one_row(monkeypatch):
+    monkeypatch.setattr("offloadlab.views.widgets.playground.convolution._attempt", lambda *_: ol.Error(""))
+    for rows in (ol.playground.convolution().results, requantization.KERNELS):
+        assert [name for name in rows if "u85" in name] == ["ethos-u85-256"]
+
+
 def test_one_target_can_appear_with_two_sets_of_options():
     targets = [ol.target("ethos-n78"), ol.target("ethos-n78", driver="21.08")]
     assert len(ol.playground.convolution(targets).results) == 2

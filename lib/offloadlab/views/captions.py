@@ -1,5 +1,6 @@
 """Captions, labels and colours that pictures, plots and tables share."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -51,9 +52,17 @@ def gaps(subject: object) -> dict[int, str]:
     return {op.index: coverage.GAPS[op.coverage] for op in operators if op.coverage in coverage.GAPS}
 
 
+def without_keywords(sentence: object) -> str:
+    """A reason or an error for those who pin with a button or a flag, and so never see Python's `host=`."""
+    text = re.sub(r"host=\[([\d, ]+)\]", r"\1 pinned to the host", str(sentence))
+    return re.sub(r" with host=|, with ol\.partition\(.*?\)", "", text)
+
+
 def model_name(plan: Plan) -> str:
     origin = plan.graph.origin
-    return html.printable(origin.name) or f"a {origin.format} graph"
+    return (
+        html.printable(origin.name) or f"{'an' if origin.format[0] in 'aeiou' else 'a'} {origin.format} graph"
+    )
 
 
 def tone_of(result: Comparison) -> html.Tone:

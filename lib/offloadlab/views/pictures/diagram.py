@@ -272,7 +272,9 @@ class _Painter:
 
     def _reasons(self, nodes: Sequence[Node]) -> list[str]:
         refusals = self._plan.refusals if self._plan else {}
-        given = Counter(str(reason) for node in nodes for reason in refusals.get(node, ()))
+        given = Counter(
+            captions.without_keywords(reason) for node in nodes for reason in refusals.get(node, ())
+        )
         return [reason for reason, _ in given.most_common()]
 
 

@@ -80,7 +80,7 @@ def rows(result: Comparison) -> list[dict[str, Any]]:
             "name": html.printable(operator.name),
             "short": html.printable(short[operator.name]),
             "place": _place(operator) if result.plan.targets else "unknown",
-            "why": html.printable("; ".join(map(str, operator.reasons))),
+            "why": html.printable("; ".join(map(captions.without_keywords, operator.reasons))),
             "gap": gaps.get(operator.index, ""),
             "error": ("✗ " if operator.beyond_tolerance else "? " * (operator.index in gaps))
             + _error_text(operator.local),

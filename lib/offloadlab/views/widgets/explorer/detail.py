@@ -51,7 +51,7 @@ def _placement(result: Comparison, operator: OperatorResult) -> object:
 
 
 def _why(operator: OperatorResult) -> Markup | None:
-    lines = [*filter(None, [operator.row.accepted]), *operator.reasons]
+    lines = [*filter(None, [operator.row.accepted]), *map(captions.without_keywords, operator.reasons)]
     return html.sentences(lines) if lines else None
 
 

@@ -18,7 +18,7 @@ from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph
 from offloadlab.partitioning.partitioner import node_at
-from offloadlab.views import html, style
+from offloadlab.views import captions, html, style
 from offloadlab.views.widgets import widget
 from offloadlab.views.widgets.explorer import colours, content
 from offloadlab.views.widgets.explorer.detail import detail
@@ -137,7 +137,7 @@ class Explorer(widget.Widget):
                 elif graph := self._received(request["upload"], buffers[0]):
                     self._apply({"model": graph})
             except Error as error:
-                self._message = html.printable(str(error))
+                self._message = html.printable(captions.without_keywords(error))
             except KeyboardInterrupt:
                 self._message = "The run was interrupted."
             except Exception as error:

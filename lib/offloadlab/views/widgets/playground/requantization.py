@@ -137,6 +137,6 @@ KERNELS: dict[str, Source] = {
     "LiteRT optimized": partial(_by_litert, "optimized"),
     **{
         name: partial(_by_target, name)
-        for name in ("xnnpack", "onnxruntime", "ethos-u55-128", "ethos-n78", "acl")
+        for name in ("xnnpack", "onnxruntime", "ethos-u55-128", "ethos-u85-256", "ethos-n78", "acl")
     },
 }
