@@ -153,6 +153,31 @@ def test_an_operator_that_is_wrong_in_every_form_is_kept_on_the_host():
     assert not any(4 in item.operators for item in fixed.advice)
 
 
+@pytest.mark.parametrize("is_built", [False, True])
+def test_what_vela_gets_wrong_in_every_form_is_left_to_the_host_by_its_own_option(is_built, tmp_path):
+    y = ops.exp(ops.requantize(conv(image()), scale=0.5, zero_point=100), scale=1e-12)
+    fixed = mended(ol.graph(y) if is_built else as_file(y))
+    assert fixed.figures["Verdict"] == ("mismatch", "exact")
+    assert (fixed.plan.host, fixed.plan.targets[0].settings) == ((), {"ignore_ops": "EXP"})
+    assert "--ignore-ops EXP" in fixed.changes[-1].description
+    assert not fixed.advice
+    ol.save(fixed.graph, tmp_path / "fixed.tflite")
+    compiled = ol.load(run_vela(tmp_path / "fixed.tflite", tmp_path, "--ignore-ops", "EXP"))
+    assert [node.label for node in compiled.nodes] == ["ethos-u", "EXP"]
+
+
+def test_vela_gives_up_a_small_region_by_its_own_option():
+    x = in_floats(ops.mean(conv(image((1, 32, 32, 4)), 16), (1, 2)), ops.sin)
+    fixed = mended(as_file(in_floats(ops.relu(x), ops.sin)))
+    assert (len(fixed.before.regions), len(fixed.plan.regions)) == (2, 1)
+    assert fixed.plan.targets[0].settings == {"ignore_ops": "RELU"}
+
+
+def test_a_classifier_is_not_post_processing():
+    plan = ol.partition(ol.load(ol.examples.model("float32")), ol.Target("npu", ["conv2d", "add"]))
+    assert [node.label for node in ol.fix(plan, interface=True).tail.nodes] == ["SOFTMAX"]
+
+
 def test_a_region_too_small_to_repay_its_call_is_given_up():
     x = ops.sin(ops.mean(conv(image((1, 32, 32, 4), "float32"), 16), (1, 2)))
     target = ol.Target("npu", ["conv2d", "mean", "relu"])

@@ -1,5 +1,6 @@
 """Arm's Ethos-U NPUs. Vela decides the placement, and our simulator executes what Vela emits."""
 
+import copy
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
@@ -84,6 +85,16 @@ class EthosU(Toolchain):
         if self._supplied:
             given["compiled"] = self._supplied.origin.name
         return given
+
+    def leaving_on_host(self, graph: Graph, nodes: Set[Node]) -> tuple["EthosU", str]:
+        """Vela cannot pin one operator, so every operator of those types is left on the host."""
+        source = SourceFile.of(graph)
+        labels = {op.label for op in source.serialized.nodes if not nodes.isdisjoint(source.nodes_of(op))}
+        listed = ",".join(sorted(labels.union(filter(None, (self._options.ignore_ops or "").split(",")))))
+        other = copy.copy(self)
+        other._options = replace(self._options, ignore_ops=listed)
+        other.engine = EthosUEngine(other._options)
+        return other, f"That takes the option ignore_ops={listed}, which is Vela's --ignore-ops {listed}."
 
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
         claim = super().claim(graph, units, taken, force)

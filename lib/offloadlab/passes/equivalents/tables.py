@@ -24,7 +24,6 @@ from offloadlab.passes.movement.indices import moved_operands, only_moves
 
 _PROOF = "every value that its 8-bit operands can have was tried, and gives the same result"
 _CURVES = ("relu", "relu6", "abs", "hard_swish", "sigmoid", "tanh", "exp", "log", "rsqrt", "sqrt")
-_UNSPOKEN = ("reshape", "reinterpret", "transpose")
 _MOST_CHANNELS = 4096
 _MOST_FORMS = 4
 
@@ -53,13 +52,14 @@ def integer_forms(graph: Graph, last: Node, arithmetics: Sequence[str]) -> Itera
         if value is None:
             return
         nodes = tuple(sorted(island.nodes, key=graph.position.__getitem__))
-        kinds = dict.fromkeys(node.op for node in nodes_behind(graph, [value]) if node.op not in _UNSPOKEN)
-        yield Edit(
-            nodes,
-            {last.output: value},
-            f"{listing(kinds)} on integers" if kinds else "the integers as they are",
-            _PROOF,
-        )
+        yield Edit(nodes, {last.output: value}, _in_words(nodes_behind(graph, [value])), _PROOF)
+
+
+def _in_words(nodes: Sequence[Node]) -> str:
+    scaling = [node for node in nodes if node.input(0).quant is None]
+    kinds = dict.fromkeys(node.op for node in nodes if node.op != "reshape" and node not in scaling)
+    words = f"{listing(kinds)} on integers" if kinds else "the integers as they are"
+    return words + ", behind an operator that only gives the bytes a scale" * bool(scaling)
 
 
 @dataclass

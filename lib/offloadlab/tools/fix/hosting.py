@@ -1,13 +1,13 @@
 """Keeps operators on the host: those that no rewrite gets compiled right, and regions too small to pay."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from typing import Any, Protocol, runtime_checkable
 
 from offloadlab import ops
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count
-from offloadlab.ir import Node
+from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import BaseTarget, Plan, Region, repartition
 from offloadlab.tools.fix.changes import Version, kinds
 from offloadlab.tools.reduce import reduce
@@ -22,8 +22,8 @@ _CALL = 1000
 class LeavesTypesOnHost(Protocol):
     """A target whose toolchain cannot pin one operator, but has an option for whole types of them."""
 
-    def leaving_on_host(self, labels: Collection[str]) -> tuple[BaseTarget, str]:
-        """The target with that option set, and a sentence that tells the user how to set it."""
+    def leaving_on_host(self, graph: Graph, nodes: Set[Node]) -> tuple[BaseTarget, str]:
+        """The target with that option set for those nodes, and a sentence on how the user sets it."""
 
 
 def _by_type(plan: Plan) -> LeavesTypesOnHost | None:
@@ -36,7 +36,7 @@ def _keeping(plan: Plan, nodes: Collection[Node]) -> tuple[Plan, str] | None:
     """The plan with those operators on the host, and how the user gets it."""
     try:
         if toolchain := _by_type(plan):
-            target, how = toolchain.leaving_on_host({node.label for node in nodes})
+            target, how = toolchain.leaving_on_host(plan.graph, set(nodes))
             return repartition(plan, targets=[target]), how
         pins = sorted({*plan.host, *(node.index for node in nodes if node.index is not None)})
         return repartition(plan, host=pins), f"That takes host={pins}."
@@ -113,14 +113,10 @@ def give_up_small_regions(inputs: Any, version: Version) -> Version:
     if not 0 < len(small) < len(before.regions):
         return version
     plan, how = _keeping(before, [node for region in small for node in region.nodes]) or (None, "")
-    if plan is None or len(plan.regions) >= len(before.regions):
+    if plan is None or not 0 < len(plan.regions) < len(before.regions):
         return version
     outcome, moved = version.outcome.then(plan, inputs), _moved(before, plan)
-    description = (
-        f"Gave up {count(len(small), 'region')} with too little work to repay a call ({kinds(moved)}). {how}"
-    )
-    return (
-        version.hosting(plan, outcome, description, moved)
-        if outcome.is_no_worse(version.outcome)
-        else version
-    )
+    if not outcome.is_no_worse(version.outcome):
+        return version
+    what = f"{count(len(small), 'region')} with too little work to repay a call ({kinds(moved)})"
+    return version.hosting(plan, outcome, f"Gave up {what}. {how}", moved)

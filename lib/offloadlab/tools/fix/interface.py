@@ -20,7 +20,7 @@ from offloadlab.tools.remedies.processing import around_the_network
 from offloadlab.tools.remedies.saving import as_saved, has_a_file, written
 from offloadlab.tools.remedies.standing import Outcome, Standing
 
-_PROOF = "the same operators run in the same order, in three models in place of one"
+_PROOF = "the same operators run in the same order, only in separate models"
 _TO_LAST = (0, 2, 3, 1)
 
 

@@ -10,6 +10,7 @@ from offloadlab.tools.footprint import macs
 
 NEGLIGIBLE = 0.01
 """The share of a model's arithmetic below which a part of it is not the network."""
+_FEW_WEIGHTS = 64
 
 
 def around_the_network(plan: Plan, on_host: Iterable[Node]) -> tuple[set[Node], set[Node]]:
@@ -32,13 +33,19 @@ def _network(plan: Plan) -> set[Node]:
     if total:
         steps = [step.units if isinstance(step, Region) else (step,) for step in plan.steps]
         heavy = [unit for units in steps if macs(units) >= NEGLIGIBLE * total for unit in units]
-        layers = {node for unit in heavy if macs([unit]) for node in unit.nodes}
+        learned = [unit for unit in plan.units if any(map(_has_many_weights, unit.fused))]
+        layers = {node for unit in (*heavy, *learned) if macs([unit]) for node in unit.nodes}
     else:
         layers = set(max(plan.regions, key=lambda region: len(region.nodes)).nodes)
     stateful = {
         node for node in plan.graph.nodes if reference.needs_whole_model(node) or _has_variables(node)
     }
     return layers | stateful if layers else set()
+
+
+def _has_many_weights(node: Node) -> bool:
+    """A classifier is part of the network however cheap it is. A few weights may only decode boxes."""
+    return ops.has(node, ops.Trait.WEIGHTED) and node.input(1).type.size > _FEW_WEIGHTS
 
 
 def _has_variables(node: Node) -> bool:

@@ -17,6 +17,8 @@ from offloadlab.tools.footprint import macs
 
 # A smaller saving is within the error of a toolchain's estimate, and no reason to change a model.
 _WORTHWHILE = 0.005
+# Our own count is so much rougher, and is not trusted to trade arithmetic for moves at all.
+_ROUGHNESS = 4
 # What only saves time must save 2% of it for every 10% more SRAM, which is what a small device lacks most.
 _PRICE_OF_SRAM = 0.2
 # Offloading this share of the arithmetic repays one more region.
@@ -27,6 +29,7 @@ _REPAYS_A_REGION = 0.01
 class Standing:
     host_operators: int
     regions: int
+    macs: int
     offloaded_share: float
     cycles: int | None
     sram_bytes: int
@@ -38,10 +41,12 @@ class Standing:
     @staticmethod
     def of(plan: Plan) -> Standing:
         offloaded = macs(unit for region in plan.regions for unit in region.units)
+        total = macs(plan.units)
         return Standing(
             len(plan.host_rows),
             len(plan.regions),
-            offloaded / max(macs(plan.units), 1),
+            total,
+            offloaded / max(total, 1),
             plan.cost.npu_cycles,
             plan.cost.sram_bytes or 0,
             effort(plan.graph.nodes),
@@ -68,7 +73,7 @@ class Standing:
         if (self.host_operators, self.regions) != (before.host_operators, before.regions):
             return True
         if self.cycles is None or before.cycles is None:
-            return self.effort < (1 - by) * before.effort
+            return self.macs <= before.macs and self.effort < (1 - _ROUGHNESS * by) * before.effort
         growth = max(0, self.sram_bytes / before.sram_bytes - 1) if before.sram_bytes else 0
         return self.cycles < (1 - by - _PRICE_OF_SRAM * growth) * before.cycles
 

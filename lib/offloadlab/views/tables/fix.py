@@ -25,7 +25,7 @@ def panel(fixed: Fixed) -> html.Panel:
     return html.panel(
         banner,
         _changes(fixed),
-        html.facts(fixed.pieces) if fixed.pieces else None,
+        *([html.tag("h4", "Run these in a row"), html.facts(fixed.pieces)] if fixed.pieces else []),
         html.tag("h4", "Before and after"),
         advice.before_and_after(figures, caption),
         _picture(fixed.before, fixed.plan),
