@@ -10,6 +10,7 @@ from offloadlab import ops
 from offloadlab.partitioning import EngineInfo, Executable, NoEngine
 from tests.support import vela_command
 from tests.support.graphs import FaultyWhenFused, float_chain, target_of
+from tests.support.needs import corpus
 from tests.support.onnx_models import floats, model_bytes
 from tests.support.tflite_files import Sketch
 
@@ -87,6 +88,12 @@ def test_a_runtime_that_fails_as_it_runs_costs_one_operator():
         (2,),
     )
     assert [output.error is None for output in result.outputs] == [True, False]
+
+
+def test_a_kernel_that_spoils_its_runtimes_memory_costs_the_next_model_nothing():
+    spoiling = ol.compare(ol.partition(ol.load(corpus("keyword_svdf_int8.tflite")), "xnnpack"))
+    assert spoiling.verdict == "unchecked" and "SVDF" in spoiling.answer
+    assert ol.compare(ol.partition(ol.load(corpus("mnist_lstm_int8.tflite")), "xnnpack")).passed
 
 
 class Fragile(NoEngine):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from offloadlab import formats
 from offloadlab.base.cache import cached
@@ -38,7 +39,14 @@ def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
 
     # In a process of its own, so that a kernel which spoils its memory cannot take an engine with it.
     own = worker.worker(replace(litert.PROGRAM, name="LiteRT's reference interpreter"))
-    model = litert.Model(own.create("Model", content=data, kernels="reference", keep_tensors=False))
+    create = partial(own.create, "Model", content=data, kernels="reference", keep_tensors=False)
+    try:
+        model = litert.Model(create())
+    except WorkerError as error:
+        if isinstance(error, worker.RefusalError):
+            raise
+        # It may have died of an earlier model, and a failure to load would stand for good.
+        model = litert.Model(create())
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:
