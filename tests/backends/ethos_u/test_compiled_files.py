@@ -53,9 +53,12 @@ def test_a_compiled_model_runs_with_its_host_operators_and_is_checked_whole(tmp_
     np.testing.assert_array_equal(ol.run(ol.load(file), face)[0], result.example.expected[0])
 
 
-def test_partitioning_a_compiled_model_says_what_to_do(kws_vela):
-    with pytest.raises(ol.Error, match=r"already compiled.*--compiled"):
-        ol.partition(ol.load(kws_vela), "ethos-u55-128")
+def test_a_compiled_model_without_its_source_is_placed_and_unchecked(kws_vela):
+    result = ol.check(kws_vela).result
+    assert (result.verdict, len(result.plan.regions)) == ("unchecked", 1)
+    assert "already compiled" in result.answer and "--compiled" in result.answer
+    with pytest.raises(ol.Error, match="already compiled this model for ethos-u55-128"):
+        ol.partition(ol.load(kws_vela), "ethos-u55-64")
 
 
 @pytest.mark.parametrize(

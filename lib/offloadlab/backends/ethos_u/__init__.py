@@ -3,6 +3,9 @@
 target, reasons   placement, and why an operator stays on the host
 engine            regions that are compiled on their own
 build             a source with its compiled model: cost, run and trace
+source_file       the file that Vela is given
+failures          the operators that Vela fails on, and what makes it compile
+options, remarks  checks of the options; what a plan says about the file as a whole
 alignment         which source operators each `ethos-u` operator stands for
 gathers           what Vela's reports lose about GATHER and SCATTER_ND
 taps              which source tensors the operations write
@@ -11,14 +14,15 @@ configurations    the NPUs that there are targets for
 faults/           the patterns that Vela is known to get wrong
 vela/             calls Vela in a worker, and reads its reports
 simulator/        executes a command stream, seeing only its bytes
-supplied/         ties a file that the user compiled to its source
+supplied/         ties a file that the user compiled to its source, or shows it without one
 """
 
 from functools import partial
 
 from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.supplied.without_source import plan_of
 from offloadlab.backends.ethos_u.target import ACCELERATORS, EthosU, accelerator_of
 from offloadlab.partitioning import CompiledFiles
 
 TARGETS = {name: partial(EthosU, name) for name in ACCELERATORS}
-COMPILED_FILES = CompiledFiles("Vela", compiled.is_compiled, accelerator_of, compiled.prepare)
+COMPILED_FILES = CompiledFiles("Vela", compiled.is_compiled, accelerator_of, compiled.prepare, plan_of)
