@@ -76,6 +76,14 @@ def test_a_float_error_is_on_the_side_of_the_limit_that_the_verdict_says(share):
     assert result.passed == (share < 1) == all(bar.get_x() < limit[0, 0] for bar in ax.containers[0])
 
 
+def test_a_wrong_index_is_not_plotted_as_an_inf():
+    y = ops.relu(ol.input("x", (1, 8), "float32"))
+    plan = ol.partition(ol.graph(ops.arg_max(y, 1)), relu_target(kernel=lambda node, x: -x))
+    result = ol.compare(plan, np.arange(8, dtype=np.float32)[None])
+    assert (result.operators[1].accumulated_error, result.operators[1].accumulated.tolerance) == (7, 0)
+    assert "NaN or Inf" not in ol.plot.layers(result).get_legend_handles_labels()[1]
+
+
 def test_the_host_s_band_is_hatched_and_empty():
     band = labelled(ol.plot.layers(ol.compare(chain(4, host_every=2))), "on the host")
     assert band.get_hatch() and not len(band.get_facecolor())

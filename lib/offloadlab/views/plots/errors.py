@@ -263,7 +263,10 @@ def layers(result: Comparison | Fidelity, ax: Axes | None = None) -> Axes:
     in_steps = any(s.integer for s in seen) and all(s.integer or not s.largest for s in seen)
 
     def height(stats: ErrorStats) -> float:
-        return stats.largest if in_steps else stats.excess
+        if in_steps:
+            return stats.largest
+        # An index must be exact. Dividing by its tolerance of 0 would make any error look like an Inf.
+        return 1 + stats.largest if stats.largest and not stats.tolerance else stats.excess
 
     local = {op.index: height(op.local) for op in measured if op.local}
     built_up = {op.index: height(op.accumulated) for op in measured if op.accumulated}
