@@ -75,6 +75,11 @@ def test_an_input_without_a_finite_number_is_unchecked(filling, quantized):
     assert ol.compare(plan.graph, data, outputs=ol.run(plan.graph, data)).verdict == "unchecked"
 
 
+def test_a_model_that_no_generated_sample_exercises_is_unchecked():
+    result = ol.compare(on_xnnpack(ops.softmax(ol.input("x", (8, 1)))), allow_unchecked=True)
+    assert result.answer.startswith("Not passed (unchecked): the inputs exercised no offloaded operator.")
+
+
 def test_zeros_that_only_repeat_a_bias_exercise_nothing():
     plan = on_xnnpack(ops.dense(ol.input("x", (1, 8)), floats(4, 8), floats(4)))
     result = ol.compare(plan, np.zeros((1, 8), np.float32))

@@ -283,8 +283,7 @@ class Measurements:
             return "mismatch"
         if not all(value.explained for value in self.cut_values):
             return "mismatch"
-        is_idle = not self.coverage.compared and (self.inputs is not None or not self.coverage.not_exercised)
-        if is_idle or self.failures.as_a_whole or self.has_unjudged_limits:
+        if not self.coverage.compared or self.failures.as_a_whole or self.has_unjudged_limits:
             return "unchecked"
         if self.has_gaps and not self.allow_unchecked:
             return "unchecked"
