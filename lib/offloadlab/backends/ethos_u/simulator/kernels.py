@@ -4,29 +4,33 @@ The middle steps take a band of rows at a time. Their wide temporaries then stay
 and a large feature map needs little more memory than its own size.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from offloadlab.backends.ethos_u.simulator import filters
 from offloadlab.backends.ethos_u.simulator.commands import Accumulate, Architecture
 from offloadlab.backends.ethos_u.simulator.filters import Filter
-from offloadlab.backends.ethos_u.simulator.memory import Memory
+from offloadlab.backends.ethos_u.simulator.memory import Buffer, Memory, Tiles
 from offloadlab.backends.ethos_u.simulator.operations import (
     ChannelScales,
     Computation,
     Convolution,
     Decompress,
+    FeatureMap,
     Operand,
     OutputStage,
+    Shape,
     Span,
     WeightLayout,
     computed_shape,
     operands,
 )
-from offloadlab.backends.ethos_u.simulator.output import finisher, is_rectified
+from offloadlab.backends.ethos_u.simulator.output import Finish, finisher, is_rectified
 from offloadlab.backends.ethos_u.simulator.rounding import Rescale, by_scale, rescaler
 from offloadlab.backends.ethos_u.simulator.windows import band, largest_centred, windows
 from offloadlab.base.limits import TENSOR_BYTES
@@ -45,6 +49,44 @@ Steps = Callable[[], tuple[Accumulate, Rescale]]
 """How to compute, given the weights and scales that are in memory now."""
 
 
+class _Work(NamedTuple):
+    """All of a computation but where its operands are."""
+
+    shape: Shape
+    dtype: np.dtype
+    bands: Sequence[slice]
+    steps: Steps
+    start: Operand | None
+    join: Callable[[Array, Array], Array]
+    finish: Finish
+    stage: OutputStage
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A computation bound to the places of its operands."""
+
+    work: _Work
+    first: Tiles | Buffer
+    second: Tiles | Buffer | None
+    start: Tiles | Buffer | None
+    ofm: Tiles | Buffer
+
+    def __call__(self) -> Array:
+        """Runs the operation, and gives the values that it stored."""
+        shape, dtype, bands, steps, start, join, finish, stage = self.work
+        first, second, before = self.first.read(), _read(self.second), _read(self.start)
+        (accumulate, rescale), result = steps(), np.empty(shape, dtype)
+        for rows in bands:
+            sums = accumulate(first, second, rows)
+            if start:
+                sums = join(sums, band(before, start, rows))
+            finish(rescale(sums), result[rows])
+        # Nothing is written until everything has been read, because the two may overlap.
+        self.ofm.write(result := _arranged(result, stage))
+        return result
+
+
 class Kernels:
     def __init__(
         self, architecture: Architecture, memory: Memory, decompress: Decompress, operations: int
@@ -53,31 +95,28 @@ class Kernels:
         # Weights pass through buffers that are reused, so they are cached by content and not by address.
         self._filter = lru_cache(maxsize=operations)(partial(_filter, decompress))
         self._channel_rescaler = lru_cache(maxsize=operations)(_channel_rescaler)
+        self._works: dict[Hashable, _Work] = {}
 
-    def bind(self, operation: Computation) -> Callable[[], Array]:
-        """A function that runs the operation, and gives the values that it stored."""
-        shape, dtype, stage = computed_shape(operation), operation.ofm.dtype, operation.output
-        read_first, read_second, read_start = map(self._reader, operands(operation))
-        write, start = self._memory.place(operation.ofm, writing=True).write, operands(operation)[2]
-        bands, finish = _bands(operation), finisher(stage, dtype, self._memory)
-        steps, join = self._steps(operation), _JOINS.get(operation.name, np.add)
+    def bind(self, operation: Computation) -> Kernel:
+        place, (first, second, start) = self._memory.place, operands(operation)
+        places = place(first), second and place(second), start and place(start), place(operation.ofm, True)
+        # Vela can repeat one operation tens of thousands of times, each at other addresses.
+        key = _without_addresses(operation)
+        if key not in self._works:
+            self._works[key] = self._work(operation)
+        return Kernel(self._works[key], *places)
 
-        def run() -> Array:
-            first, second, (accumulate, rescale) = read_first(), read_second(), steps()
-            before, result = read_start(), np.empty(shape, dtype)
-            for rows in bands:
-                sums = accumulate(first, second, rows)
-                if start:
-                    sums = join(sums, band(before, start, rows))
-                finish(rescale(sums), result[rows])
-            # Nothing is written until everything has been read, because the two may overlap.
-            write(result := _arranged(result, stage))
-            return result
-
-        return run
-
-    def _reader(self, operand: Operand | None) -> Callable[[], Array]:
-        return _nothing if operand is None else self._memory.place(operand).read
+    def _work(self, operation: Computation) -> _Work:
+        return _Work(
+            computed_shape(operation),
+            operation.ofm.dtype,
+            _bands(operation),
+            self._steps(operation),
+            operands(operation)[2],
+            _JOINS.get(operation.name, np.add),
+            finisher(operation.output, operation.ofm.dtype, self._memory),
+            operation.output,
+        )
 
     def _steps(self, operation: Computation) -> Steps:
         rescaler_for = self._scaling(operation)
@@ -109,8 +148,16 @@ class Kernels:
         return lambda: tuple(stream.tobytes() for stream in streams)
 
 
-def _nothing() -> Array:
-    return _NOTHING
+def _without_addresses(operation: Computation) -> Hashable:
+    """Equal for operations that differ only in their offset and in where their feature maps lie."""
+    return tuple(
+        (field.shape, field.dtype, field.zero_point) if isinstance(field, FeatureMap) else field
+        for field in operation[1:]
+    )
+
+
+def _read(place: Tiles | Buffer | None) -> Array:
+    return _NOTHING if place is None else place.read()
 
 
 def _bands(operation: Computation) -> list[slice]:

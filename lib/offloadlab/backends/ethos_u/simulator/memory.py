@@ -39,7 +39,7 @@ class Memory:
     """Regions of bytes. Every view is checked against its region when it is made."""
 
     def __init__(self, regions: Mapping[int, Array]) -> None:
-        self._regions = regions
+        self._regions, self._largest = regions, TENSOR_BYTES.value
         self.on_chip: dict[int, Array] = {}
         """What each chaining buffer and the accumulators hold."""
 
@@ -50,7 +50,8 @@ class Memory:
 
     def place(self, operand: Operand, writing: bool = False) -> "Tiles | Buffer":
         """Where an operand is read from, or a result is written to."""
-        TENSOR_BYTES.check(prod(operand.shape) * operand.dtype.itemsize, "a feature map")
+        if (size := prod(operand.shape) * operand.dtype.itemsize) > self._largest:
+            TENSOR_BYTES.check(size, "a feature map")
         if isinstance(operand, FeatureMap):
             return Tiles(operand, list(self._parts(operand, writing)))
         if isinstance(operand, Scalar):
@@ -92,9 +93,12 @@ class Memory:
         content = self._regions[region]
         if writing and not content.flags.writeable:
             raise StreamError(f"it writes to the {region_name(region)}, which are read-only.")
-        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-        first = address + sum(reach for reach in reaches if reach < 0)
-        end = address + sum(reach for reach in reaches if reach > 0) + np.dtype(dtype).itemsize
+        first, end = address, address + np.dtype(dtype).itemsize
+        for size, stride in zip(shape, strides, strict=True):
+            if stride < 0:
+                first += (size - 1) * stride
+            else:
+                end += (size - 1) * stride
         if first < 0 or end > content.size:
             raise StreamError(
                 f"addresses {first:#x} to {end:#x} are out of range: "
@@ -122,9 +126,9 @@ class Tiles:
     __slots__ = ("_feature_map", "_parts", "_whole")
 
     def __init__(self, feature_map: FeatureMap, parts: list[tuple[Box, Array]]) -> None:
-        self._feature_map, self._parts = feature_map, parts
         in_one_piece = len(parts) == 1 and parts[0][1].dtype == feature_map.dtype
         self._whole = parts[0][1] if in_one_piece else None
+        self._feature_map, self._parts = feature_map, () if in_one_piece else parts
 
     def read(self) -> Array:
         """This may be the memory itself, and not a copy."""
@@ -137,6 +141,8 @@ class Tiles:
 
     def write(self, values: Array) -> None:
         """`values` is contiguous."""
+        if self._whole is not None:
+            self._whole[...] = values
         for box, view in self._parts:
             view[...] = values[box].view(view.dtype)
 
