@@ -37,6 +37,8 @@ def headline(result: Measurements) -> str:
     elif result.loses_accuracy and not result.culprits:
         side = "the recorded outputs are" if result.recording else "the accelerator is"
         meaning = f"{side} wrong significantly more often than the reference"
+    elif result.verdict == "unchecked" and result.plan.failing_rows and not result.recording:
+        meaning = "the toolchain cannot compile the model"
     elif result.verdict == "unchecked" and result.samples:
         meaning = _why_unchecked(result)
     elif result.verdict in ("exact", "rounding") and result.missed_limits:
@@ -64,6 +66,7 @@ def findings(result: Measurements) -> Iterator[str]:
     """The sentences that explain the verdict, the most important first."""
     yield from _faults(result)
     yield from _known_faults(result)
+    yield from _alerts(result)
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
@@ -84,7 +87,7 @@ def findings(result: Measurements) -> Iterator[str]:
         yield f"The two sides name the same class on {result.agreement:.1%} of the samples."
     yield from result.notes
     yield from _caveats(result)
-    yield from result.plan.notes
+    yield from (note for note in result.plan.notes if note not in result.plan.alerts)
     yield from result.plan.graph.origin.notes
 
 
@@ -95,6 +98,16 @@ def engines(result: Measurements) -> Iterator[str]:
 
 def _largest(stats: ErrorStats) -> str:
     return amount(stats.largest, stats.integer)
+
+
+def _alerts(result: Measurements) -> Iterator[str]:
+    yield from result.plan.alerts
+    if result.plan.failing_rows and result.samples and not result.recording:
+        pins = sorted({*result.plan.host, *(row.index for row in result.plan.failing_rows)})
+        yield (
+            f"The rest was compiled and compared. With operator{'s' * (len(pins) > 1)} {listing(pins)} "
+            "pinned to the host, the verdict is that of the rest."
+        )
 
 
 def _faults(result: Measurements) -> Iterator[str]:
@@ -195,8 +208,9 @@ def _known_faults(result: Measurements) -> Iterator[str]:
         for operator in result.culprits
         if operator.row.node in plan.home
     }
+    on_host = {row.node for row in plan.host_rows} if suspects else set()
     sentences = (
-        target.known_fault(probe.nodes, plan.graph)
+        target.known_fault(probe.nodes, plan.graph, on_host)
         for probe, target in suspects.items()
         # A fault that was injected is not the toolchain's.
         if probe and plan.faults.keys().isdisjoint(probe.graph.outputs)

@@ -273,7 +273,7 @@ class Measurements:
     @cached_property
     def verdict(self) -> Verdict:
         if self.plan.targets and not self.plan.regions:
-            return "not-offloaded"
+            return "unchecked" if self.plan.failing_rows else "not-offloaded"
         if self.plan.defects or self.loses_accuracy:
             return "mismatch"
         if self.recording:
@@ -285,7 +285,7 @@ class Measurements:
             return "mismatch"
         if not self.coverage.compared or self.failures.as_a_whole or self.has_unjudged_limits:
             return "unchecked"
-        if self.has_gaps and not self.allow_unchecked:
+        if (self.has_gaps and not self.allow_unchecked) or self.plan.failing_rows:
             return "unchecked"
         errors = [*(output.error for output in outputs), *(op.local_error for op in self.operators)]
         return "rounding" if any(errors) else "exact"

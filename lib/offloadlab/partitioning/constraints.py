@@ -11,12 +11,13 @@ from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.units import Unit
 
-Kind = Literal["limit", "dtype", "float", "operator", "pattern", "pinned", "pruned", "unknown"]
+Kind = Literal["limit", "dtype", "float", "operator", "pattern", "pinned", "pruned", "fails", "unknown"]
 """What sort of remedy a refusal has.
 
 A property is out of range ("limit"); the element type is wrong ("dtype"), or is a float where only integers
 are taken ("float"); the target lacks the operator ("operator"), or takes it only in a chain ("pattern"); the
-caller asked for it ("pinned", "pruned"); or the toolchain gives no reason ("unknown").
+caller asked for it ("pinned", "pruned"); the toolchain cannot compile a model that has it ("fails"); or it
+gives no reason ("unknown").
 """
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _DTYPES = (*_FLOATS, "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))

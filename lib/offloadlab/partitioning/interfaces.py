@@ -74,6 +74,8 @@ class Claim:
     """The toolchain's own regions. Without them, the units are merged by the target's policy."""
     notes: tuple[str, ...] = ()
     whole: WholeModel | None = None
+    alerts: tuple[str, ...] = ()
+    """See `Plan.alerts`."""
 
 
 @public
@@ -112,10 +114,11 @@ class BaseTarget(ABC):
     def tolerance_of(self, unit: Unit) -> Tolerance:
         return Tolerance()
 
-    def known_fault(self, nodes: Sequence[Node], graph: Graph) -> str | None:
+    def known_fault(self, nodes: Sequence[Node], graph: Graph, on_host: Set[Node]) -> str | None:
         """A sentence for the answer, if a mismatch fits a known fault of this target's toolchain.
 
-        `nodes` are operators of `graph` whose error, measured together, is beyond tolerance.
+        `nodes` are operators of `graph` whose error, measured together, is beyond tolerance. `on_host` are
+        those that the plan leaves there.
         """
         return None
 

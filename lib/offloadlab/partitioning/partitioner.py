@@ -51,7 +51,7 @@ def partition(
         return _forced(graph, units, targets[0])
 
     reasons = {node: [PINNED] for unit in pinned for node in unit.nodes}
-    taken, notes = {node for unit in pinned for node in unit.own}, list[str]()
+    taken, notes, alerts = {node for unit in pinned for node in unit.own}, list[str](), list[str]()
     regions: list[Block] = []
     for target in targets:
         claim = target.claim(graph, units, taken, force=False)
@@ -70,11 +70,13 @@ def partition(
                 _naming_target(r, target) if len(targets) > 1 else r for r in found
             )
         notes += claim.notes
+        alerts += claim.alerts
     steps = as_schedule(graph, with_host_units(graph, units, regions))
     refused = {node: tuple(found) for node, found in reasons.items()}
     untouched = len(targets) == 1 and regions and len(regions) == len(claim.regions or ())
     whole = claim.whole if untouched else None
-    return Plan(graph, tuple(targets), steps, refused, tuple(notes), tuple(map(int, pins)), prune, whole)
+    plan = Plan(graph, tuple(targets), steps, refused, tuple(notes), tuple(map(int, pins)), prune, whole)
+    return plan.alerting(alerts)
 
 
 def _naming_target(refusal: Refusal, target: BaseTarget) -> Refusal:
@@ -141,4 +143,5 @@ def _forced(graph: Graph, base: Sequence[Unit], target: BaseTarget) -> Plan:
     units = _in_model_order(graph, claim.units)
     refusals = tuple(refusal for unit in units for refusal in claim.refusals.get(unit.nodes[-1], ()))
     steps = as_schedule(graph, [Block(units, target, refusals=refusals)] if units else [])
-    return Plan(graph, (target,), steps, {n: tuple(r) for n, r in claim.refusals.items()}, claim.notes)
+    refused = {node: tuple(found) for node, found in claim.refusals.items()}
+    return Plan(graph, (target,), steps, refused, claim.notes).alerting(claim.alerts)

@@ -82,6 +82,11 @@ class Plan(Displayable, Caching):
 
     A comparison then runs nothing, gives this sentence, and is "unchecked".
     """
+    alerts: tuple[str, ...] = ()
+    """The notes that stand between this plan and a working deployment. An answer says them first."""
+
+    def alerting(self, alerts: Sequence[str]) -> Plan:
+        return replace(self, alerts=(*alerts, *self.alerts), notes=(*alerts, *self.notes))
 
     @cached_property
     def regions(self) -> tuple[Region, ...]:
@@ -136,6 +141,11 @@ class Plan(Displayable, Caching):
     @property
     def host_rows(self) -> tuple[Row, ...]:
         return tuple(row for row in self.operators if row.placement == "host")
+
+    @property
+    def failing_rows(self) -> tuple[Row, ...]:
+        """The operators that the toolchain fails on, and that the caller has not pinned to the host."""
+        return tuple(row for row in self.host_rows if any(why.kind == "fails" for why in row.reasons))
 
     def _row(self, index: int, node: Node) -> Row:
         name, reasons = node.shown_name, self.refusals.get(node, ())

@@ -64,6 +64,8 @@ class Placement:
     """False if the toolchain only says what it takes, and leaves merging to us."""
     notes: tuple[str, ...] = ()
     whole: WholeModel | None = None
+    alerts: tuple[str, ...] = ()
+    """See `Plan.alerts`."""
 
 
 class Toolchain(BaseTarget):
@@ -101,13 +103,13 @@ class Toolchain(BaseTarget):
                 node: [replace(refusal, message=f"{node}: {refusal}") for refusal in found]
                 for node, found in refusals.items()
             }
-            return Claim(units, named, notes=placement.notes)
+            return Claim(units, named, notes=placement.notes, alerts=placement.alerts)
         accepted = [unit for group in members for unit in group if taken.isdisjoint(unit.own)]
         if not placement.are_regions or len(accepted) < sum(map(len, members)):
-            return Claim(accepted, refusals, notes=placement.notes)
+            return Claim(accepted, refusals, notes=placement.notes, alerts=placement.alerts)
         groups = zip(members, placement.groups, strict=True)
         regions = [ClaimedRegion(tuple(units), group.artifact) for units, group in groups if units]
-        return Claim(accepted, refusals, regions, placement.notes, placement.whole)
+        return Claim(accepted, refusals, regions, placement.notes, placement.whole, placement.alerts)
 
     def accepted_because(self, unit: Unit) -> str:
         return f"taken by {self.toolchain}"

@@ -15,6 +15,7 @@ _OF_THE_OPERATOR = ("operator", "unknown", "pattern")
 _REMEDIES = {
     "pinned": "Take it out of host=.",
     "pruned": "Partition without prune=True.",
+    "fails": "The model does not compile until this is mended. The plan's first note says how.",
     "unknown": "Try another form or type of the operator, or move it to either end of the model.",
     "operator": "Express it with operators that the accelerator has, or move it to either end of the model.",
     "pattern": "Fuse it into the operator before it, or mend whatever keeps that one on the host.",

@@ -7,7 +7,10 @@ import sys
 from functools import cache
 from pathlib import Path
 
-_VECTOR = re.compile(r"sse4_\d|avx.*|fma|f16c|amx.*|asimd.*|neon|sve.*|sme2?|i8mm|bf16")
+# Those that change how sums are formed. The many others of AVX-512 come with avx512f.
+_VECTOR = re.compile(
+    r"sse4_1|avx2?|avx512f|avx.*(vnni.*|bf16|fp16)|fma|f16c|amx.*|asimd.*|neon|sve2?|sme2?|i8mm|bf16"
+)
 
 
 @cache

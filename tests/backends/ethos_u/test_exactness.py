@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import offloadlab as ol
-from offloadlab.backends.ethos_u.target import ACCELERATORS
+from offloadlab.backends.ethos_u.configurations import ACCELERATORS
 from offloadlab.ops.arithmetic import short_multiplier
 from offloadlab.ops.kernel_steps import stored_bounds
 from tests.support import vela_models as models

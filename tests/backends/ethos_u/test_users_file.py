@@ -206,6 +206,10 @@ def test_vela_s_failure_is_traced_to_its_operator_and_the_rest_is_checked(name):
     assert re.search(f"Vela cannot compile this model for {TARGET}: it fails on {FAILING[name][1]}", said)
     index = int(re.search(r"fails on operator (\d+)", said)[1])
 
+    unpinned = ol.compare(ol.partition(ol.load(data), TARGET), allow_unchecked=True)
+    assert unpinned.verdict == "unchecked" and unpinned.coverage.compared
+    assert unpinned.answer.split("\n")[1].startswith("Vela cannot compile this model")
+
     plan = ol.partition(ol.load(data), TARGET, host=[index])
     result = ol.compare(plan)
     assert result.verdict == "exact" and "Vela cannot compile" in result.answer

@@ -83,6 +83,7 @@ def test_it_is_a_mismatch_at_that_operator_and_litert_sides_with_the_reference(f
     match = match_of(fault, plan.graph, accelerator, {row.node for row in plan.host_rows})
     assert result.verdict == "mismatch"
     assert all(set(match.nodes) & set(culprit.probe.nodes) for culprit in result.culprits) and result.culprits
+    assert f"fits a known fault of Vela {faults.VELA_VERSION} ({fault.name})" in result.answer
 
     inputs = list(result.example.inputs)
     # LiteRT rounds a dense layer once, where TFLite Micro and the reference round twice.
@@ -110,7 +111,7 @@ def test_it_is_an_error_that_names_the_cause(fault, name, accelerator):
 @cases("reference")
 def test_where_the_reference_errs_the_answer_says_so(fault, name, accelerator):
     result = ol.compare(plan_of(name, accelerator))
-    assert result.verdict == "mismatch"
+    assert result.verdict == "mismatch" and "it may be the reference that errs" in result.answer
 
 
 def test_on_a_coarse_comparison_the_stream_agrees_with_real_arithmetic():
@@ -128,7 +129,7 @@ def test_on_a_coarse_comparison_the_stream_agrees_with_real_arithmetic():
 def test_a_mismatch_that_fits_no_fault_names_none():
     plan = ol.partition(ol.load(EVERY["slice, matmul"]()), U85)
     assert not list(faults.matches(plan.graph, U85))
-    assert plan.targets[0].known_fault(plan.graph.nodes, plan.graph) is None
+    assert plan.targets[0].known_fault(plan.graph.nodes, plan.graph, set()) is None
 
 
 @pytest.mark.parametrize(

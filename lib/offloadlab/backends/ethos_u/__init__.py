@@ -20,8 +20,9 @@ supplied/         ties a file that the user compiled to its source, or shows it 
 from functools import partial
 
 from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u.configurations import ACCELERATORS
 from offloadlab.backends.ethos_u.supplied.without_source import plan_of
-from offloadlab.backends.ethos_u.target import ACCELERATORS, EthosU, accelerator_of
+from offloadlab.backends.ethos_u.target import EthosU, accelerator_of
 from offloadlab.partitioning import CompiledFiles
 
 TARGETS = {name: partial(EthosU, name) for name in ACCELERATORS}

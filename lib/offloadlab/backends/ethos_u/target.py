@@ -11,9 +11,8 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
-from offloadlab.backends.ethos_u import options, remarks
+from offloadlab.backends.ethos_u import faults, options, remarks
 from offloadlab.backends.ethos_u.build import Build, build_of
-from offloadlab.backends.ethos_u.configurations import ACCELERATORS as ACCELERATORS
 from offloadlab.backends.ethos_u.engine import EthosUEngine
 from offloadlab.backends.ethos_u.failures import NoOperatorError
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
@@ -25,8 +24,6 @@ from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
-from offloadlab.partitioning.interfaces import Claim
-from offloadlab.units import Unit
 
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
@@ -38,7 +35,7 @@ _CONFIG_HINT = (
     "Check {}: Vela takes only lines of the form key=value, tells capitals from small letters, and knows "
     "only comments that start with a semicolon."
 )
-_FAILS = Refusal("Vela fails on this operator, and so cannot compile the model", "Vela fails")
+_FAILS = Refusal("Vela fails on this operator, and so cannot compile the model", "Vela fails", kind="fails")
 
 
 class EthosU(Toolchain):
@@ -96,11 +93,14 @@ class EthosU(Toolchain):
         other.engine = EthosUEngine(other._options)
         return other, f"That takes the option ignore_ops={listed}, which is Vela's --ignore-ops {listed}."
 
-    def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
-        claim = super().claim(graph, units, taken, force)
-        if failing := [node.index for node, found in claim.refusals.items() if _FAILS in found]:
-            raise TargetError(f"{' '.join(claim.notes[:1])} With host={failing}, the rest is checked here.")
-        return claim
+    def known_fault(self, nodes: Sequence[Node], graph: Graph, on_host: Set[Node]) -> str | None:
+        source = SourceFile.of(graph)
+        left = {op for op in source.serialized.nodes if not on_host.isdisjoint(source.nodes_of(op))}
+        for match in faults.matches(source.serialized, self.name, left):
+            named = [source.nodes_of(operator)[0] for operator in match.nodes]
+            if match.fault.outcome != "error" and not set(named).isdisjoint(nodes):
+                return faults.explanation(match, named)
+        return None
 
     def place(self, graph: Graph) -> Placement:
         if all(value.is_constant for value in graph.outputs):
@@ -117,7 +117,7 @@ class EthosU(Toolchain):
                 else []
             )
             raise TargetError(" ".join([*notes, str(error), *hints])) from None
-        notes[:0] = remarks.alerts(build)
+        alerts = tuple(remarks.alerts(build))
         refusals = self._refusals(build, is_float)
         members: dict[Node, list[Any]] = defaultdict(list)
         for operator, stream in build.alignment.on_npu.items():
@@ -126,7 +126,7 @@ class EthosU(Toolchain):
             ]
         groups = [Group(members[stream], text) for stream, text in build.disassemblies.items()]
         if build.tasks is None and not self._supplied:
-            return Placement(groups, refusals, notes=(*notes, _SEVERAL_SUBGRAPHS))
+            return Placement(groups, refusals, notes=(*notes, _SEVERAL_SUBGRAPHS), alerts=alerts)
         whole = WholeModel(
             lambda _, arithmetic, fallback: build.executable(arithmetic, fallback),
             build.cost,
@@ -135,7 +135,7 @@ class EthosU(Toolchain):
             defects,
         )
         whole = replace(whole, part=partial(_part, build, whole))
-        return Placement(groups, refusals, notes=tuple(notes), whole=whole)
+        return Placement(groups, refusals, notes=tuple(notes), whole=whole, alerts=alerts)
 
     def _build(self, source: SourceFile, notes: list[str]) -> tuple[Build, tuple[str, ...]]:
         """The build and its defects. Adds to `notes` what else the user should know."""

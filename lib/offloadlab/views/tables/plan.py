@@ -15,7 +15,9 @@ _ROWS_IN_SIGHT = 24
 def panel(plan: Plan) -> html.Panel:
     splits = [split for split in plan.splits if split.regions > 1]
     return html.panel(
-        html.banner(plan.summary, [*splits, *plan.notes], "" if plan.regions else "warning"),
+        html.banner(
+            plan.summary, [*splits, *plan.notes], "" if plan.regions and not plan.alerts else "warning"
+        ),
         html.facts(target_facts(plan) | cost_facts(plan)),
         tables(plan),
     )
