@@ -72,8 +72,8 @@ def test_a_fault_that_the_trace_hides_is_a_mismatch():
 
 def test_a_target_can_say_that_a_mismatch_fits_a_known_fault():
     class Knowing(ol.Target):
-        def known_fault(self, nodes, graph, on_host):
-            return f"This is the known fault of {nodes[-1].op}."
+        def known_faults(self, wrong, graph, on_host):
+            return [f"This is the known fault of {node.op}." for node in wrong]
 
     def answer(kernel, change=None):
         target = Knowing("npu", ["relu"], engine=ol.ModelledEngine("npu", {"relu": kernel}))

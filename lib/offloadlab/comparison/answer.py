@@ -9,6 +9,8 @@ from offloadlab.comparison.measurements import Measurements, OperatorResult, Out
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
 from offloadlab.comparison.stats import ErrorStats, amount
+from offloadlab.ir import Node
+from offloadlab.partitioning import BaseTarget
 from offloadlab.reference import SECOND_OPINION
 
 
@@ -203,19 +205,14 @@ def _gaps(result: Measurements) -> Iterator[str]:
 
 def _known_faults(result: Measurements) -> Iterator[str]:
     plan = result.plan
-    suspects = {
-        operator.probe: plan.home[operator.row.node][0].target
-        for operator in result.culprits
-        if operator.row.node in plan.home
-    }
-    on_host = {row.node for row in plan.host_rows} if suspects else set()
-    sentences = (
-        target.known_fault(probe.nodes, plan.graph, on_host)
-        for probe, target in suspects.items()
+    wrong: dict[BaseTarget, set[Node]] = defaultdict(set)
+    for operator in result.culprits:
+        node, probe = operator.row.node, operator.probe
         # A fault that was injected is not the toolchain's.
-        if probe and plan.faults.keys().isdisjoint(probe.graph.outputs)
-    )
-    yield from dict.fromkeys(filter(None, sentences))
+        if node in plan.home and probe and plan.faults.keys().isdisjoint(probe.graph.outputs):
+            wrong[plan.home[node][0].target].update(probe.nodes)
+    for target, nodes in wrong.items():
+        yield from target.known_faults(nodes, plan.graph, {row.node for row in plan.host_rows})
 
 
 def _recording(result: Measurements) -> Iterator[str]:

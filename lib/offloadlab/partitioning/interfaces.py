@@ -114,13 +114,12 @@ class BaseTarget(ABC):
     def tolerance_of(self, unit: Unit) -> Tolerance:
         return Tolerance()
 
-    def known_fault(self, nodes: Sequence[Node], graph: Graph, on_host: Set[Node]) -> str | None:
-        """A sentence for the answer, if a mismatch fits a known fault of this target's toolchain.
+    def known_faults(self, wrong: Set[Node], graph: Graph, on_host: Set[Node]) -> Sequence[str]:
+        """Sentences for the answer, where a mismatch fits known faults of this target's toolchain.
 
-        `nodes` are operators of `graph` whose error, measured together, is beyond tolerance. `on_host` are
-        those that the plan leaves there.
+        `wrong` are the operators of `graph` whose error is beyond tolerance, and `on_host` those left there.
         """
-        return None
+        return ()
 
     def __repr__(self) -> str:
         return f"<target {self.name}{''.join(f', {key}={value!r}' for key, value in self.settings.items())}>"

@@ -129,7 +129,7 @@ def test_on_a_coarse_comparison_the_stream_agrees_with_real_arithmetic():
 def test_a_mismatch_that_fits_no_fault_names_none():
     plan = ol.partition(ol.load(EVERY["slice, matmul"]()), U85)
     assert not list(faults.matches(plan.graph, U85))
-    assert plan.targets[0].known_fault(plan.graph.nodes, plan.graph, set()) is None
+    assert not plan.targets[0].known_faults(set(plan.graph.nodes), plan.graph, set())
 
 
 @pytest.mark.parametrize(

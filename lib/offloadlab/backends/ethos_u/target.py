@@ -93,14 +93,15 @@ class EthosU(Toolchain):
         other.engine = EthosUEngine(other._options)
         return other, f"That takes the option ignore_ops={listed}, which is Vela's --ignore-ops {listed}."
 
-    def known_fault(self, nodes: Sequence[Node], graph: Graph, on_host: Set[Node]) -> str | None:
+    def known_faults(self, wrong: Set[Node], graph: Graph, on_host: Set[Node]) -> Sequence[str]:
         source = SourceFile.of(graph)
         left = {op for op in source.serialized.nodes if not on_host.isdisjoint(source.nodes_of(op))}
+        fitting = defaultdict(list)
         for match in faults.matches(source.serialized, self.name, left):
             named = [source.nodes_of(operator)[0] for operator in match.nodes]
-            if match.fault.outcome != "error" and not set(named).isdisjoint(nodes):
-                return faults.explanation(match, named)
-        return None
+            if match.fault.outcome != "error" and not wrong.isdisjoint(named):
+                fitting[match.fault.name].append((match, named))
+        return [faults.explanation(*zip(*found, strict=True)) for found in fitting.values()]
 
     def place(self, graph: Graph) -> Placement:
         if all(value.is_constant for value in graph.outputs):

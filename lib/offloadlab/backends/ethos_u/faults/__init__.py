@@ -24,14 +24,16 @@ def matches(graph: Graph, accelerator: str, on_host: OnHost = frozenset()) -> It
             yield from fault.matches(graph, on_host)
 
 
-def explanation(match: Match, nodes: Sequence[Node]) -> str:
-    """Sentences for a mismatch that fits. `nodes` are what the user calls the match's operators."""
-    fault, where = match.fault, listing(nodes)
+def explanation(found: Sequence[Match], nodes: Sequence[Sequence[Node]]) -> str:
+    """Sentences for the matches of one fault. `nodes` are what the user calls each match's operators."""
+    fault, indices = found[0].fault, sorted({node.index or 0 for named in nodes for node in named})
+    where = f"operator{'s' * (len(indices) > 1)} {listing(indices, most=12)}"
     pattern, effect = fault.pattern.replace("`", ""), fault.effect.replace("`", "")
     if fault.outcome == "reference":
         return f"At {where}, it may be the reference that errs. For {pattern}, {effect}."
+    avoidable = ",".join(dict.fromkeys(match.avoidable.label for match in found))
     return (
         f"This fits a known fault of Vela {VELA_VERSION} ({fault.name}), at {where}. "
         f"For {pattern}, {effect}. "
-        f"The option ignore_ops={match.avoidable.label} avoids it, by leaving such operators on the host."
+        f"The option ignore_ops={avoidable} avoids it, by leaving such operators on the host."
     )
