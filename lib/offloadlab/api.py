@@ -58,6 +58,7 @@ def load(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     weights: bool = True,
+    state: Mapping[str, str | int] | None = None,
 ) -> Graph:
     """Read a TFLite or ONNX model. The format is recognised by its content, whatever the file's name.
 
@@ -66,6 +67,8 @@ def load(
         shapes: Shapes for inputs with dynamic axes, by input name. Otherwise such an axis is 1, with a note.
         constants: Arrays by input name. Those inputs become constants.
         weights: False skips an ONNX model's external data. The graph can then be partitioned, but not run.
+        state: For an input's name, the name or position of the output whose value it takes from the frame
+            before. It starts at zero, unless the data gives it. Variables and LSTM state need no pairing.
 
     Returns:
         The model as a graph, whose operators have the indices that they have in the file.
@@ -75,7 +78,7 @@ def load(
         >>> graph.inputs[0].shape, graph.inputs[0].dtype
         ((1, 8, 8, 1), 'int8')
     """
-    return formats.load(model, shapes=shapes, constants=constants, weights=weights)
+    return formats.load(model, shapes=shapes, constants=constants, weights=weights, state=state)
 
 
 def save(graph: Graph, path: PathLike) -> None:
@@ -105,6 +108,7 @@ def run(
     Args:
         model: A graph or a plan.
         inputs: One sample (an array, a list of arrays, or a dict of them by input name), or a Dataset.
+            A model's state starts afresh for each sample, unless the Dataset is a sequence.
         arithmetic: Whose rounding the reference follows: "litert", "tflite-micro", "onnx" or "tvm".
             By default, that of the plan's target or else of the model's format.
         fallback: Whether an operator without a NumPy kernel may run on its format's own runtime.
@@ -126,8 +130,11 @@ def run(
         return list(_program(model, arithmetic, fallback, device).run(arrays))
     program, samples = _program(model, arithmetic, fallback, device), inputs.samples(source)
     with progress(samples, len(samples), "Running") as watched:
-        together = isinstance(program, reference.Program)
-        results = list(program.run_many(watched) if together else map(program.run, watched))
+        if inputs.sequence:
+            results = list(program.run_sequence(watched))
+        else:
+            together = isinstance(program, reference.Program)
+            results = list(program.run_many(watched) if together else map(program.run, watched))
     return [np.stack(column) for column in zip(*results, strict=True)]
 
 
@@ -259,7 +266,8 @@ def compare(
     Args:
         plan: The plan to run. With `outputs=` a graph will do. With `original=` it is the quantized graph.
         inputs: A Dataset or its path, or one sample as for `ol.run`. By default, a seeded random sample,
-            and up to seven patterns after it while some offloaded operator has not been exercised.
+            and up to seven patterns after it while some offloaded operator has not been exercised. A model
+            with state gets a generated sequence.
         atol: An absolute bound on the outputs' error, which must be within atol + rtol × |reference|.
             It adds a test, and never loosens the tolerance of an operator's own error.
         rtol: The relative part of that bound.

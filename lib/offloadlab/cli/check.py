@@ -20,6 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add(
+        "--state",
+        type=assignment,
+        action="append",
+        metavar="IN=OUT",
+        help="this input takes that output of the frame before",
+    )
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--compiled", metavar="FILE", help="verify this already compiled file against MODEL")
     add("--device", metavar="FILE.json", help="run the engine on this device")
@@ -36,6 +43,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--labels", metavar="PATH", help=".npy, text or CSV, for accuracy; 'none' ignores folder names")
     add("--classes", metavar="PATH", help="class names in the model's order, for labels that are names")
     add("--outputs", metavar="PATH", help="outputs recorded on hardware, compared instead of an engine's")
+    add(
+        "--sequence",
+        action="store_true",
+        help="the samples are successive frames, which carry the model's state",
+    )
     add("--limit", type=int, metavar="N", help="use only the first N samples")
     add("--resize", metavar="HOW", help="how images are fitted to the input: stretch, crop or none")
     add("--channels", metavar="ORDER", help="the channel order that the model wants: RGB or BGR")
@@ -108,6 +120,8 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         stray := [*dataset, *(name for name in ("labels", "outputs") if getattr(args, name))]
     ):
         raise InputError(f"--{stray[0]} describes samples, so it needs --inputs.")
+    # Without inputs, a model with state gets a sequence anyway.
+    dataset |= {"sequence": True} if args.sequence and args.inputs else {}
     if args.compiled and not args.model:
         raise InputError("--compiled needs the model that it was compiled from: check MODEL --compiled FILE.")
     same = ("model", "target", "host", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
@@ -116,6 +130,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         **{name: getattr(args, name) for name in (*same, *gates)},
         "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
         "shapes": dict(args.shape or ()),
+        "state": dict(args.state or ()),
         "weights": not args.no_weights,
         "dataset_options": dataset,
     }

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
+from offloadlab.comparison import drift
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
@@ -67,6 +68,7 @@ def _why_unchecked(result: Measurements) -> str:
 def findings(result: Measurements) -> Iterator[str]:
     """The sentences that explain the verdict, the most important first."""
     yield from _faults(result)
+    yield from drift.onset(result.frames)
     yield from _known_faults(result)
     yield from _alerts(result)
     yield from result.plan.defects
@@ -83,6 +85,7 @@ def findings(result: Measurements) -> Iterator[str]:
         yield result.plan.summary
     yield from (str(split) for split in result.plan.splits if split.regions > 1)
     yield from _errors(result)
+    yield from drift.growth(result.frames) if result.plan.graph.state else ()
     if result.accuracy:
         yield from result.accuracy.sentences()
     elif result.min_agreement is not None and result.agreement is not None and not result.missed_limits:
@@ -274,7 +277,7 @@ def _worst(stats: Sequence[ErrorStats]) -> str:
 def _caveats(result: Measurements) -> Iterator[str]:
     if not result.samples:
         return
-    samples = count(result.samples, "sample")
+    samples = count(result.samples, "successive frame" if result.frames else "sample")
     yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
     running = [operator for operator in result.operators if operator.placement != "folded"]
     # Operators that did not run, and gaps in the coverage, have been named with their own reasons.

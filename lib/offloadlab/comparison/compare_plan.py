@@ -17,6 +17,7 @@ from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.comparison import failures as failing
 from offloadlab.comparison.accuracy import Scorer, check_min_agreement
+from offloadlab.comparison.drift import Frame, state_notes
 from offloadlab.comparison.failures import RUN_ERRORS, Failures
 from offloadlab.comparison.measurements import Example, OutputResult
 from offloadlab.comparison.operator_results import operator_results
@@ -73,7 +74,7 @@ def compare_plan(
         samples=errors.samples,
         operators=operator_results(plan, outcome.ran, errors, outcome.failures, engines),
         outputs=tuple(measured.get(value, OutputResult(value)) for value in graph.outputs),
-        example=errors.example and _for_model(errors.example, outcome.ran.graph, graph),
+        example=errors.example and _for_model(errors.example, outcome.ran.graph.step, graph),
         obstacle=outcome.obstacle,
         atol=atol,
         rtol=rtol,
@@ -81,13 +82,14 @@ def compare_plan(
         seconds=time.perf_counter() - started,
         accuracy=scorer.result if scorer else None,
         agreement=scorer.agreement if scorer else None,
-        notes=samples.notes,
+        notes=(*samples.notes, *state_notes(graph, samples)) if errors.samples else samples.notes,
         inputs=_copied(inputs, graph),
         allow_unchecked=bool(allow_unchecked),
         min_agreement=min_agreement,
         failures=outcome.failures,
         part=None if outcome.ran is plan else outcome.ran,
         cut_values=tuple(output for output in errors.outputs if output.value not in graph.outputs),
+        frames=tuple(_of_model(frame, outcome.ran.graph, graph) for frame in outcome.frames),
     )
 
 
@@ -105,7 +107,18 @@ def _for_model(example: Example, part: Graph, model: Graph) -> Example:
         found = dict(zip(part.outputs, arrays, strict=True))
         return tuple(found.get(value, np.empty(0)) for value in model.outputs)
 
-    return replace(example, actual=arranged(example.actual), expected=arranged(example.expected))
+    inputs = example.inputs[: len(model.inputs)]
+    return replace(
+        example, inputs=inputs, actual=arranged(example.actual), expected=arranged(example.expected)
+    )
+
+
+def _of_model(frame: Frame, part: Graph, model: Graph) -> Frame:
+    """With an error, or None, for each of the model's outputs and state tensors."""
+    errors = dict(zip(part.outputs, frame.outputs, strict=True))
+    errors |= zip((state.after for state in part.state), frame.state, strict=True)
+    outputs, state = map(errors.get, model.outputs), (errors.get(state.after) for state in model.state)
+    return replace(frame, outputs=tuple(outputs), state=tuple(state))
 
 
 @dataclass(frozen=True)
@@ -117,6 +130,7 @@ class _Outcome:
     scorer: Scorer | None = None
     failures: Failures = field(default_factory=Failures)
     obstacle: str | None = None
+    frames: Sequence[Frame] = ()
 
 
 @dataclass(frozen=True)
@@ -124,7 +138,7 @@ class _Job:
     plan: Plan
     samples: Samples
     are_generated: bool
-    """Whether `samples` is only the random one, after which patterns may follow."""
+    """Whether `samples` is a generated sequence, or the random sample after which patterns may follow."""
     arithmetic: str
     device: Device | None
     bounds: Bounds | None
@@ -178,22 +192,27 @@ class _Job:
     def _compare(self, run: PairedRun) -> _Outcome:
         scorer = Scorer(self.plan.graph, self.samples, _SIDES)
 
-        def add(inputs: Sequence[Array], expected: Values) -> None:
-            example = _for_model(run.add(inputs, expected), run.plan.graph, self.plan.graph)
+        def score(example: Example) -> None:
+            example = _for_model(example, run.graph, self.plan.graph)
             scorer.add(example.sample, example.expected, example.actual)
 
+        if self.samples.sequence:
+            with progress(self.samples, len(self.samples), "Comparing") as frames:
+                for arrays in frames:
+                    score(run.add_frame(arrays))
+            return _Outcome(run.plan, run.errors, self.samples.source, scorer, frames=run.frames)
         if self.are_generated:
             names = []
             for name, arrays, expected in _generated(run):
-                add(arrays, expected)
+                score(run.add(arrays, expected))
                 names.append(name)
             return _Outcome(run.plan, run.errors, _generated_source(names), scorer)
         # The reference reads a few samples ahead, to run them together.
         given, ahead = tee(self.samples)
-        pairs = zip(given, run.reference.trace_many(ahead), strict=True)
+        pairs = zip(given, run.reference.trace_many(map(run.fresh, ahead)), strict=True)
         with progress(pairs, len(self.samples), "Comparing") as stream:
             for arrays, expected in stream:
-                add(arrays, expected)
+                score(run.add(arrays, expected))
         return _Outcome(run.plan, run.errors, self.samples.source, scorer)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice, tee
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +19,16 @@ from offloadlab.base.words import count, listing
 from offloadlab.comparison import coverage, noise
 from offloadlab.comparison.accuracy import Scorer, check_min_agreement
 from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.comparison.drift import Frame, state_notes
 from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
 from offloadlab.comparison.output_error import Bounds, bounds_of, output_results
 from offloadlab.comparison.recording import RECORDED, Candidate, Recording
 from offloadlab.comparison.result import Comparison
-from offloadlab.comparison.stats import measure
+from offloadlab.comparison.stats import amount, measure
 from offloadlab.comparison.verify import check_tolerances
 from offloadlab.datasets import Samples
 from offloadlab.datasets.inputs import as_dataset
-from offloadlab.ir import Array, Graph
+from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.ops.arithmetic import ARITHMETICS
 from offloadlab.partitioning import Plan, Tolerance, compile_plan
 
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
 RunMany = Callable[[Iterable[Sequence[Array]]], Iterator[list[Array]]]
+
+_FAR_BETTER = 4
+"""By what factor another reading of the samples must lessen the error, to be worth naming."""
 
 
 def compare_recording(
@@ -64,13 +69,15 @@ def compare_recording(
             f"There are inputs for {count(len(samples), 'sample')} ({samples.source}), but outputs for "
             f"{len(recorded):,} ({recorded.source}). Give one set of outputs for each sample, in order."
         )
-    runs, notes = _candidate_runs(plan, arithmetic, device)
+    runs, notes = _candidate_runs(plan, arithmetic, device, samples.sequence)
     candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
     scorer = Scorer(graph, samples, ("the reference", "the recording"))
     bounds = bounds_of(atol, rtol)
     totals: list[OutputResult] = []
     worst: tuple[float, Example | None] = (-1, None)
-    has_signal = False
+    has_signal, frames = False, []
+    carrier = Carrier(graph)
+    one_frame = replace(graph.step, outputs=graph.outputs, state=()) if graph.state else graph
     given, *copies = tee(samples, 1 + len(runs))
     computed = (run(copy) for run, copy in zip(runs.values(), copies, strict=True))
     together = zip(given, islice(recorded, len(samples)), *computed, strict=True)
@@ -78,8 +85,12 @@ def compare_recording(
         for sample, (arrays, actual, *answers) in enumerate(stream):
             candidates = [_with_sample(c, graph, actual, y) for c, y in zip(candidates, answers, strict=True)]
             example = Example.copying(sample, arrays, actual, answers[0])
-            found = _results(plan, arithmetic, example, bounds)
+            step_inputs = carrier.inputs(arrays)
+            found = _results(plan, one_frame, arithmetic, replace(example, inputs=tuple(step_inputs)), bounds)
+            if samples.sequence and graph.state:
+                carrier.keep(reference.prepare(graph.step, arithmetic).run(step_inputs))
             totals = [a + b for a, b in zip(totals, found, strict=True)] if sample else found
+            frames += [Frame(tuple(result.stats for result in found))] * samples.sequence
             scorer.add(sample, example.expected, actual)
             has_signal = has_signal or _has_signal(graph, example)
             excess = max((result.stats.excess for result in found if result.stats), default=0)
@@ -92,6 +103,9 @@ def compare_recording(
     if engine_matches and not recording.is_explained:
         check = compare_plan(plan, dataset, arithmetic=arithmetic, device=device)
         recording = replace(recording, engine_passes=check.passed)
+    if graph.state and not recording.is_explained and not all(output.is_close for output in totals):
+        hint = _other_reading(plan, arithmetic, samples, recorded, totals)
+        recording = replace(recording, other_reading=hint)
     return Comparison(
         plan,
         arithmetic,
@@ -110,34 +124,72 @@ def compare_recording(
         agreement=scorer.agreement,
         min_agreement=min_agreement,
         recording=recording,
-        notes=(*samples.notes, *recorded.notes),
+        notes=(*samples.notes, *recorded.notes, *state_notes(graph, samples)),
         inputs=dataset,
+        frames=tuple(frames),
     )
 
 
+def _other_reading(
+    plan: Plan, arithmetic: str, samples: Samples, recorded: Samples, found: Sequence[OutputResult]
+) -> str | None:
+    """A sentence, if the recording fits far better with the state carried, or with it reset."""
+    graph, best = plan.graph, Candidate("", True)
+    for name in dict.fromkeys([arithmetic, *sorted(ARITHMETICS)]):
+        candidate = Candidate(name, True)
+        with suppress(Error):
+            answers = _on_reference(graph, name, not samples.sequence)(samples)
+            for actual, answer in zip(recorded, answers, strict=False):
+                candidate = _with_sample(candidate, graph, actual, answer)
+            if not best.worst or (candidate.worst and candidate.worst.excess < best.worst.excess):
+                best = candidate
+    excess = max(output.stats.excess for output in found if output.stats)
+    if best.worst is None or best.worst.excess > max(1, excess / _FAR_BETTER):
+        return None
+    off = amount(best.worst.largest, best.worst.integer)
+    how = "exactly" if best.identical == len(samples) else f"to within {off}"
+    if samples.sequence:
+        return (
+            f"With the state reset before each sample, {best.name} arithmetic reproduces the recording "
+            f"{how}. If the board is meant to do that, leave out sequence=True or --sequence."
+        )
+    return (
+        f"A sequence would fit: with the state carried from each sample to the next, {best.name} arithmetic "
+        f"reproduces the recording {how}. Use ol.Dataset(..., sequence=True) or --sequence."
+    )
+
+
+def _on_reference(graph: Graph, arithmetic: str, sequence: bool) -> RunMany:
+    program = reference.prepare(graph, arithmetic)
+    return program.run_sequence if sequence else program.run_many
+
+
 def _candidate_runs(
-    plan: Plan, arithmetic: str, device: Device | None
+    plan: Plan, arithmetic: str, device: Device | None, sequence: bool
 ) -> tuple[Mapping[str, RunMany], tuple[str, ...]]:
     """The chosen arithmetic first, then the others, then the plan's engine. Also what could not be tried."""
-    runs: dict[str, RunMany] = {arithmetic: reference.prepare(plan.graph, arithmetic).run_many}
+    runs: dict[str, RunMany] = {arithmetic: _on_reference(plan.graph, arithmetic, sequence)}
     notes = []
     for name in sorted(ARITHMETICS.keys() - {arithmetic}):
         try:
-            runs[name] = reference.prepare(plan.graph, name).run_many
+            runs[name] = _on_reference(plan.graph, name, sequence)
         except Error as error:
             notes.append(f"The {name} arithmetic was not tried. {error}")
     try:
         engines = [target.engine.info(device) for target in plan.targets]
         if plan.regions and all(engine.evidence != "none" for engine in engines):
             compiled = compile_plan(plan, device, arithmetic)
-            runs[listing(engines)] = lambda samples: map(compiled.run, samples)
+            runs[listing(engines)] = compiled.run_sequence if sequence else partial(map, compiled.run)
     except Error as error:
         notes.append(f"The plan's engine was not tried. {error}")
     return runs, tuple(notes)
 
 
-def _results(plan: Plan, arithmetic: str, example: Example, bounds: Bounds | None) -> list[OutputResult]:
-    graph, tolerance = plan.graph, plan.output_tolerance
+def _results(
+    plan: Plan, graph: Graph, arithmetic: str, example: Example, bounds: Bounds | None
+) -> list[OutputResult]:
+    """`graph` is the plan's, with its state among the inputs."""
+    tolerance = plan.output_tolerance
     inner = cache(lambda: reference.prepare(graph, arithmetic).trace(example.inputs))
     results = output_results(
         graph, example.actual, example.expected, inner, tolerance, example.sample, bounds

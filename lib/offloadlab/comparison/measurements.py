@@ -11,6 +11,7 @@ from offloadlab import reference
 from offloadlab.base.docstrings import public
 from offloadlab.comparison.accuracy import Accuracy
 from offloadlab.comparison.coverage import Coverage, Status
+from offloadlab.comparison.drift import Frame
 from offloadlab.comparison.failures import Failures
 from offloadlab.comparison.indices import is_index
 from offloadlab.comparison.probes import Probe
@@ -166,11 +167,14 @@ class Example:
     inputs: tuple[Array, ...]
     actual: tuple[Array, ...]
     expected: tuple[Array, ...]
+    steps: tuple[tuple[Array, ...], tuple[Array, ...]] | None = None
+    """For a model with state, the inputs of `graph.step`: the accelerator's, then the reference's."""
 
     @staticmethod
     def copying(sample: int, *arrays: Sequence[Array]) -> Example:
         """From the inputs, actual and expected outputs, whose buffers the caller may fill anew later."""
-        return Example(sample, *(tuple(array.copy() for array in group) for group in arrays))
+        inputs, actual, expected = (tuple(array.copy() for array in group) for group in arrays)
+        return Example(sample, inputs, actual, expected)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +226,12 @@ class Measurements:
     part: Plan | None = None
     """What ran in the plan's place, if some of its operators could not."""
     cut_values: tuple[OutputResult, ...] = ()
-    """The further outputs of that part: the values that the operators which did not run would have read."""
+    """The further outputs of that part: the values that the operators which did not run would have read.
+
+    Hidden state is among them too.
+    """
+    frames: tuple[Frame, ...] = ()
+    """The errors of each frame, if the samples were a sequence."""
 
     @property
     def culprits(self) -> tuple[OperatorResult, ...]:
@@ -318,6 +327,8 @@ class Measurements:
         """The example's inner values. They are large, so they are computed again when first asked for."""
         if self.example is None or self.recording:
             return None
-        plan, inputs = self.part or self.plan, self.example.inputs
-        traced = compile_plan(plan, self.device, self.arithmetic).trace(inputs)
-        return Tensors(traced, reference.prepare(plan.graph, self.arithmetic).trace(inputs), self.arithmetic)
+        plan, (ours, theirs) = self.part or self.plan, self.example.steps or (self.example.inputs,) * 2
+        traced = compile_plan(plan, self.device, self.arithmetic).step.trace(ours)
+        return Tensors(
+            traced, reference.prepare(plan.graph.step, self.arithmetic).trace(theirs), self.arithmetic
+        )

@@ -13,13 +13,14 @@ from offloadlab import reference
 from offloadlab.base.errors import UnsupportedError
 from offloadlab.comparison import coverage, noise
 from offloadlab.comparison.coverage import Spread
+from offloadlab.comparison.drift import Frame
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.comparison.local_error import Judge
 from offloadlab.comparison.measurements import Example, OutputResult
 from offloadlab.comparison.output_error import Bounds, output_results
 from offloadlab.comparison.probes import Probe, probes_of
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Carrier, Graph, Value
 from offloadlab.partitioning import Plan, compile_plan
 
 if TYPE_CHECKING:
@@ -84,24 +85,54 @@ class PairedRun:
     def __init__(self, plan: Plan, arithmetic: str, device: Device | None, bounds: Bounds | None) -> None:
         self.plan, self._arithmetic, self._bounds = plan, arithmetic, bounds
         self._device = device
-        self.reference = reference.prepare(plan.graph, arithmetic)
+        self.graph = plan.graph.step
+        """What runs. Its outputs include the state, which is held to the traced run like any other."""
+        self.reference = reference.prepare(self.graph, arithmetic)
         self._probes: list[Probe] | None = None
         self.errors = Errors()
         self.unfinished: Values | None = None
         """If `add` has failed, the reference's trace of that sample."""
+        self.frames: list[Frame] = []
+        """The errors of each frame, if `add_frame` is used."""
+        self._ours: Carrier | None = None
+        self._theirs = Carrier(plan.graph)
+
+    def fresh(self, inputs: Sequence[Array]) -> list[Array]:
+        """What `reference` takes for the model's inputs and its initial state."""
+        return Carrier(self.plan.graph).inputs(inputs)
+
+    def add_frame(self, inputs: Sequence[Array]) -> Example:
+        """Runs both sides on the next frame, each with the state that it has left itself."""
+        expected = self.reference.trace(self._theirs.inputs(inputs))
+        example, found = self._measure(inputs, expected)
+        assert self._ours is not None
+        self._ours.keep(example.actual)
+        self._theirs.keep(example.expected)
+        self.frames.append(_frame(self.plan.graph, found))
+        return example
 
     def add(self, inputs: Sequence[Array], expected: Values) -> Example:
         """Runs the plan on one more sample, for which `expected` is the reference's trace."""
-        graph, sample = self.plan.graph, self.errors.samples
+        return self._measure(inputs, expected)[0]
+
+    def _measure(self, frame: Sequence[Array], expected: Values) -> tuple[Example, Errors]:
+        graph, sample = self.graph, self.errors.samples
         self.unfinished = expected
-        accelerator = compile_plan(self.plan, self._device, self._arithmetic)
+        accelerator = compile_plan(self.plan, self._device, self._arithmetic).step
+        self._ours = self._ours or Carrier(self.plan.graph, accelerator.initial)
+        inputs = self._ours.inputs(frame)
         actual, traced = accelerator.run(inputs), accelerator.trace(inputs)
         example = Example.copying(sample, inputs, actual, _outputs(graph, expected))
+        if graph.state:
+            example = replace(
+                example, steps=(example.inputs, tuple(expected[x].copy() for x in graph.inputs))
+            )
         found = self._operator_errors(Judge(graph, traced, self._arithmetic, sample), expected)
         outputs = self._output_results(example, expected, traced)
-        self.errors += replace(found, outputs=outputs, example=example, samples=1)
+        found = replace(found, outputs=outputs, example=example, samples=1)
+        self.errors += found
         self.unfinished = None
-        return example
+        return example, found
 
     @property
     def idle_probes(self) -> list[Probe]:
@@ -114,7 +145,7 @@ class PairedRun:
 
     def would_exercise(self, expected: Values) -> bool:
         """Whether a sample is worth running, to judge by the reference's trace of it."""
-        judge = Judge(self.plan.graph, expected, self._arithmetic, 0)
+        judge = Judge(self.graph, expected, self._arithmetic, 0)
         for probe in self.idle_probes:
             results = [expected[value] for value in probe.graph.outputs]
             found = _spreads(judge, probe, results, coverage.was_idle(probe, expected, set()))
@@ -124,7 +155,7 @@ class PairedRun:
         return False
 
     def _operator_errors(self, judge: Judge, expected: Values) -> Errors:
-        graph, traced = self.plan.graph, judge.traced
+        graph, traced = self.graph, judge.traced
         if self._probes is None:
             self._probes = probes_of(self.plan, traced)
         void = coverage.without_signal(graph, [traced[value] for value in graph.inputs])
@@ -156,7 +187,7 @@ class PairedRun:
         return Errors(local, accumulated, spreads, unjudged, frozenset(overflowed))
 
     def _output_results(self, example: Example, expected: Values, traced: Values) -> list[OutputResult]:
-        graph, sample, tolerance = self.plan.graph, example.sample, self.plan.output_tolerance
+        graph, sample, tolerance = self.graph, example.sample, self.plan.output_tolerance
         results = output_results(
             graph, example.actual, example.expected, lambda: expected, tolerance, sample, self._bounds
         )
@@ -166,13 +197,21 @@ class PairedRun:
         )
         gaps = allowed = [result.stats for result in compared if result.stats]
         if not all(gap.within_tolerance for gap in gaps):
-            allowed = noise.with_allowance(
-                gaps, graph, self._arithmetic, example.inputs, example.expected, tolerance
-            )
+            inputs = [expected[value] for value in graph.inputs]
+            allowed = noise.with_allowance(gaps, graph, self._arithmetic, inputs, example.expected, tolerance)
         return [
             replace(result, trace_gap=widened, noise_allowance=0 if widened is gap else widened.tolerance)
             for result, gap, widened in zip(results, gaps, allowed, strict=True)
         ]
+
+
+def _frame(model: Graph, found: Errors) -> Frame:
+    errors = {output.value: output.stats for output in found.outputs}
+    return Frame(
+        tuple(errors[value] for value in model.outputs),
+        tuple(errors[state.after] for state in model.state),
+        max(found.local.values(), key=lambda stats: stats.excess, default=None),
+    )
 
 
 def _same(a: Array, b: Array) -> bool:

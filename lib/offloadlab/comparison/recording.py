@@ -51,6 +51,8 @@ class Recording(Displayable):
     notes: tuple[str, ...] = ()
     has_signal: bool = True
     """False if no sample had both a finite input and a finite output, so that a match proves nothing."""
+    other_reading: str | None = None
+    """A sentence, if the recording fits as a sequence where it was not given as one, or the reverse."""
 
     @property
     def reproduced_by(self) -> tuple[str, ...]:
@@ -61,6 +63,8 @@ class Recording(Displayable):
         return bool(self.reproduced_by) or self.engine_passes
 
     def sentences(self) -> Iterator[str]:
+        if self.other_reading:
+            yield self.other_reading
         arithmetics = [candidate for candidate in self.candidates if candidate.is_arithmetic]
         if names := self.reproduced_by:
             verb = "arithmetics reproduce" if len(names) > 1 else "arithmetic reproduces"

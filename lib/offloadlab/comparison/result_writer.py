@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from offloadlab import ops
 from offloadlab.base.files import PathLike, write_atomically
 from offloadlab.base.version import __version__
-from offloadlab.comparison import answer
+from offloadlab.comparison import answer, drift
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import OPAQUE
@@ -33,7 +33,12 @@ def to_dict(result: Measurements) -> dict[str, Any]:
             {"name": target.name, "options": dict(target.settings), "engine": asdict(engine)}
             for target, engine in result.engines.items()
         ],
-        "inputs": {"source": result.source, "samples": result.samples, "notes": list(result.notes)},
+        "inputs": {
+            "source": result.source,
+            "samples": result.samples,
+            "sequence": bool(result.frames),
+            "notes": list(result.notes),
+        },
         "arithmetic": result.arithmetic,
         "atol": json_number(result.atol),
         "rtol": json_number(result.rtol),
@@ -50,6 +55,7 @@ def to_dict(result: Measurements) -> dict[str, Any]:
         "regions": [_region(region, result) for region in plan.regions],
         "operators": [_operator(operator) for operator in result.operators],
         "outputs": [_output(output) for output in result.outputs],
+        "drift": _drift(result.frames) if result.frames else None,
         "cost": {
             "npu_cycles": plan.cost.npu_cycles,
             "sram_bytes": plan.cost.sram_bytes,
@@ -77,6 +83,19 @@ def to_frame(result: Measurements) -> pandas.DataFrame:
         rows.append(operator | {"reasons": "; ".join(operator["reasons"])} | details)
     frame = pandas.DataFrame(rows)
     return frame.astype(dict.fromkeys(("region", "cycles", "macs"), "Int64")) if rows else frame
+
+
+def _drift(frames: Sequence[drift.Frame]) -> dict[str, Any]:
+    def series(rows: Iterable[Sequence[ErrorStats | None]]) -> list[list[float | None]]:
+        return [
+            [stats and json_number(stats.largest) for stats in column] for column in zip(*rows, strict=True)
+        ]
+
+    return {
+        "first_fault": drift.first_fault(frames),
+        "outputs": series(frame.outputs for frame in frames),
+        "state": series(frame.state for frame in frames),
+    }
 
 
 def _region(region: Region, result: Measurements) -> dict[str, Any]:

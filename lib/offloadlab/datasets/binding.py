@@ -1,6 +1,6 @@
 """Matches a caller's arrays with a graph's inputs, or says how they differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 def bind_inputs(graph: Graph, inputs: Any) -> list[Array]:
     """From a list, a lone array, or a dict in which names that the graph lacks are ignored."""
-    wanted = graph.inputs
+    omitted = omitted_state(graph, inputs if isinstance(inputs, Mapping) else range(_how_many(graph, inputs)))
+    wanted = tuple(value for value in graph.inputs if value not in omitted)
     if isinstance(inputs, Mapping):
         given = _by_name(wanted, inputs)
     elif inputs is None:
@@ -31,7 +32,21 @@ def bind_inputs(graph: Graph, inputs: Any) -> list[Array]:
             f"The model takes {count(len(wanted), 'input')}{', ' if wanted else ''}{described}, "
             f"but got {count(len(given), 'array')}."
         )
-    return [_fitted(value, data) for value, data in zip(wanted, given, strict=True)]
+    arrays = omitted | {value: _fitted(value, data) for value, data in zip(wanted, given, strict=True)}
+    return [arrays[value] for value in graph.inputs]
+
+
+def omitted_state(graph: Graph, keys: Collection[Any]) -> dict[Value, Array]:
+    """The initial value of each paired input that arrays with these names or positions do not give."""
+    paired = {state.before: state.initial for state in graph.state if state.before in graph.inputs}
+    if any(isinstance(key, str) for key in keys):
+        return {value: initial for value, initial in paired.items() if value.name not in keys}
+    return paired if len(keys) < len(graph.inputs) else {}
+
+
+def _how_many(graph: Graph, inputs: Any) -> int:
+    is_list = isinstance(inputs, list | tuple) and not _is_one_nested_list(graph.inputs, inputs)
+    return len(inputs) if is_list else int(inputs is not None)
 
 
 def _is_one_nested_list(wanted: tuple[Value, ...], inputs: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -20,7 +20,7 @@ from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import count, listing
 from offloadlab.datasets import conversion, images
 from offloadlab.datasets import labels as labelling
-from offloadlab.datasets.binding import Arrays
+from offloadlab.datasets.binding import Arrays, omitted_state
 from offloadlab.datasets.labels import Labels
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
 from offloadlab.ir import Array, Graph, Value
@@ -52,9 +52,12 @@ class Dataset:
         layout: "NHWC" or "NCHW", for images. By default, the one that fits the input.
         mean: One number, or one for each channel. The model gets the real values (x - mean) ÷ std.
         std: The divisor in that formula, likewise one number or one for each channel.
+        sequence: Whether the samples are successive frames, so that a model's state is carried from each
+            to the next. Otherwise each sample starts from the initial state.
 
     Attributes:
         source: Where the samples come from, in words.
+        sequence: Whether they are successive frames.
         labels: The class number of each sample, or None.
 
     Methods:
@@ -78,7 +81,11 @@ class Dataset:
         layout: str | None = None,
         mean: ArrayLike | None = None,
         std: ArrayLike | None = None,
+        sequence: bool = False,
     ) -> None:
+        if not isinstance(sequence, bool | np.bool_):
+            raise InputError(f"sequence must be True or False, not {sequence!r}.")
+        self._sequence = bool(sequence)
         if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
             raise InputError(f"limit must be a number of samples, 1 or more, not {limit!r}.")
         self._limit = limit
@@ -102,6 +109,10 @@ class Dataset:
         return self._source.description
 
     @property
+    def sequence(self) -> bool:
+        return self._sequence
+
+    @property
     def labels(self) -> Array | None:
         return self._labels.numbers[: self._limit].copy() if self._labels else None
 
@@ -119,11 +130,17 @@ class Dataset:
         """
         if not isinstance(graph, Graph):
             raise InputError(f"samples takes a graph (a plan has .graph), not {type(graph).__name__}.")
-        return Samples(self, graph.inputs)
+        return Samples(self, graph.inputs, omitted=omitted_state(graph, self._keys()) if graph.state else {})
+
+    def _keys(self) -> Collection[Any]:
+        """The names or positions of a sample's arrays. Raw files and images have none."""
+        source = self._source
+        return source.stacked or (next(source.records()) if source.records and not source.typed else ())
 
     def __repr__(self) -> str:
         labels = ", labelled" if self._labels else ""
-        size = count(self._source.size, "file") if self._source.typed else count(len(self), "sample")
+        kind = "frame" if self._sequence else "sample"
+        size = count(self._source.size, "file") if self._source.typed else count(len(self), kind)
         return f"<dataset: {size}, {self.source}{labels}>"
 
 
@@ -138,7 +155,16 @@ class Samples:
 
     source: str
 
-    def __init__(self, dataset: Dataset, values: Sequence[Value], role: str = "input") -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        values: Sequence[Value],
+        role: str = "input",
+        omitted: Mapping[Value, Array] | None = None,
+    ) -> None:
+        """`omitted` has the arrays of those values that the dataset does not give."""
+        self._wanted, self._omitted, self.sequence = values, omitted or {}, dataset.sequence
+        values = [value for value in values if value not in self._omitted]
         self._values, self._role = values, role
         self._normalisation, self._layout = dataset._normalisation, dataset._layout
         self._clipped: Counter[Value] = Counter()
@@ -208,9 +234,16 @@ class Samples:
             self._converted += 1
             for value, (_, clipped) in zip(self._values, converted, strict=True):
                 self._clipped[value] += clipped
-            yield given, [array for array, _ in converted]
+            yield self._completed(given), self._completed([array for array, _ in converted])
         for sentence in self._clipping():
             warnings.warn(sentence, stacklevel=2)
+
+    def _completed(self, arrays: Sequence[Array]) -> list[Array]:
+        given = iter(arrays)
+        return [self._omitted[value] if value in self._omitted else next(given) for value in self._wanted]
+
+    def gives(self, value: Value) -> bool:
+        return value not in self._omitted
 
     def _given(self, record: Record) -> list[Array]:
         keys = conversion.keys_for(self._values, record, self._role)

@@ -12,6 +12,10 @@ from offloadlab.ir import Array, Graph, Value
 
 FIRST_GENERATED = "random (seed 0)"
 
+# Together they outlast the buffers of usual streaming models, so that every slot of those is read.
+_NOISE_FRAMES, _FRAMES_PER_PATTERN = 40, 4
+_SEQUENCE_PATTERNS = ("small", "ramp", "smooth", "patches", "sparse", "faint")
+
 
 def as_dataset(values: Sequence[Value], data: Any) -> Dataset:
     """Wraps data in a Dataset, unless it is one. A list with one array for each value goes by position."""
@@ -22,11 +26,14 @@ def as_dataset(values: Sequence[Value], data: Any) -> Dataset:
 
 
 def samples_for(graph: Graph, inputs: Any) -> Samples:
-    """A dataset or its path gives many samples. Arrays are one sample, and None is a random one."""
+    """A dataset or its path gives many samples. Arrays are one sample.
+
+    None is a random sample or, for a model with state, a generated sequence.
+    """
     if isinstance(inputs, Dataset | str | os.PathLike):
         return as_dataset(graph.inputs, inputs).samples(graph)
     if inputs is None:
-        return random_dataset(graph, 1).samples(graph)
+        return (generated_sequence(graph) if graph.state else random_dataset(graph, 1)).samples(graph)
     return Dataset([dict(enumerate(bind_inputs(graph, inputs)))]).samples(graph)
 
 
@@ -39,6 +46,25 @@ def generated_samples(graph: Graph) -> Iterator[tuple[str, list[Array]]]:
 
 def random_dataset(graph: Graph, size: int) -> Dataset:
     def records() -> Iterator[Record]:
-        return (dict(enumerate(random_inputs(graph, seed))) for seed in range(size))
+        return (_record(graph, random_inputs(graph, seed)) for seed in range(size))
 
     return Dataset(Source(FIRST_GENERATED if size == 1 else f"random (seeds 0 to {size - 1})", size, records))
+
+
+def generated_sequence(graph: Graph, seed: int = 0) -> Dataset:
+    """Noise, then a few frames of each pattern, which also let the state decay."""
+
+    def records() -> Iterator[Record]:
+        for frame in range(_NOISE_FRAMES):
+            yield _record(graph, random_inputs(graph, seed * _NOISE_FRAMES + frame))
+        for name in _SEQUENCE_PATTERNS:
+            yield from [_record(graph, patterned_inputs(graph, name))] * _FRAMES_PER_PATTERN
+
+    size = _NOISE_FRAMES + _FRAMES_PER_PATTERN * len(_SEQUENCE_PATTERNS)
+    return Dataset(Source(f"random (seed {seed}) and generated patterns", size, records), sequence=True)
+
+
+def _record(graph: Graph, arrays: Sequence[Array]) -> Record:
+    """Without the inputs that are state."""
+    paired = {state.before for state in graph.state}
+    return dict(enumerate(x for value, x in zip(graph.inputs, arrays, strict=True) if value not in paired))

@@ -14,7 +14,7 @@ from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
 from offloadlab.formats.recognition import folder_advice, recognise
 from offloadlab.formats.registry import FORMATS, ONNX, TFLITE, named, of
-from offloadlab.ir import Graph
+from offloadlab.ir import Graph, with_pairs
 
 __all__ = ["FORMATS", "ONNX", "TFLITE", "Format", "load", "named", "of", "save"]
 
@@ -26,6 +26,7 @@ def load(
     constants: Mapping[str, Any] | None = None,
     weights: bool = True,
     name: str = "",
+    state: Mapping[str, str | int] | None = None,
 ) -> Graph:
     """Reads the model once, and recognises it by its content. `name` is for one that is given as bytes."""
     for what, given in (("shapes", shapes), ("constants", constants)):
@@ -44,6 +45,7 @@ def load(
         data = embedded.data
     format = named(recognise(data, title))
     graph = format.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
+    graph = graph if state is None else with_pairs(graph, state)
     if embedded and embedded.notes:
         return replace(graph, origin=replace(graph.origin, notes=(*embedded.notes, *graph.origin.notes)))
     return graph

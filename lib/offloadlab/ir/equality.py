@@ -19,6 +19,9 @@ def first_difference(a: Graph, b: Graph) -> str | None:
     """
     if (len(a.inputs), len(a.outputs)) != (len(b.inputs), len(b.outputs)):
         return "the numbers of inputs or outputs differ"
+    if _loops(a) != _loops(b):
+        return "the state differs"
+    a, b = a.step, b.step
     for left, right in zip(a.inputs, b.inputs, strict=True):
         if left.type != right.type:
             return f"{left!r} differs from {right!r}"
@@ -42,6 +45,11 @@ def first_difference(a: Graph, b: Graph) -> str | None:
             width = max(len(p.inputs), len(q.inputs))
             pending.extend((p.optional_input(i), q.optional_input(i)) for i in range(width))
     return None
+
+
+def _loops(graph: Graph) -> set[tuple[int, int, bytes]]:
+    inputs, outputs = graph.step.inputs, graph.step.outputs
+    return {(inputs.index(s.before), outputs.index(s.after), s.initial.tobytes()) for s in graph.state}
 
 
 def _same_constant(x: Value | None, y: Value | None) -> bool:

@@ -12,7 +12,8 @@ from offloadlab.base.cache import Caching
 from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import ModelError
-from offloadlab.ir.node import Node, Value, own_fields
+from offloadlab.ir.node import Array, Node, Value, own_fields
+from offloadlab.ir.state import State
 from offloadlab.ir.text import to_text
 
 
@@ -59,11 +60,14 @@ class Graph(Displayable, Caching):
     outputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     origin: Origin = field(default_factory=Origin)
+    state: tuple[State, ...] = ()
+    """What one run leaves for the next."""
 
     def __post_init__(self) -> None:
         known = set(self.inputs)
         if len(known) < len(self.inputs):
             raise ModelError("The graph lists one tensor as an input twice.")
+        known.update(state.before for state in self.state)
         for node in self.nodes:
             for value in node.inputs:
                 if value is not None and value not in known and not value.is_constant:
@@ -72,7 +76,7 @@ class Graph(Displayable, Caching):
                 if value in known:
                     raise ModelError(f"{value!r} is given twice, the second time by {node}.")
                 known.add(value)
-        for value in self.outputs:
+        for value in (*self.outputs, *(state.after for state in self.state)):
             if value not in known and not value.is_constant:
                 raise ModelError(f"Nothing gives the graph's output {value!r}.")
 
@@ -108,6 +112,30 @@ class Graph(Displayable, Caching):
         return {node.index: node for node in self.nodes if node.index is not None}
 
     @cached_property
+    def hidden_state(self) -> tuple[State, ...]:
+        """The state that is not among the inputs and outputs, since the runtime keeps it."""
+        return tuple(state for state in self.state if state.before not in self.inputs)
+
+    @property
+    def initial(self) -> dict[Value, Array]:
+        """The hidden state of the first frame."""
+        return {state.before: state.initial for state in self.hidden_state}
+
+    @property
+    def step(self) -> Graph:
+        """One frame as a pure function: the hidden state follows the inputs, and follows the outputs."""
+        return self._with_state_exposed if self.hidden_state else self
+
+    @cached_property
+    def _with_state_exposed(self) -> Graph:
+        return replace(
+            self,
+            inputs=(*self.inputs, *(state.before for state in self.hidden_state)),
+            outputs=(*self.outputs, *(state.after for state in self.hidden_state)),
+            origin=self.origin.derived(),
+        )
+
+    @cached_property
     def constants(self) -> tuple[Value, ...]:
         """The stored constants, without those that folded nodes give."""
         used = dict.fromkeys([*self.consumers, *self.outputs])
@@ -116,13 +144,14 @@ class Graph(Displayable, Caching):
     @property
     def unread(self) -> tuple[Value, ...]:
         """The non-constant results that no node reads and the graph does not return."""
-        read = {*self.consumers, *self.outputs}
+        read = {*self.consumers, *self.step.outputs}
         return tuple(value for value in self.producer if value not in read and not value.is_constant)
 
     def part(self, nodes: Iterable[Node], outputs: Sequence[Value] | None = None) -> Graph:
         """Those nodes as a graph of their own, with the folded nodes that give their constants.
 
-        By default its outputs are the values that the rest of this graph needs.
+        By default its outputs are the values that the rest of this graph needs. It has no state: what it
+        reads of that is among its inputs.
         """
         chosen = set(nodes)
         ordered = sorted(chosen | self.folded_ancestors(chosen), key=self.position.__getitem__)
@@ -134,7 +163,7 @@ class Graph(Displayable, Caching):
         return Graph(tuple(inputs), tuple(outputs), tuple(ordered), self.origin.derived())
 
     def _needed_outside(self, ordered: Sequence[Node], chosen: set[Node]) -> list[Value]:
-        returned = set(self.outputs)
+        returned = set(self.step.outputs)
         return [
             value
             for node in ordered
@@ -157,7 +186,7 @@ class Graph(Displayable, Caching):
         return found
 
     def __str__(self) -> str:
-        return to_text(self.inputs, self.outputs, self.nodes)
+        return to_text(self.step.inputs, self.step.outputs, self.nodes)
 
     def __repr__(self) -> str:
         name = f" {self.origin.name!r}" if self.origin.name else ""

@@ -12,6 +12,8 @@ from typing import Any
 from offloadlab.base.errors import ModelError
 from offloadlab.ir.graph import Graph, defining_nodes
 from offloadlab.ir.node import Node, Value
+from offloadlab.ir.sequences import can_carry
+from offloadlab.ir.state import State
 
 Replacements = Mapping[Value, Value] | Mapping[Node, Sequence[Node]]
 
@@ -44,13 +46,41 @@ def rewrite(
     """
     draft = _Draft(graph, replacements)
     results = tuple(map(draft.current, graph.outputs if outputs is None else outputs))
+    given = graph.inputs if inputs is None else tuple(inputs)
+    # An input that takes over from hidden state exposes it, and the caller carries it from then on.
+    hidden = [replace(s, after=draft.current(s.after)) for s in graph.hidden_state if s.before not in given]
+    kept = (*results, *(state.after for state in hidden))
     changed = Graph(
-        graph.inputs if inputs is None else tuple(inputs),
+        given,
         results,
-        tuple(_numbered(graph, _needed(graph, draft.entries, results))),
+        tuple(_numbered(graph, _needed(graph, draft.entries, kept))),
         replace(graph.origin.derived(), notes=tuple(notes)),
+        tuple(hidden),
     )
-    return with_output_names(changed, graph.outputs) if outputs is None else changed
+    changed = with_output_names(changed, graph.outputs) if outputs is None else changed
+    return with_pairs_of(graph, changed)
+
+
+def with_pairs_of(original: Graph, graph: Graph) -> Graph:
+    """`graph` with those of the original's paired inputs and outputs that it still has."""
+    paired, lost = [], []
+    for state in (state for state in original.state if state not in original.hidden_state):
+        before = _successor(state.before, original.inputs, graph.inputs)
+        after = _successor(state.after, original.outputs, graph.outputs)
+        if before and after and can_carry(before, after):
+            paired.append(State.from_zero(state.name, before, after))
+        else:
+            lost.append(f"Input {state.before.name!r} no longer takes output {state.after.name!r} as state.")
+    if not paired and not lost:
+        return graph
+    origin = replace(graph.origin, notes=(*graph.origin.notes, *lost))
+    return replace(graph, state=(*graph.hidden_state, *paired), origin=origin)
+
+
+def _successor(value: Value, old: Sequence[Value], new: Sequence[Value]) -> Value | None:
+    """The only one with its name, or else the one in its place if there are as many as before."""
+    named = {other for other in new if other is value or (value.name and other.name == value.name)}
+    return named.pop() if len(named) == 1 else new[old.index(value)] if len(old) == len(new) else None
 
 
 def with_output_names(graph: Graph, before: Sequence[Value]) -> Graph:
@@ -62,7 +92,8 @@ def with_output_names(graph: Graph, before: Sequence[Value]) -> Graph:
         return graph
     draft = _Draft(graph, {}, names)
     nodes = tuple(_numbered(graph, draft.entries))
-    return replace(graph, outputs=tuple(map(draft.current, graph.outputs)), nodes=nodes)
+    state = tuple(replace(state, after=draft.current(state.after)) for state in graph.state)
+    return replace(graph, outputs=tuple(map(draft.current, graph.outputs)), nodes=nodes, state=state)
 
 
 def with_indices(graph: Graph) -> Graph:
@@ -100,10 +131,10 @@ class _Draft:
     ) -> None:
         self._replacements = replacements
         self._names = dict(renamed or {})
-        self._known = {*graph.inputs, *graph.producer}
+        self._known = {*graph.step.inputs, *graph.producer}
         self._current: dict[Value, Value] = {}
         self.entries: list[_Entry] = []
-        self._replace_values((*graph.inputs, *graph.constants), None)
+        self._replace_values((*graph.step.inputs, *graph.constants), None)
         for node in graph.nodes:
             if node in replacements:
                 self._add_new(replacements[node], node)
@@ -145,7 +176,7 @@ class _Draft:
 
 def _needed(graph: Graph, entries: Sequence[_Entry], outputs: Sequence[Value]) -> list[_Entry]:
     """Without what nothing reads any more. A node that nothing read before is the user's own, and stays."""
-    read_before, read = {*graph.consumers, *graph.outputs}, set(outputs)
+    read_before, read = {*graph.consumers, *graph.step.outputs}, set(outputs)
     needed = []
     for entry in reversed(entries):
         was_unread = entry.old is not None and entry.is_last and read_before.isdisjoint(entry.old.outputs)

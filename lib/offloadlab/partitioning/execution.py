@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ import numpy as np
 from offloadlab import reference
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
-from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
+from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value, in_sequence
 from offloadlab.partitioning.executable import Executable
 from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.plan import Plan
@@ -40,9 +40,19 @@ class Compiled:
     graph: Graph
     stages: tuple[_Stage, ...]
     faults: Mapping[Value, Callable[[Array], Array]]
+    initial: Mapping[Value, Array] = field(default_factory=dict)
+    """The hidden state that the compiled model starts with."""
+
+    @property
+    def step(self) -> Compiled:
+        """The same for `graph.step`, which takes and gives the state."""
+        return replace(self, graph=self.graph.step)
+
+    def run_sequence(self, frames: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        return in_sequence(self.graph, self.step.run, frames, self.initial)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        values = {**self.initial, **dict(zip(self.graph.inputs, inputs, strict=True))}
         last_read = {value: stage for stage in self.stages for value in stage.inputs}
         returned = set(self.graph.outputs)
         for stage in self.stages:
@@ -55,7 +65,7 @@ class Compiled:
 
     def trace(self, inputs: Sequence[Array]) -> Values:
         """The same run, keeping the inputs and every value that the engines can show."""
-        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        values = {**self.initial, **dict(zip(self.graph.inputs, inputs, strict=True))}
         for stage in self.stages:
             values.update(self._checked(stage, dict(stage.trace([values[v] for v in stage.inputs]))))
         return values
@@ -85,7 +95,9 @@ def compile_plan(
 @cached
 def _compiled_plan(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Compiled:
     check_compilable(plan, device)
-    return Compiled(plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults)
+    return Compiled(
+        plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults, plan.graph.initial
+    )
 
 
 @cached
@@ -110,7 +122,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
     if plan.whole:
         whole = plan.whole.compile(device, arithmetic, fallback)
         assert whole.trace is not None, "a whole model cannot be traced unit by unit"
-        yield _Stage(plan.graph.inputs, plan.graph.outputs, whole.run, whole.trace)
+        yield _Stage(plan.graph.step.inputs, plan.graph.step.outputs, whole.run, whole.trace)
         return
     main = plan.main
     regions = iter(plan.regions)

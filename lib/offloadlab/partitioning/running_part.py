@@ -32,7 +32,10 @@ def running_part(plan: Plan, left_out: Container[Node], on_host: Collection[Node
     computable = [y for y in model.outputs if y not in absent]
     outputs = (*computable, *(x for x in dict.fromkeys(at_the_cut) if x not in computable))
     nodes = tuple(sorted(running | model.folded_ancestors(running), key=model.position.__getitem__))
-    graph = Graph(model.inputs, outputs, nodes, model.origin.derived())
+    # State whose next value cannot be computed stays as it starts.
+    state = tuple(replace(s, after=s.before) if s.after in absent else s for s in model.hidden_state)
+    state += tuple(s for s in model.state if s not in model.hidden_state and s.after not in absent)
+    graph = Graph(model.inputs, outputs, nodes, model.origin.derived(), state)
     blocks = [block for step in plan.steps for block in _blocks(step, kept, on_host)]
     whole = plan.whole.part(graph) if plan.whole and plan.whole.part and not on_host else None
     part = replace(plan, graph=graph, steps=as_schedule(graph, blocks), whole=whole)

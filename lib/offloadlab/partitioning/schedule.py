@@ -43,7 +43,7 @@ def with_host_units(graph: Graph, units: Sequence[Unit], regions: Sequence[Block
 def as_schedule(graph: Graph, steps: Sequence[Block]) -> tuple[Region | Unit, ...]:
     """Turns blocks in execution order into numbered regions, with their outputs, and host units."""
     producer = {value: step for step in steps for unit in step.units for value in unit.outputs}
-    read, exported = set(graph.outputs), set(graph.outputs)
+    read, exported = set(graph.step.outputs), set(graph.step.outputs)
     for step in steps:
         for unit in step.units:
             read.update(unit.inputs)

@@ -11,7 +11,7 @@ import numpy as np
 from offloadlab import formats
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import Error, UnsupportedError
-from offloadlab.ir import CALL, Array, Graph, Node, Value, missing_weights
+from offloadlab.ir import CALL, Array, Graph, Node, Value, in_sequence, missing_weights
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
 from offloadlab.reference.runtimes import (
@@ -74,6 +74,7 @@ class Program:
 
     def __init__(self, graph: Graph, arithmetic: Arithmetic, fallback: bool, second_opinion: bool) -> None:
         self.graph = graph
+        self._options = (arithmetic, fallback, second_opinion)
         running = [node for node in graph.nodes if not node.is_folded]
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
             raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
@@ -104,6 +105,10 @@ class Program:
         for known in self._execute_many(samples, keep=False):
             yield [np.array(known.get(value, value.data), order="C") for value in self.graph.outputs]
 
+    def run_sequence(self, frames: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        """`run` for each frame, with the state that the one before has left."""
+        return in_sequence(self.graph, _program(self.graph.step, *self._options).run, frames)
+
     def trace_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[dict[Value, Array]]:
         return map(self._with_constants, self._execute_many(samples, keep=True))
 
@@ -114,7 +119,7 @@ class Program:
     def _execute(
         self, arrays: Sequence[Array], keep: bool, disturb: Disturbance | None = None
     ) -> dict[Value, Array]:
-        known = dict(zip(self.graph.inputs, arrays, strict=True))
+        known = self.graph.initial | dict(zip(self.graph.inputs, arrays, strict=True))
         with np.errstate(all="ignore"):
             for step in self._steps:
                 node = step.node
@@ -134,7 +139,7 @@ class Program:
         return known
 
     def _execute_many(self, samples: Iterable[Sequence[Array]], keep: bool) -> Iterator[dict[Value, Array]]:
-        if not all(step.is_ours for step in self._steps):
+        if self.graph.hidden_state or not all(step.is_ours for step in self._steps):
             yield from (self._execute(arrays, keep) for arrays in samples)
             return
         largest = max((value.type.size for step in self._steps for value in step.node.outputs), default=1)

@@ -71,6 +71,7 @@ def check(
     host: Iterable[int] = (),
     shapes: Mapping[str, Sequence[int]] | None = None,
     weights: bool = True,
+    state: Mapping[str, str] | None = None,
     inputs: PathLike | None = None,
     labels: PathLike | None = None,
     dataset_options: Mapping[str, Any] | None = None,
@@ -94,10 +95,11 @@ def check(
         host: The indices of operators to keep on the host.
         shapes: Sizes for dynamic axes, by input name. By default they come from `inputs`, or else are 1.
         weights: False places an ONNX model without reading its external data, and checks no numbers.
+        state: For an input's name, that of the output whose value it takes from the frame before.
         inputs: The samples, in any file or folder that `ol.Dataset` reads. Without them the bundled model
             gets its digits, and any other gets generated inputs.
         labels: A file with the class of each sample.
-        dataset_options: More arguments for `ol.Dataset`, such as `mean` and `std`.
+        dataset_options: More arguments for `ol.Dataset`, such as `mean`, `std` and `sequence`.
         outputs: Outputs recorded on a board for `inputs`, to compare in place of the engine's.
         arithmetic: The reference's rounding. None is the one that the target is held to.
         atol: An absolute bound on the error of the outputs.
@@ -121,7 +123,7 @@ def check(
     samples = None if model else examples.dataset()
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
-    graph = load_for(model or examples.model(), samples, shapes, weights)
+    graph = load_for(model or examples.model(), samples, shapes, weights, state)
     plan = plan_for(graph, [target], options or {}, host=host)
     board = Device.load(device) if device else None
     if outputs is None:

@@ -1,6 +1,7 @@
 """Loads a model so that it fits the user's samples, where its file leaves sizes open."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from offloadlab import formats
 from offloadlab.base.errors import InputError, ModelError
@@ -11,26 +12,37 @@ from offloadlab.ir import Graph
 
 
 def load_for(
-    model: PathLike, dataset: Dataset | None, shapes: Mapping[str, Sequence[int]] | None, weights: bool
+    model: PathLike,
+    dataset: Dataset | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    weights: bool,
+    state: Mapping[str, str] | None = None,
 ) -> Graph:
     """An open axis is as in `shapes`, else 1 if the samples fit that, else as in the first sample."""
+    load = partial(formats.load, model, weights=weights, state=state)
     if dataset is None:
-        return formats.load(model, shapes=shapes, weights=weights)
+        return load(shapes=shapes)
     try:
-        graph = formats.load(model, shapes=shapes, weights=weights)
+        graph = load(shapes=shapes)
     except (InputError, ModelError):
         # A window may not fit into an image of 1×1.
-        if not (found := _further_shapes(model, dataset, shapes)):
+        if not (found := _further_shapes(model, dataset, shapes, state)):
             raise
-        return formats.load(model, shapes=found, weights=weights)
-    if open_shapes.fits(dataset, graph) or not (found := _further_shapes(model, dataset, shapes)):
+        return load(shapes=found)
+    if open_shapes.fits(dataset, graph) or not (found := _further_shapes(model, dataset, shapes, state)):
         return graph
-    return formats.load(model, shapes=found, weights=weights)
+    return load(shapes=found)
 
 
 def _further_shapes(
-    model: PathLike, dataset: Dataset, shapes: Mapping[str, Sequence[int]] | None
+    model: PathLike,
+    dataset: Dataset,
+    shapes: Mapping[str, Sequence[int]] | None,
+    state: Mapping[str, str] | None,
 ) -> dict[str, Sequence[int]]:
     """`shapes` with those of the dataset. Empty if it adds none."""
-    found = open_shapes.shapes_in(dataset, declared_inputs(model))
+    declared = declared_inputs(model)
+    # The data need not give the inputs that are state.
+    required = {name: shape for name, shape in declared.items() if name not in (state or ())}
+    found = open_shapes.shapes_in(dataset, declared) or open_shapes.shapes_in(dataset, required)
     return {**found, **(shapes or {})} if found.keys() - (shapes or {}).keys() else {}

@@ -55,4 +55,4 @@ def fuse_graph(graph: Graph, qdq: bool = True) -> Graph:
         return graph
     folded = [node for node in graph.nodes if node.is_folded and all(x.is_constant for x in node.operands)]
     running = [node for unit in units for node in unit.fused]
-    return Graph(graph.inputs, graph.outputs, (*folded, *running), graph.origin.derived())
+    return Graph(graph.inputs, graph.outputs, (*folded, *running), graph.origin.derived(), graph.state)
