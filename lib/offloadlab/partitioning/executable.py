@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from offloadlab.base.docstrings import public
 from offloadlab.ir import Array, Graph, Value
+from offloadlab.partitioning.deployment import Deployment
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -50,6 +51,20 @@ class Executable:
     """
 
 
+class _Deferred:
+    """A field that also takes a function, which is called each time that the field is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> int | None:
+        given = None if instance is None else vars(instance)[self._name]
+        return given() if callable(given) else given
+
+    def __set__(self, instance: object, given: int | Callable[[], int] | None) -> None:
+        vars(instance)[self._name] = given
+
+
 @public
 @dataclass(frozen=True)
 class Cost:
@@ -57,8 +72,13 @@ class Cost:
 
     Attributes:
         npu_cycles: The accelerator's cycles for one run.
-        sram_bytes: The SRAM that the toolchain plans for.
-        flash_bytes: The flash that the toolchain plans for.
+        npu_ms: The time of those cycles in milliseconds, at the clock of the target's configuration.
+            Host operators take more.
+        ram_bytes: All that must lie in SRAM: the planned tensors, the state, and the weights if the memory
+            mode puts them there.
+        file_bytes: The size of the compiled file.
+        sram_bytes: The toolchain's own figure for SRAM, which may leave some of `ram_bytes` out.
+        flash_bytes: The toolchain's own figure for flash, which is only the accelerator's weights.
         cycles: The cycles of each operator that has an estimate, by index.
     """
 
@@ -66,13 +86,17 @@ class Cost:
     sram_bytes: int | None = None
     flash_bytes: int | None = None
     cycles: Mapping[int, int] = field(default_factory=dict)
+    ram_bytes: int | None = None
+    # It can take another compilation, which searches that only count cycles need not wait for.
+    file_bytes: _Deferred = _Deferred()
+    npu_ms: float | None = None
 
 
 @dataclass(frozen=True)
 class WholeModel:
     """The model as its toolchain deploys it, host operators included.
 
-    A plan runs this way for as long as it is the toolchain's own. Once it is pinned, pruned, cut or
+    A plan runs this way for as long as it is the toolchain's own. Once it is pruned, cut or
     packed, each region is compiled alone and the host operators run on the reference.
     """
 
@@ -85,3 +109,5 @@ class WholeModel:
     """What is known to be wrong with it before it runs. Any of them makes a comparison a mismatch."""
     part: Callable[[Graph], WholeModel | None] | None = None
     """The same compiled model, run only as far as a part of the graph needs. None if it cannot be."""
+    deployment: Deployment | None = None
+    """Set if it is one file that can go on a board."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from offloadlab import reference
 from offloadlab.base.cache import Caching
@@ -14,11 +14,14 @@ from offloadlab.base.docstrings import public
 from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
+from offloadlab.partitioning.deployment import Deployment
 from offloadlab.partitioning.executable import Cost, WholeModel
 from offloadlab.partitioning.interfaces import LAST_BITS, BaseTarget, Region, Tolerance
 from offloadlab.partitioning.packing import packed_call
 from offloadlab.partitioning.splits import Split, split_of
 from offloadlab.units import Unit
+
+Amount = TypeVar("Amount", int, float)
 
 
 @public
@@ -187,7 +190,14 @@ class Plan(Displayable, Caching):
             _total([cost.sram_bytes for cost in costs]),
             _total([cost.flash_bytes for cost in costs]),
             {index: cycles for cost in costs for index, cycles in cost.cycles.items()},
+            _total([cost.ram_bytes for cost in costs]),
+            _total([cost.file_bytes for cost in costs]),
+            _total([cost.npu_ms for cost in costs]),
         )
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.whole.deployment if self.whole else None
 
     @property
     def boundary_bytes(self) -> int:
@@ -233,6 +243,6 @@ def _on_host(unit: Unit, exported: set[Value]) -> Sequence[Node]:
     ]
 
 
-def _total(amounts: list[int | None]) -> int | None:
+def _total(amounts: list[Amount | None]) -> Amount | None:
     known = [amount for amount in amounts if amount is not None]
     return sum(known) if len(known) == len(amounts) else None

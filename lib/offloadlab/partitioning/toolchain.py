@@ -76,8 +76,15 @@ class Toolchain(BaseTarget):
     def place(self, graph: Graph) -> Placement:
         """Ask the toolchain about the whole graph."""
 
+    def place_without(self, graph: Graph, taken: Set[Node]) -> Placement:
+        """The same, for a toolchain that can be told to leave those nodes alone.
+
+        If it takes any of them all the same, the rest is merged and compiled region by region.
+        """
+        return self.place(graph)
+
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
-        placement = self.place(graph)
+        placement = self.place_without(graph, taken)
         group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
         no_reason = (
             Refusal(

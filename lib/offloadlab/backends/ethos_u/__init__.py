@@ -3,6 +3,9 @@
 target, reasons   placement, and why an operator stays on the host
 engine            regions that are compiled on their own
 build             a source with its compiled model: cost, run and trace
+memory_map        Vela's allocation, by the user's tensors and operators
+board_file        the file to flash, and the command that gives it
+tuning            the options to try for a budget
 source_file       the file that Vela is given
 failures          the operators that Vela fails on, and what makes it compile
 options, remarks  checks of the options; what a plan says about the file as a whole

@@ -13,12 +13,14 @@ from offloadlab import reference
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
+from offloadlab.backends.ethos_u.options import weights_in_sram
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
 from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
 from offloadlab.base.errors import ModelError, TargetError
-from offloadlab.formats.tflite.editing import Place
+from offloadlab.formats.tflite import needs
+from offloadlab.formats.tflite.editing import Place, places
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Cost, Executable
 
@@ -38,7 +40,7 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
     meaning = {value: source.by_name[value.name] for value in tensors if value.name in source.by_name}
     # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
     tasks = compilation.tasks if len(source.file.model.subgraphs) == 1 else None
-    return Build(source, model, meaning, compilation, tasks)
+    return Build(source, model, meaning, compilation, tasks, hidden=tuple(hidden))
 
 
 def build_of(source: SourceFile, options: Options) -> Build:
@@ -67,6 +69,22 @@ class Build:
     """Whether the addresses and costs in `compilation` are this model's too."""
     failure: Failure | None = None
     """Why Vela cannot compile the source as it is."""
+    hidden: tuple[Place, ...] = ()
+    """The operators that Vela was not shown."""
+
+    def with_pins(self, nodes: Collection[Node]) -> Build:
+        """The whole file compiled again, if that is needed to keep those nodes of the graph on the host."""
+        positions = {
+            operator.index
+            for operator in self.source.serialized.nodes
+            if operator not in self.alignment.on_host
+            and any(node in nodes for node in self.source.nodes_of(operator))
+        }
+        pins = [p for p in places(self.source.file) if p.subgraph == 0 and p.position in positions]
+        if not pins:
+            return self
+        again = compile_source(self.source, self.compilation.options, (*self.hidden, *pins))
+        return replace(again, failure=self.failure)
 
     @cached_property
     def alignment(self) -> Alignment:
@@ -90,7 +108,7 @@ class Build:
         return {value.name: Result(value, node.index or 0) for value, node in producers.items()}
 
     @cached_property
-    def _served(self) -> Sequence[tuple[Task, Node]]:
+    def served(self) -> Sequence[tuple[Task, Node]]:
         """Each task with the graph's node that it serves. One that Vela lost track of serves the next."""
         operators, operator = self.source.written.operators, len(self.source.written.operators) - 1
         served = []
@@ -108,7 +126,7 @@ class Build:
             return Cost()
         offloaded = (self.source.nodes_of(operator)[0] for operator in self.alignment.on_npu)
         cycles = Counter(dict.fromkeys((node.index for node in offloaded if self.tasks), 0))
-        for task, node in self._served:
+        for task, node in self.served:
             if task.cycles:
                 cycles[node.index] += task.cycles
         memory = self.compilation.memory_bytes
@@ -118,13 +136,32 @@ class Build:
             memory["sram"],
             None if memory["dram"] and not flash else flash,
             {index: total for index, total in cycles.items() if index is not None},
+            ram_bytes=self._planned_sram + sum(self.resident.values()),
+            npu_ms=1000 * self.compilation.cycles / self.compilation.clock,
         )
+
+    @property
+    def _planned_sram(self) -> int:
+        """Vela can leave a result sticking out of the arena that it reports."""
+        reported = self.compilation.memory_bytes["sram"]
+        is_arena = self.compilation.arena_area == "SRAM"
+        return max(reported, needs.planned_bytes(self.model.origin.encoding)) if is_arena else reported
+
+    @cached_property
+    def resident(self) -> Mapping[str, int]:
+        """What lies in SRAM besides all that Vela counts there, with its bytes."""
+        compilation, file = self.compilation, self.model.origin.encoding
+        found = {
+            "the weights": compilation.memory_bytes["on_chip_flash"] * weights_in_sram(compilation),
+            "the state": needs.unplanned_state_bytes(file) * (compilation.arena_area == "SRAM"),
+        }
+        return {name: size for name, size in found.items() if size}
 
     @cached_property
     def served_at(self) -> Mapping[Node, Mapping[int, Node]]:
         """For each `ethos-u` operator, the graph's node that the operation at each offset serves."""
         nodes: dict[int | None, dict[int, Node]] = defaultdict(dict)
-        for task, node in self._served:
+        for task, node in self.served:
             nodes[task.stream].update(dict.fromkeys(task.offsets, node))
         return {stream: nodes[number] for number, stream in enumerate(compiled.npu_operators(self.model))}
 

@@ -15,14 +15,14 @@ from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError, WorkerError
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.formats import tflite
+from offloadlab.formats.tflite import needs
 from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
 
 ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
 
 _PAYLOAD, _CONSTANTS, _SCRATCH, _SCRATCH_FAST, _FIRST_TENSOR = range(5)
-MEMORY_PLAN = "OfflineMemoryAllocation"
-_MEMORY_PLAN_HEADER = 3
+MEMORY_PLAN = needs.MEMORY_PLAN
 
 
 def is_npu_operator(node: Node) -> bool:
@@ -157,8 +157,7 @@ def _arena_offsets(graph: Graph) -> dict[Value, int]:
     file = graph.origin.encoding
     if not isinstance(file, tflite.File) or file.boundary != (graph.inputs, graph.outputs):
         raise UnsupportedError("A model that Vela has compiled runs only whole, as it was loaded.")
-    plan = file.metadata.get(MEMORY_PLAN, b"")
-    offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[_MEMORY_PLAN_HEADER:].tolist()
+    offsets = needs.planned_offsets(file)
     if len(offsets) <= max(file.tensor_index.values()):
         raise StreamError(
             f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "

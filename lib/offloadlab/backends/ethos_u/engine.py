@@ -34,7 +34,10 @@ class EthosUEngine(Engine):
         return self._build(region).executable()
 
     def cost(self, regions: Sequence[Region]) -> Cost:
-        """Regions run one after another, so they can share their SRAM but not their flash."""
+        """Regions run one after another, so they can share their SRAM but not their flash.
+
+        There is no one file, and so no figure for what a board needs.
+        """
         if self._supplied_file:
             return Cost()
         costs = [self._build(region).cost for region in regions]
@@ -44,6 +47,7 @@ class EthosUEngine(Engine):
             max(cost.sram_bytes or 0 for cost in costs),
             None if None in flash else sum(size or 0 for size in flash),
             {index: cycles for cost in costs for index, cycles in cost.cycles.items()},
+            npu_ms=sum(cost.npu_ms or 0 for cost in costs),
         )
 
     def disassemble(self, region: Region) -> list[Disassembly]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from offloadlab.backends.ethos_u.vela import worker as vela_worker
+from offloadlab.backends.ethos_u.vela.compiler import Compilation
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import guess, listing
 from offloadlab.formats.tflite.schema_values import OPERATOR_NAMES
@@ -66,8 +67,7 @@ def config_text(path: Path | None, system_config: str | None, memory_mode: str |
     if own and system_config is None and memory_mode is None:
         return None
     title = "Vela's vela.ini" if own else str(path)
-    parser = configparser.ConfigParser(interpolation=None)
-    parser.optionxform = str  # type: ignore[method-assign, assignment]
+    parser = _parser()
     try:
         text = vela_worker.default_config() if own or path is None else path.read_text(encoding="utf-8-sig")
         parser.read_string(text, title)
@@ -90,6 +90,24 @@ def config_text(path: Path | None, system_config: str | None, memory_mode: str |
     system, mode = (_settings(parser, f"{prefix}{name}", title) for prefix, (_, name) in chosen.items())
     _check_areas(system, mode, title)
     return text
+
+
+def weights_in_sram(compilation: Compilation) -> bool:
+    """Vela reports such weights as "on-chip flash", which a user's own system may really have."""
+    options = compilation.options
+    if options.config_text is None:
+        return compilation.memory_bytes["on_chip_flash"] > 0
+    parser = _parser()
+    parser.read_string(options.config_text)
+    system = _settings(parser, f"System_Config.{options.system_config}", "")
+    mode = _settings(parser, f"Memory_Mode.{options.memory_mode}", "")
+    return system[f"{mode.get('const_mem_area', _PORTS[0]).lower()}_port"] == "Sram"
+
+
+def _parser() -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.optionxform = str  # type: ignore[method-assign, assignment]
+    return parser
 
 
 def _settings(parser: configparser.ConfigParser, section: str, title: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,12 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
-from offloadlab.backends.ethos_u import faults, options, remarks
+from offloadlab.backends.ethos_u import faults, options, remarks, tuning
+from offloadlab.backends.ethos_u.board_file import board_file
 from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.engine import EthosUEngine
 from offloadlab.backends.ethos_u.failures import NoOperatorError
+from offloadlab.backends.ethos_u.memory_map import memory_map
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.supplied.adoption import adopt, hardware_of
@@ -23,7 +25,8 @@ from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.ir import Graph, Node
-from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
+from offloadlab.partitioning import Cost, Group, Placement, Refusal, Toolchain, WholeModel
+from offloadlab.partitioning.deployment import Deployment
 
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
@@ -88,10 +91,19 @@ class EthosU(Toolchain):
         source = SourceFile.of(graph)
         labels = {op.label for op in source.serialized.nodes if not nodes.isdisjoint(source.nodes_of(op))}
         listed = ",".join(sorted(labels.union(filter(None, (self._options.ignore_ops or "").split(",")))))
-        other = copy.copy(self)
-        other._options = replace(self._options, ignore_ops=listed)
-        other.engine = EthosUEngine(other._options)
+        other = self._with(replace(self._options, ignore_ops=listed))
         return other, f"That takes the option ignore_ops={listed}, which is Vela's --ignore-ops {listed}."
+
+    def _with(self, changed: Options) -> "EthosU":
+        other = copy.copy(self)
+        other._options, other.engine = changed, EthosUEngine(changed)
+        return other
+
+    def tune(self, graph: Graph, ram_bytes: int | None, cost_on: Callable[["EthosU"], Cost]) -> None:
+        """Tries itself with other options that trade memory for time, in the same memory system."""
+        if not self._supplied:
+            given = build_of(SourceFile.of(graph), self._options).compilation
+            tuning.search(given, ram_bytes, lambda changed: cost_on(self._with(changed)))
 
     def known_faults(self, wrong: Set[Node], graph: Graph, on_host: Set[Node]) -> Sequence[str]:
         source = SourceFile.of(graph)
@@ -104,13 +116,16 @@ class EthosU(Toolchain):
         return [faults.explanation(*zip(*found, strict=True)) for found in fitting.values()]
 
     def place(self, graph: Graph) -> Placement:
+        return self.place_without(graph, frozenset())
+
+    def place_without(self, graph: Graph, taken: Set[Node]) -> Placement:
         if all(value.is_constant for value in graph.outputs):
             return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
         source = SourceFile.of(graph)
         is_float = is_float_model(source.serialized)
         notes = [f"This is {FLOAT_MODEL}."] if is_float else []
         try:
-            build, defects = self._build(source, notes)
+            build, defects = self._build(source, taken, notes)
         except TargetError as error:
             hints = (
                 [_CONFIG_HINT.format(self._config)]
@@ -128,23 +143,25 @@ class EthosU(Toolchain):
         groups = [Group(members[stream], text) for stream, text in build.disassemblies.items()]
         if build.tasks is None and not self._supplied:
             return Placement(groups, refusals, notes=(*notes, _SEVERAL_SUBGRAPHS), alerts=alerts)
+        deployment = Deployment(partial(memory_map, build), partial(board_file, build, bool(self._supplied)))
         whole = WholeModel(
             lambda _, arithmetic, fallback: build.executable(arithmetic, fallback),
-            build.cost,
+            replace(build.cost, file_bytes=lambda: len(deployment.file.data)),
             # The file's host operators have constants of their own, so they are checked too.
             "the reference, from the compiled file" if self._supplied else None,
             defects,
+            deployment=deployment,
         )
         whole = replace(whole, part=partial(_part, build, whole))
         return Placement(groups, refusals, notes=tuple(notes), whole=whole, alerts=alerts)
 
-    def _build(self, source: SourceFile, notes: list[str]) -> tuple[Build, tuple[str, ...]]:
+    def _build(self, source: SourceFile, taken: Set[Node], notes: list[str]) -> tuple[Build, tuple[str, ...]]:
         """The build and its defects. Adds to `notes` what else the user should know."""
         if self._supplied:
             build, note, defects = adopt(source, self._supplied, self._options)
             notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
         else:
-            build, defects = build_of(source, self._options), ()
+            build, defects = build_of(source, self._options).with_pins(taken), ()
         if remedy := remarks.dynamic_note(build):
             notes.append(remedy)
         if build.is_estimated and build.alignment.on_npu:

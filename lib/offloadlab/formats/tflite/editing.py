@@ -4,7 +4,7 @@ Each change takes the bytes of a file and gives those of another.
 """
 
 import copy
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,13 @@ def plainly_named(data: bytes) -> bytes:
     model = _editable(data)
     for name, tensor in _by_plain_name(model).items():
         tensor.name = name
+    return pack(model)
+
+
+def renamed(data: bytes, new_name: Callable[[str], str]) -> bytes:
+    model = _editable(data)
+    for tensor in _by_plain_name(model).values():
+        tensor.name = new_name(text(tensor.name))
     return pack(model)
 
 

@@ -57,6 +57,11 @@ def differences(fresh: Graph, model: Graph) -> list[str]:
     return [phrase for phrase in dict.fromkeys(found) if not (changed and phrase == "the driver's header")]
 
 
+def same_but_for_names(one: Graph, other: Graph) -> bool:
+    paths = _unequal(one.origin.encoding.model, other.origin.encoding.model)
+    return all(path[2:3] == ("tensors",) and path[-1] == "name" for path in paths)
+
+
 def _buffer_contents(model: Graph) -> dict[int, str]:
     file = model.origin.encoding
     contents = {

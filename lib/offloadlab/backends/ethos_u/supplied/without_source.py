@@ -54,4 +54,5 @@ def _memory(model: Graph) -> tuple[Cost, str]:
         + f". It holds {sum(weights):,} bytes of the NPU's weights and {sum(commands):,} of commands, and is "
         f"{len(model.origin.encoding.data):,} bytes in all. It has no estimate of cycles."
     )
-    return Cost(None, max(fast), None if is_dedicated else sum(weights)), note
+    stored = None if is_dedicated else sum(weights)
+    return Cost(None, max(fast), stored, file_bytes=len(model.origin.encoding.data)), note

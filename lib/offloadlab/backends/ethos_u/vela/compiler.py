@@ -11,13 +11,22 @@ from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.base.errors import TargetError, WorkerError
 
 _SHAPE = [f"ofm_shape_{axis}" for axis in "nhwc"]
+_TIME_AND_WEIGHTS = ["time_index", "weight_total_bytes"]
 _COLUMNS = {
     "source": ["id", "ext_key"],
     "perf": ["id", "source_id", "operator", "name", "op_cycles"],
-    "perf_debug": ["id", "ofm_slice_c", "transpose_type", "reverse_type", "ofm_dtype", *_SHAPE],
+    "perf_debug": [
+        "id",
+        "ofm_slice_c",
+        "transpose_type",
+        "reverse_type",
+        *_TIME_AND_WEIGHTS,
+        "ofm_dtype",
+        *_SHAPE,
+    ],
     "group": ["id", "group_id"],
     "queue": ["scheduled_id", "cmdstream_id", "offset"],
-    "tensors": ["name", "start_address", "end_address", "format"],
+    "tensors": ["name", "start_address", "end_address", "format", "memory", "start_time", "end_time"],
 }
 _REFUSAL = re.compile(
     r"^Warning \([^)]*\) operator: (\S+), ofm: '([^']*)'\nReason: (.*(?:\n.+)*)", re.MULTILINE
@@ -78,12 +87,27 @@ class Task(NamedTuple):
     dtype: str
     in_order: bool
     """Whether it writes all of that tensor, from the top down and untransposed."""
+    time: int | None
+    """The tick at which it starts. Tasks that are cascaded, a stripe at a time, share one."""
+    weight_bytes: int
+    """Compressed, and without the biases and scales."""
 
 
 class Allocation(NamedTuple):
     start: int
     end: int
     bricks: bool
+
+
+class Lifetime(NamedTuple):
+    """A tensor's place, and the first and last tick at which it is there."""
+
+    name: str
+    memory: str
+    start: int
+    end: int
+    first: int
+    last: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,6 +124,13 @@ class Compilation:
     """Of the NPU, in hertz."""
     memory_bytes: Mapping[str, int]
     """Used in "sram", "dram", "on_chip_flash" and "off_chip_flash"."""
+    lifetimes: Sequence[Lifetime]
+    weights_area: str
+    arena_area: str
+    """As Vela's summary names them, such as "SRAM" and "Off-chip Flash"."""
+    sram_limit: int
+    """The arena_cache_size in force. Vela aims for it, and goes over it without a word."""
+    options: Options
 
 
 @lru_cache(maxsize=4)
@@ -107,9 +138,10 @@ def compile_model(content: bytes, options: Options) -> Compilation:
     """Tensor names must be plain and unique: Vela reports by name, and escapes none."""
     output = _run_vela(content, options, _COLUMNS)
     summary = output.summary
-    allocations = defaultdict(list)
-    for name, start, end, layout in output.tables.get("tensors", ()):
+    allocations, lifetimes = defaultdict(list), []
+    for name, start, end, layout, memory, first, last in output.tables.get("tensors", ()):
         allocations[name].append(Allocation(int(start, 16), int(end, 16), layout == "NHCWB16"))
+        lifetimes.append(Lifetime(name, memory, int(start, 16), int(end, 16), int(first), int(last)))
     return Compilation(
         output.model,
         [_complaint(*found) for found in _REFUSAL.findall(output.log)],
@@ -124,6 +156,11 @@ def compile_model(content: bytes, options: Options) -> Compilation:
             for key, kibibytes in summary.items()
             if key.endswith("_memory_used")
         },
+        lifetimes,
+        summary["weights_storage_area"],
+        summary["feature_map_storage_area"],
+        round(float(summary["arena_cache_size"]) * 1024),
+        options,
     )
 
 
@@ -161,7 +198,7 @@ def _tasks(tables: Mapping[str, Sequence[Sequence[str]]]) -> list[Task]:
     for key, source, operator, tensor, cycles in tables.get("perf", ()):
         first = leader.get(key, key)
         in_order = all(details[member][:3] == ["0", "None", "None"] for member in (key, first))
-        dtype, *shape = details[key][3:]
+        time, weights, dtype, *shape = details[key][3:]
         tasks.append(
             Task(
                 sources.get(source),
@@ -173,6 +210,8 @@ def _tasks(tables: Mapping[str, Sequence[Sequence[str]]]) -> list[Task]:
                 tuple(map(int, shape)),
                 dtype.lower().replace("bool8", "bool"),
                 in_order,
+                int(time) if time.isdigit() else None,
+                int(weights or 0),
             )
         )
     return tasks
