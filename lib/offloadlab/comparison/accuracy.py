@@ -10,6 +10,9 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.comparison import metrics
+from offloadlab.comparison.indices import chooser_of
+from offloadlab.comparison.metrics import Metric, Score
 from offloadlab.comparison.significance import SIGNIFICANCE, sign_test
 from offloadlab.datasets import Samples
 from offloadlab.ir import Array, Graph, Value
@@ -128,26 +131,36 @@ class Accuracy(Displayable):
         }
 
 
-def check_min_agreement(share: float | None, graph: Graph) -> None:
+def check_min_agreement(share: float | None, graph: Graph, metric: Metric | None = None) -> None:
+    metrics.check_metric(metric)
     if share is None:
         return
-    if isinstance(share, bool) or not (isinstance(share, int | float | np.number) and 0 <= share <= 1):
+    is_number = isinstance(share, int | float | np.number) and not isinstance(share, bool)
+    if metric and is_number and np.isfinite(share):
+        return
+    if not (is_number and 0 <= share <= 1):
         raise InputError(f"min_agreement is a share from 0 to 1, such as 0.99 for 99%; not {share!r}.")
-    if _classifying_output(graph) is None:
+    if _classifying_output(graph) is None and metrics.built_in(graph) is None:
         raise InputError(
-            f"min_agreement needs {_no_classifier(graph)} Bound them with atol and rtol instead."
+            f"min_agreement needs a class map, detection post-processing, or {_no_classifier(graph)} "
+            "Give your own metric=, or bound the outputs with atol and rtol instead."
         )
 
 
 class Scorer:
     """Counts as the samples go by. Without labels its result is None, and it counts only agreement."""
 
-    def __init__(self, graph: Graph, samples: Samples, sides: tuple[str, str]) -> None:
+    def __init__(
+        self, graph: Graph, samples: Samples, sides: tuple[str, str], metric: Metric | None = None
+    ) -> None:
         self._samples, self._labels = samples, samples.labels
         self.result: Accuracy | None = None
         self._scored = self._agreed = 0
         self._output = _classifying_output(graph)
         self._place = graph.outputs.index(self._output) if self._output else None
+        self._outputs = graph.outputs
+        own = metrics.OwnMetric(metric) if metric else None
+        self._tallies = [tally for tally in (own, None if self._output else metrics.built_in(graph)) if tally]
         if self._labels:
             if self._output is None:
                 raise InputError(f"Labels need {_no_classifier(graph)} {_LEAVE_OUT}")
@@ -160,8 +173,17 @@ class Scorer:
         """The share of samples to which both sides give the same class, if the model gives classes."""
         return self._agreed / self._scored if self._scored else None
 
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        """The caller's metric first, then those that are built in."""
+        return tuple(score for tally in self._tallies for score in tally.scores())
+
     def add(self, sample: int, expected: Sequence[Array], actual: Sequence[Array]) -> None:
         """Both sides' outputs, as the graph stores them or as real numbers. An empty one was not computed."""
+        if self._tallies and all(y.size == v.type.size for y, v in zip(actual, self._outputs, strict=True)):
+            real = [list(map(in_real_units, self._outputs, side)) for side in (expected, actual)]
+            for tally in self._tallies:
+                tally.add(*real)
         if self._output is None or self._place is None or actual[self._place].size != self._output.type.size:
             return
         wanted, found = (_named_class(side[self._place], self._output) for side in (expected, actual))
@@ -184,6 +206,10 @@ class Scorer:
         )
 
 
+def in_real_units(value: Value, data: Array) -> Array:
+    return value.type.real(data) if value.quant and data.dtype.kind != "f" else data
+
+
 def _is_class_number(value: Value) -> bool:
     return value.type.size == 1 and value.type.is_integer and value.quant is None
 
@@ -198,7 +224,9 @@ def _is_probability(graph: Graph, value: Value) -> bool:
 def _classifying_output(graph: Graph) -> Value | None:
     """None unless there is exactly one."""
     outputs = dict.fromkeys(graph.outputs)
-    scores = [v for v in outputs if v.type.size > 1 and v.type.size == max(v.shape)]
+    scores = [
+        v for v in outputs if v.type.size > 1 and v.type.size == max(v.shape) and not chooser_of(v, graph)
+    ]
     softmaxes = [v for v in scores if v in graph.producer and graph.producer[v].op == "softmax"]
     single = [v for v in outputs if _is_class_number(v) or _is_probability(graph, v)]
     found = softmaxes or scores or single

@@ -45,6 +45,7 @@ _SCHEMA = _object(
 # What a baseline is read for, if it has it.
 _SCHEMA["properties"] |= {
     "agreement": _SHARE,
+    "metrics": {"type": "object", "additionalProperties": _NUMBER},
     "accuracy": {"type": ["object", "null"], "properties": {"actual": _SHARE, "agreement": _SHARE}},
 }
 _SCHEMA["properties"]["inputs"]["properties"]["samples"] = {"type": "integer", "minimum": 0}

@@ -14,6 +14,7 @@ from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.accuracy import Accuracy
 from offloadlab.comparison.fidelity.matching import Match
+from offloadlab.comparison.metrics import Score, figure_to_gate, shortfall
 from offloadlab.comparison.result_writer import FORMAT, json_number, save
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import Graph, Node, Value
@@ -44,6 +45,7 @@ class Layer:
         name: The tensor's name.
         original: The tensor of the float model that it was matched with.
         float_range: The lowest and highest value that the float tensor reached, widened to include 0.
+            What the next operator discards, such as the far tails of a sigmoid's input, is left out.
         own_db: The SQNR from this layer's weights and scale alone, in decibels. Infinite for no error.
         clipped_share: The share of the float values that lie outside the quantized range.
         inherits_from: The operand whose scale it has to keep, as after a reshape; otherwise None.
@@ -156,11 +158,12 @@ class Fidelity(Displayable):
     """A quantized model against its float original. `ol.compare` makes one when given `original=`.
 
     Attributes:
-        passed: Whether layers were compared, and none is badly quantized.
+        passed: Whether layers were compared, none is badly quantized, and `min_agreement` is met.
         answer: The outcome and the findings that explain it, in a few sentences.
         layers: Each quantized tensor that was matched with a float one.
         culprits: The badly quantized layers, worst first, without those that only inherit such a scale.
         accuracy: Top-1 accuracy of both models, or None if the inputs had no labels.
+        metrics: The means of `metric=`, and the built-in agreement of class maps or boxes, by name.
         unmatched: The quantized model's tensors that have no certain float counterpart.
         graph: The quantized model.
         original: The float model.
@@ -184,6 +187,20 @@ class Fidelity(Displayable):
     unmatched_original: tuple[Value, ...]
     accuracy: Accuracy | None
     notes: tuple[str, ...]
+    scores: tuple[Score, ...] = ()
+    agreement: float | None = None
+    min_agreement: float | None = None
+
+    @property
+    def metrics(self) -> Mapping[str, float | None]:
+        return {score.name: score.value for score in self.scores}
+
+    @property
+    def missed_limit(self) -> str | None:
+        """As the end of a sentence."""
+        if self.min_agreement is not None and figure_to_gate(self.scores, self.agreement) is None:
+            return "the samples gave min_agreement nothing to measure."
+        return shortfall(self.scores, self.agreement, self.min_agreement)
 
     @cached_property
     def culprits(self) -> tuple[Layer, ...]:
@@ -198,13 +215,15 @@ class Fidelity(Displayable):
 
     @property
     def passed(self) -> bool:
-        return not self.culprits and any(layer.node for layer in self.layers)
+        return not self.culprits and not self.missed_limit and any(layer.node for layer in self.layers)
 
     @property
     def headline(self) -> str:
         if self.culprits:
             more = f", and {count(len(self.culprits) - 1, 'other')}" if len(self.culprits) > 1 else ""
             return f"Badly quantized: {self.culprits[0]}{more}."
+        if self.missed_limit:
+            return f"No layer is badly quantized, but {self.missed_limit}"
         if not self.passed:
             return "No layer could be matched with the original's, so none was checked."
         return f"None of the {count(len(self.layers), 'matched tensor')} is badly quantized."
@@ -215,6 +234,11 @@ class Fidelity(Displayable):
 
     def findings(self) -> Iterator[str]:
         yield from (layer.diagnosis for layer in self.culprits[:5])
+        if not self.scores and any(layer.fault == "too narrow" for layer in self.culprits):
+            yield "If your application discards what is clipped, as a threshold does, judge by its metric=."
+        if self.culprits and self.missed_limit:
+            yield f"Also, {self.missed_limit}"
+        yield from (score.sentence for score in self.scores)
         chosen = [layer for layer in self.layers if layer.own_db < math.inf]
         if chosen and not self.culprits:
             weakest = min(chosen, key=lambda layer: layer.own_db)
@@ -277,6 +301,9 @@ class Fidelity(Displayable):
             "answer": self.answer.split("\n"),
             "culprits": [layer.index for layer in self.culprits],
             "accuracy": self.accuracy and self.accuracy.to_dict(),
+            "agreement": self.agreement,
+            "metrics": {name: json_number(value) for name, value in self.metrics.items()},
+            "min_agreement": json_number(self.min_agreement),
             "layers": list(self._rows()),
             "outputs": [{"name": self.graph.outputs[p].name, **_numbers(s)} for p, s in self.outputs.items()],
             "unmatched": [value.name for value in self.unmatched],

@@ -14,14 +14,15 @@ import numpy as np
 from offloadlab import reference
 from offloadlab.base.errors import InputError
 from offloadlab.base.progress import progress
-from offloadlab.comparison.accuracy import Scorer
+from offloadlab.comparison.accuracy import Scorer, check_min_agreement, in_real_units
+from offloadlab.comparison.fidelity.discarded import EVERYTHING, Bounds, ignored_by, useful_ranges
 from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
 from offloadlab.comparison.fidelity.matching import CONVERSIONS, Match, match
+from offloadlab.comparison.metrics import Metric
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.datasets.inputs import as_dataset, samples_for
 from offloadlab.ir import Array, Graph, Node, TensorType, Value
 from offloadlab.ops import Trait, has
-from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.quantization import quantized, real_range
 from offloadlab.partitioning import Tolerance
 from offloadlab.passes.quantization.scales import Range
@@ -32,7 +33,15 @@ Values = Mapping[Value, Array]
 _BATCH_VALUES = 1 << 17
 
 
-def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic: str | None) -> Fidelity:
+def compare_with_original(
+    graph: Graph,
+    original: Graph,
+    inputs: Any,
+    arithmetic: str | None,
+    metric: Metric | None = None,
+    min_agreement: float | None = None,
+) -> Fidelity:
+    check_min_agreement(min_agreement, graph, metric)
     if not any(map(_is_quantized, graph.producer)):
         raise InputError(
             "The model has no quantized tensor. Pass the quantized one, and the float as original=."
@@ -43,10 +52,12 @@ def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic
     matches = match(graph, original)
     samples = samples_for(graph, None if inputs is None else as_dataset(graph.inputs, inputs))
     ends = {place: value for place, value in enumerate(graph.outputs) if value in matches}
-    scorer = Scorer(graph, samples, ("the float model", "the quantized model"))
-    if samples.labels and len(ends) < len(graph.outputs):
-        raise InputError("The models' outputs cannot all be matched, so labels cannot be scored on both.")
-    checks = list(_layer_checks(graph, original, matches))
+    scorer = Scorer(graph, samples, ("the float model", "the quantized model"), metric)
+    is_scored = len(ends) == len(graph.outputs)
+    if (samples.labels or metric or min_agreement is not None) and not is_scored:
+        raise InputError("The models' outputs cannot all be matched, so neither labels nor a metric apply.")
+    is_eight_bit = all(np.dtype(value.dtype).itemsize == 1 for value in filter(_is_quantized, matches))
+    checks = list(_layer_checks(graph, matches))
     ours, theirs = reference.prepare(graph, arithmetic), reference.prepare(original)
     layers: list[Layer] = []
     outputs: dict[int, ErrorStats] = {}
@@ -57,13 +68,18 @@ def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic
         while group := list(islice(remaining, together)):
             traced = _stacked(ours.trace_many(stored for _, stored in group))
             exact = _stacked(theirs.trace_many(_as_floats(graph, original, matches, x) for x, _ in group))
-            found = [check.run(traced, exact) for check in checks]
-            layers = [a + b for a, b in zip(layers, found, strict=True)] if done else found
-            actual = [_real(value, traced[value]) for value in ends.values()]
+            actual = [in_real_units(value, traced[value]) for value in ends.values()]
             expected = [exact[matches[value].original] for value in ends.values()]
+            ignored = ignored_by(metric, expected, [_held(graph, y) for y in graph.outputs]) if metric else ()
+            at_ends = dict(zip((matches[y].original for y in ends.values()), ignored, strict=False))
+            useful = useful_ranges(original, exact, at_ends, is_eight_bit)
+            found = [
+                check.run(traced, exact, useful.get(check.match.original, EVERYTHING)) for check in checks
+            ]
+            layers = [a + b for a, b in zip(layers, found, strict=True)] if done else found
             for place, stats in zip(ends, map(_errors, actual, expected), strict=True):
                 outputs[place] = outputs[place] + stats if done else stats
-            for row in range(len(group)):
+            for row in range(len(group) if is_scored else 0):
                 scorer.add(done + row, [y[row, ...] for y in expected], [y[row, ...] for y in actual])
             done += len(group)
     taken = {pair.original for pair in matches.values()}
@@ -80,6 +96,9 @@ def compare_with_original(graph: Graph, original: Graph, inputs: Any, arithmetic
         unmatched_original=tuple(v for v in original.producer if not v.is_constant and v not in taken),
         accuracy=scorer.result,
         notes=notes if inputs is None else samples.notes,
+        scores=scorer.scores,
+        agreement=scorer.agreement,
+        min_agreement=min_agreement,
     )
 
 
@@ -93,7 +112,9 @@ def _as_floats(
     graph: Graph, original: Graph, matches: Mapping[Value, Match], given: Sequence[Array]
 ) -> list[Array]:
     """The original's inputs: real numbers as they were given, or what stored integers stand for."""
-    real = {matches[value].original: _real(value, x) for value, x in zip(graph.inputs, given, strict=True)}
+    real = {
+        matches[value].original: in_real_units(value, x) for value, x in zip(graph.inputs, given, strict=True)
+    }
     return [real[value].astype(value.dtype) for value in original.inputs]
 
 
@@ -101,8 +122,9 @@ def _is_quantized(value: Value) -> bool:
     return value.quant is not None and not value.is_constant and np.dtype(value.dtype).itemsize <= 2
 
 
-def _real(value: Value, data: Array) -> Array:
-    return value.type.real(data) if value.quant and data.dtype.kind != "f" else data
+def _held(graph: Graph, output: Value) -> Bounds:
+    stored = _stored_form(graph, output)
+    return real_range(stored.type) if stored.quant else EVERYTHING
 
 
 def _errors(actual: Array, expected: Array) -> ErrorStats:
@@ -117,16 +139,15 @@ class _LayerCheck:
     match: Match
     in_floats: Callable[[Values], Array] | None
     """The layer with its quantized weights, from the float model's tensors. None if it has no weights."""
-    bounds: tuple[float, float]
-    """What the float model's next operator lets through. Clipping beyond that does no harm."""
     inherits_from: Value | None
     joined_by: Node | None
 
-    def run(self, traced: Values, exact: Values) -> Layer:
-        type, wanted = self.value.type, np.asarray(exact[self.match.original].clip(*self.bounds))
+    def run(self, traced: Values, exact: Values, bounds: Bounds) -> Layer:
+        """Error beyond `bounds` is discarded by what follows, and does not count."""
+        type, wanted = self.value.type, np.asarray(exact[self.match.original].clip(*bounds))
 
         def stored(real: Array) -> Array:
-            return np.asarray(type.real(quantized(np.nan_to_num(real), type)[0]).clip(*self.bounds))
+            return np.asarray(type.real(quantized(np.nan_to_num(real), type)[0]).clip(*bounds))
 
         finite = np.nan_to_num(wanted.astype(np.float64), posinf=0, neginf=0)
         rounded, held = stored(wanted), finite.clip(*real_range(type))
@@ -134,7 +155,7 @@ class _LayerCheck:
             self.value,
             self.node,
             self.match,
-            accumulated=_errors(np.asarray(type.real(traced[self.value]).clip(*self.bounds)), wanted),
+            accumulated=_errors(np.asarray(type.real(traced[self.value]).clip(*bounds)), wanted),
             own=_errors(stored(self.in_floats(exact)) if self.in_floats else rounded, wanted),
             span=Range.of(wanted),
             clipped=quantized(finite, type)[1],
@@ -145,14 +166,11 @@ class _LayerCheck:
         )
 
 
-def _layer_checks(graph: Graph, original: Graph, matches: Mapping[Value, Match]) -> Iterator[_LayerCheck]:
-    returned = set(original.outputs)
+def _layer_checks(graph: Graph, matches: Mapping[Value, Match]) -> Iterator[_LayerCheck]:
     for value in (*graph.inputs, *graph.producer):
         if not _is_quantized(value) or value not in matches:
             continue
-        node, counterpart = _layer_node(graph, value), matches[value].original
-        next_ops = {reader.op for reader in original.consumers.get(counterpart, ())}
-        clamp = next_ops.pop() if len(next_ops) == 1 and counterpart not in returned else "none"
+        node = _layer_node(graph, value)
         keeps = node and (has(node, Trait.KEEPS_SCALE) or node.op in CONVERSIONS)
         operands = [_stored_form(graph, operand) for operand in node.operands] if node and keeps else []
         yield _LayerCheck(
@@ -160,7 +178,6 @@ def _layer_checks(graph: Graph, original: Graph, matches: Mapping[Value, Match])
             node,
             matches[value],
             _in_floats(node, matches) if node else None,
-            REAL_BOUNDS.get(clamp, REAL_BOUNDS["none"]),
             next((x for x in operands if x.quant == value.quant and not x.is_constant), None),
             _scale_sharing_node(graph, value),
         )
