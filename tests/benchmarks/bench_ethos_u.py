@@ -3,7 +3,7 @@
 from functools import partial
 
 import offloadlab as ol
-from tests.support import vela_models as models
+from offloadlab.tools.conformance import models
 from tests.support.needs import corpus
 from tests.support.oracles import litert, random_inputs
 from tests.support.timing import best_times, peak_bytes, report

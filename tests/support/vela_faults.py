@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.support import vela_models as models
-from tests.support import vela_models_u85 as u85
-from tests.support.vela_models import SAME, VALID
+from offloadlab.tools.conformance import models
+from offloadlab.tools.conformance.models import SAME, VALID
+from offloadlab.tools.conformance.models import rare_layers as u85
 
 
 def chain(*layers, shape=(1, 6, 8, 4), dtype="int8", activation=0):

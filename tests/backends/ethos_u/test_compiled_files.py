@@ -10,7 +10,7 @@ from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.supplied.constants import uses
 from offloadlab.backends.ethos_u.target import accelerator_of
 from offloadlab.cli import main
-from tests.support import vela_models as models
+from offloadlab.tools.conformance import models
 from tests.support.needs import corpus
 from tests.support.oracles import micro_outputs, random_inputs
 from tests.support.vela_command import first_stream, run_vela, with_changed_command, with_flipped_constant

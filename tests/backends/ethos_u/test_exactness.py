@@ -9,7 +9,7 @@ import offloadlab as ol
 from offloadlab.backends.ethos_u.configurations import ACCELERATORS
 from offloadlab.ops.arithmetic import short_multiplier
 from offloadlab.ops.kernel_steps import stored_bounds
-from tests.support import vela_models as models
+from offloadlab.tools.conformance import models
 from tests.support.needs import corpus, published_sample
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
 from tests.support.vela_command import assert_exact_but_for_sums, has_known_fault, measured_alone

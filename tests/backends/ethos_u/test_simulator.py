@@ -17,7 +17,7 @@ from offloadlab.backends.ethos_u.simulator.operations import Convolution
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.simulator.rounding import rescaler
 from offloadlab.backends.ethos_u.vela import worker
-from tests.support import vela_models
+from offloadlab.tools.conformance import models
 from tests.support.oracles import litert_outputs, random_inputs
 from tests.support.vela_command import first_stream, with_changed_command, with_flipped_constant
 
@@ -174,9 +174,9 @@ def test_single_roundings_are_those_of_fractions(rounding, multiplier, shift):
 @pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
 def test_the_size_of_a_band_changes_nothing(accelerator, monkeypatch):
     monkeypatch.setattr(kernels, "_BAND_RESULTS", 1)
-    layers = [vela_models.conv, vela_models.depthwise, vela_models.transpose_conv, vela_models.pool]
-    for seed, layer in enumerate([*layers, vela_models.resize, vela_models.binary] * 2):
-        graph = ol.load(vela_models.random_model(seed, [layer]))
+    layers = [models.conv, models.depthwise, models.transpose_conv, models.pool]
+    for seed, layer in enumerate([*layers, models.resize, models.binary] * 2):
+        graph = ol.load(models.random_model(seed, [layer]))
         inputs = random_inputs(graph)
         (found,) = ol.run(ol.partition(graph, accelerator), inputs)
         np.testing.assert_array_equal(found, litert_outputs(graph.origin.data, inputs)[0])
@@ -185,9 +185,9 @@ def test_the_size_of_a_band_changes_nothing(accelerator, monkeypatch):
 @pytest.fixture(scope="module", params=["ethos-u55-128", "ethos-u85-512"])
 def small(request):
     """A compiled model without a clamp or softmax to hide behind, its input and its result."""
-    net = vela_models.Net(seed=1)
+    net = models.Net(seed=1)
     net.activation = lambda: 0
-    y = vela_models.conv(net, net.input((1, 8, 8, 8)), (3, 3), (1, 1), vela_models.SAME, (1, 1))
+    y = models.conv(net, net.input((1, 8, 8, 8)), (3, 3), (1, 1), models.SAME, (1, 1))
     arguments = [f"--accelerator-config={request.param}", "--memory-mode=Sram_Only"]
     data = worker.compile_model(net.finish(y), arguments, None, {}).model
     inputs = random_inputs(ol.load(data))
@@ -245,9 +245,9 @@ def test_no_damage_to_a_stream_escapes_as_another_exception(small, choices):
 
 
 def test_the_disassembly_lists_each_operation_under_its_source_operator():
-    net = vela_models.Net()
-    y = vela_models.pool(net, net.input((1, 8, 8, 4)), "MAX_POOL_2D", (3, 3), (2, 2), vela_models.SAME)
-    plan = ol.partition(ol.load(net.finish(vela_models.softmax(net, y))), "ethos-u55-128")
+    net = models.Net()
+    y = models.pool(net, net.input((1, 8, 8, 4)), "MAX_POOL_2D", (3, 3), (2, 2), models.SAME)
+    plan = ol.partition(ol.load(net.finish(models.softmax(net, y))), "ethos-u55-128")
     listing = plan.regions[0].artifact
     title, heading, first, *_ = str(listing).splitlines()
     assert title.startswith(f"ethos-u55-128 command stream: {len(listing.lines)} operations")

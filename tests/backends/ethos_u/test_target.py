@@ -11,10 +11,10 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.backends.ethos_u.reasons import violations
 from offloadlab.backends.ethos_u.vela import worker
-from tests.support import vela_models as models
+from offloadlab.tools.conformance import models
+from offloadlab.tools.conformance.models import SAME, VALID
 from tests.support.needs import corpus
 from tests.support.vela_command import run_vela, summary_in
-from tests.support.vela_models import SAME, VALID
 
 TARGET = "ethos-u55-128"
 

@@ -12,8 +12,8 @@ from offloadlab.backends.ethos_u.configurations import ACCELERATORS, is_u85
 from offloadlab.backends.ethos_u.reasons import violations
 from offloadlab.backends.ethos_u.simulator.operations import Convolution
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
-from tests.support import vela_models as models
-from tests.support import vela_models_u85 as u85
+from offloadlab.tools.conformance import models
+from offloadlab.tools.conformance.models import rare_layers as u85
 from tests.support.needs import corpus, published_sample
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
 from tests.support.vela_command import assert_exact_but_for_sums, has_known_fault, measured_alone, run_vela

@@ -16,7 +16,7 @@ from offloadlab.backends.ethos_u.supplied.without_source import plan_of
 from offloadlab.backends.ethos_u.vela import worker
 from offloadlab.formats.tflite import editing
 from offloadlab.formats.tflite.schema_values import operator_name
-from tests.support import vela_models as models
+from offloadlab.tools.conformance import models
 from tests.support.needs import corpus
 from tests.support.oracles import litert_outputs, random_inputs
 from tests.support.tflite_files import pack, unpack

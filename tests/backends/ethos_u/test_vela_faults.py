@@ -9,10 +9,10 @@ import offloadlab as ol
 from offloadlab.backends.ethos_u import compiled, faults
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.vela import worker
+from offloadlab.tools.conformance.models import Net
 from tests.support.needs import ROOT
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
 from tests.support.vela_faults import EXAMPLES
-from tests.support.vela_models import Net
 
 EVERY = {name: build for examples in EXAMPLES.values() for name, build in examples.items()}
 U55, U85 = "ethos-u55-128", "ethos-u85-128"
