@@ -48,6 +48,8 @@ def headline(result: Measurements) -> str:
         meaning = " Also, ".join(result.missed_limits).removesuffix(".")
     elif result.passed and (result.has_gaps or result.part):
         meaning = f"where it was compared, {meaning}"
+    if result.passed and (support := result.plan.host_support) and support.refused:
+        meaning = f"{meaning}, but {support.host.name} cannot run the model"
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
 
 
@@ -71,6 +73,7 @@ def findings(result: Measurements) -> Iterator[str]:
     yield from drift.onset(result.frames)
     yield from _known_faults(result)
     yield from _alerts(result)
+    yield from _host_obstacle(result)
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
@@ -92,6 +95,7 @@ def findings(result: Measurements) -> Iterator[str]:
         yield f"The two sides name the same class on {result.agreement:.1%} of the samples."
     yield from result.notes
     yield from _caveats(result)
+    yield from result.plan.host_support.caveats() if result.plan.host_support else ()
     yield from (note for note in result.plan.notes if note not in result.plan.alerts)
     yield from result.plan.graph.origin.notes
 
@@ -113,6 +117,14 @@ def _alerts(result: Measurements) -> Iterator[str]:
             f"The rest was compiled and compared. With operator{'s' * (len(pins) > 1)} {listing(pins)} "
             "pinned to the host, the verdict is that of the rest."
         )
+
+
+def _host_obstacle(result: Measurements) -> Iterator[str]:
+    if (support := result.plan.host_support) and support.obstacle:
+        yield support.obstacle
+        ran = (result.part or result.plan).graph.position if result.samples and not result.recording else ()
+        if replaced := [node for node in support.refused if node in ran]:
+            yield f"The reference ran {replaced[0] if len(replaced) == 1 else 'those'} in its place."
 
 
 def _faults(result: Measurements) -> Iterator[str]:

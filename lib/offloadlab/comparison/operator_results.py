@@ -11,7 +11,12 @@ from offloadlab.comparison.probes import Probe, is_independent
 from offloadlab.ir import Node
 from offloadlab.partitioning import BaseTarget, EngineInfo, Plan, Toolchain
 
-_RUNTIME_NAMES = {"numpy": "the reference", "litert": "LiteRT", "onnxruntime": "ONNX Runtime"}
+_RUNTIME_NAMES = {
+    "numpy": "the reference",
+    "litert": "LiteRT",
+    "onnxruntime": "ONNX Runtime",
+    "tflite-micro": "TFLite Micro",
+}
 
 
 def operator_results(
@@ -92,5 +97,7 @@ def _runs_on(plan: Plan, ran: Plan, node: Node, engines: Mapping[BaseTarget, Eng
         return None
     if node in ran.home or (node in plan.home and node not in ran.graph.position):
         return engines[plan.home[node][0].target].name
+    if (support := ran.host_support) and node in support.running:
+        return support.host.name
     runtime = reference.runtime_of(node)
     return runtime and ((ran.whole and ran.whole.host_kernels) or _RUNTIME_NAMES[runtime])

@@ -66,6 +66,8 @@ def is_independent(plan: Plan, node: Node) -> bool:
     runtime = reference.runtime_of(node) or ""
     if node in plan.home:
         return not _shares_runtime(plan, node, runtime) or _takes_second_opinion(plan, node)
+    if (support := plan.host_support) and node in support.running:
+        return runtime != support.host.runtime
     return bool(plan.whole and plan.whole.host_kernels) and runtime == "numpy"
 
 

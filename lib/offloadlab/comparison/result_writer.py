@@ -16,6 +16,7 @@ from offloadlab.comparison.measurements import Measurements, OperatorResult, Out
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import OPAQUE
 from offloadlab.partitioning import Region
+from offloadlab.partitioning.hosts import HostSupport
 
 if TYPE_CHECKING:
     import pandas
@@ -52,6 +53,7 @@ def to_dict(result: Measurements) -> dict[str, Any]:
         "agreement": result.agreement,
         "accuracy": result.accuracy and result.accuracy.to_dict(),
         "recorded": result.recording and result.recording.to_dict(),
+        "host_runtime": plan.host_support and _host_runtime(plan.host_support),
         "regions": [_region(region, result) for region in plan.regions],
         "operators": [_operator(operator) for operator in result.operators],
         "outputs": [_output(output) for output in result.outputs],
@@ -95,6 +97,14 @@ def _drift(frames: Sequence[drift.Frame]) -> dict[str, Any]:
         "first_fault": drift.first_fault(frames),
         "outputs": series(frame.outputs for frame in frames),
         "state": series(frame.state for frame in frames),
+    }
+
+
+def _host_runtime(support: HostSupport) -> dict[str, Any]:
+    return {
+        "name": support.host.name,
+        "tried": not support.untried,
+        "cannot_run": [{"index": node.index, "reason": reason} for node, reason in support.refused.items()],
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from offloadlab.base.docstrings import public
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning.deployment import Deployment
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class WholeModel:
     """The model as its toolchain deploys it, host operators included.
 
     A plan runs this way for as long as it is the toolchain's own. Once it is pruned, cut or
-    packed, each region is compiled alone and the host operators run on the reference.
+    packed, each region is compiled alone and the host operators run one by one.
     """
 
     compile: Callable[[Device | None, str, bool], Executable]
@@ -111,3 +111,5 @@ class WholeModel:
     """The same compiled model, run only as far as a part of the graph needs. None if it cannot be."""
     deployment: Deployment | None = None
     """Set if it is one file that can go on a board."""
+    on_host: Mapping[Node, Node] = field(default_factory=dict)
+    """Each node that it leaves to the target's host runtime, with that node's copy in the compiled model."""

@@ -124,7 +124,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
         assert whole.trace is not None, "a whole model cannot be traced unit by unit"
         yield _Stage(plan.graph.step.inputs, plan.graph.step.outputs, whole.run, whole.trace)
         return
-    main = plan.main
+    main, support = plan.main, plan.host_support
     regions = iter(plan.regions)
     waiting: list[Node] = []
 
@@ -139,11 +139,24 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
         if node.op == CALL and node not in plan.graph.position:
             yield from on_host()
             yield _region_stage(node, next(regions), plan, device)
+        elif support and node in support.running and (kernel := support.host.kernel(node)):
+            yield from on_host()
+            yield _kernel_stage(node, kernel)
         elif not node.is_folded:
             waiting.append(node)
             if not plan.faults.keys().isdisjoint(node.outputs):
                 yield from on_host()
     yield from on_host()
+
+
+def _kernel_stage(node: Node, kernel: Callable[..., Sequence[Array]]) -> _Stage:
+    inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
+
+    def run(arrays: Sequence[Array]) -> Sequence[Array]:
+        given = dict(zip(inputs, arrays, strict=True))
+        return kernel(*(value and given.get(value, value.data) for value in node.inputs))
+
+    return _Stage(inputs, node.outputs, run, lambda arrays: dict(zip(node.outputs, run(arrays), strict=True)))
 
 
 def _region_stage(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:

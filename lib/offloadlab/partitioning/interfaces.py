@@ -17,6 +17,7 @@ from offloadlab.ir import Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.executable import Cost, EngineInfo, Executable, WholeModel
 from offloadlab.partitioning.graph_json import to_json
+from offloadlab.partitioning.hosts import HostRuntime
 from offloadlab.partitioning.packing import Packing, packing_of
 from offloadlab.units import Unit
 
@@ -96,6 +97,8 @@ class BaseTarget(ABC):
     """The formats whose files it takes, besides graphs that were built. None means all."""
     other_formats: str = ""
     """What to do with a model of any other format, as a sentence."""
+    host_runtime: HostRuntime | None = None
+    """What runs the other operators on the real device, if that is known. Else the reference does."""
     groups_qdq: bool = True
     """Whether it takes dequantize → operator → quantize for one quantized operator, and not for three."""
 

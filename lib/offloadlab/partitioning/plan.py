@@ -16,6 +16,7 @@ from offloadlab.ir import CALL, Array, Graph, Node, Value
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.deployment import Deployment
 from offloadlab.partitioning.executable import Cost, WholeModel
+from offloadlab.partitioning.hosts import HostRuntime, HostSupport
 from offloadlab.partitioning.interfaces import LAST_BITS, BaseTarget, Region, Tolerance
 from offloadlab.partitioning.packing import packed_call
 from offloadlab.partitioning.splits import Split, split_of
@@ -149,6 +150,21 @@ class Plan(Displayable, Caching):
     def failing_rows(self) -> tuple[Row, ...]:
         """The operators that the toolchain fails on, and that the caller has not pinned to the host."""
         return tuple(row for row in self.host_rows if any(why.kind == "fails" for why in row.reasons))
+
+    @property
+    def host_runtime(self) -> HostRuntime | None:
+        return next(
+            (region.target.host_runtime for region in self.regions if region.target.host_runtime), None
+        )
+
+    @cached_property
+    def host_support(self) -> HostSupport | None:
+        """Which host operators the device's own runtime can run. None if there is no such runtime."""
+        if self.host_runtime is None:
+            return None
+        # A compiler drops what moves no data, so a runtime never sees that.
+        left = (row.node for row in self.host_rows if all(r.rule != "removed" for r in row.reasons))
+        return HostSupport.of(self.host_runtime, self.whole.on_host if self.whole else {n: n for n in left})
 
     def _row(self, index: int, node: Node) -> Row:
         name, reasons = node.shown_name, self.refusals.get(node, ())

@@ -10,6 +10,7 @@ from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, missing_weights
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
+from offloadlab.reference import micro
 
 Runner = Callable[[Sequence[Array]], list[Array]]
 
@@ -109,6 +110,8 @@ def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
 @cached
 def fallback_kernel(node: Node) -> registry.Kernel | Absent:
     """The node alone, loaded in its file's own runtime."""
+    if micro.is_its_own(node):
+        return _on_micro(node)
     format = _format_of(node)
     if format.runtime not in _LOADERS:
         return Absent("")
@@ -121,6 +124,19 @@ def fallback_kernel(node: Node) -> registry.Kernel | Absent:
         return Absent(f"Nor does {format.runtime} run it: {error}")
     places = [node.inputs.index(value) for value in inputs]
     return lambda *arrays: run([arrays[place] for place in places])
+
+
+def _on_micro(node: Node) -> registry.Kernel | Absent:
+    from offloadlab.workers.micro import is_installed
+
+    if not is_installed():
+        return Absent(f"Only {micro.NAME} has it, and the package tflite-micro is not installed.")
+    kernel = micro.kernel_for(node)
+    return (
+        Absent(f"Nor does {micro.NAME} run it: {kernel.reason}.")
+        if isinstance(kernel, micro.Refused)
+        else kernel
+    )
 
 
 @cached
@@ -143,7 +159,7 @@ def why_no_second_opinion(node: Node) -> str | None:
 
 
 def runtime_of(node: Node) -> str | None:
-    """ "numpy", "litert" or "onnxruntime"; None if nobody runs the node, or its weights are missing."""
+    """Such as "numpy" or "litert"; None if nobody runs the node, or its weights are missing."""
     if missing_weights(node.operands):
         return None
     if node.is_folded:
@@ -154,4 +170,6 @@ def runtime_of(node: Node) -> str | None:
     format = _format_of(node)
     if not isinstance(numpy_kernel(node, named(format.arithmetic)), Absent):
         return "numpy"
-    return None if isinstance(fallback_kernel(node), Absent) else format.runtime
+    if isinstance(fallback_kernel(node), Absent):
+        return None
+    return micro.RUNTIME if micro.is_its_own(node) else format.runtime

@@ -212,7 +212,7 @@ def test_vela_s_failure_is_traced_to_its_operator_and_the_rest_is_checked(name):
 
     plan = ol.partition(ol.load(data), TARGET, host=[index])
     result = ol.compare(plan)
-    assert result.verdict == "exact" and "Vela cannot compile" in result.answer
+    assert result.passed and "Vela cannot compile" in result.answer
     assert plan.cost.npu_cycles == sum(plan.cost.cycles.values()) > 0 and index not in plan.cost.cycles
     assert ol.compare(ol.inject(plan, plan.regions[0].nodes[0].index, lambda y: y // 2)).verdict == "mismatch"
 
@@ -234,7 +234,7 @@ def test_what_the_legacy_core_makes_of_such_a_file_can_be_checked(tmp_path):
     (path := tmp_path / "model.tflite").write_bytes(failing("float LSTM"))
     target = ol.target(TARGET, compiled=run_vela(path, tmp_path, "--debug-force-legacy-core"))
     result = ol.compare(ol.partition(ol.load(path), target))
-    assert result.verdict == "exact" and "is executed" not in result.answer
+    assert result.passed and "is executed" not in result.answer
 
 
 def test_an_operator_of_another_subgraph_is_named_with_it():

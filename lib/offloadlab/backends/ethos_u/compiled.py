@@ -1,5 +1,5 @@
 """Runs a model that Vela has compiled, as TFLite Micro would: every tensor at its place in one arena,
-`ethos-u` operators on the simulator, and the operators between them on the reference."""
+`ethos-u` operators on the simulator, and the operators between them on its kernels, or else the reference."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from offloadlab import reference
+from offloadlab.backends.ethos_u.host import host_kernel
 from offloadlab.backends.ethos_u.simulator.executor import UNWRITTEN, Simulator, Tap
 from offloadlab.backends.ethos_u.simulator.memory import ARENA, CONSTANTS, FAST, Memory
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
@@ -54,7 +55,7 @@ def _stored(node: Node, position: int) -> Array:
 
 
 def prepare(graph: Graph, arithmetic: str | None = None, fallback: bool = True) -> "Program":
-    """`arithmetic` and `fallback` are the reference's, and apply to the operators left on the host."""
+    """`arithmetic` and `fallback` are the reference's, and apply to what TFLite Micro does not run."""
     name = arithmetic or ARITHMETIC
     reference.check_arithmetic(name)
     return _program(graph, name, bool(fallback))
@@ -85,7 +86,7 @@ class Program:
         stored = {value: constants(node) for value, node in shared.items()}
         self._simulators = {node: self._simulator(node, stored[node.input(_CONSTANTS)]) for node in on_npu}
         self._host = {
-            node: reference.prepare(graph.part([node], node.outputs), arithmetic, fallback)
+            node: host_kernel(graph, node, arithmetic, fallback)
             for node in graph.nodes
             if node not in self._simulators
         }
@@ -119,9 +120,9 @@ class Program:
                     self._fetch(node.outputs, values)
                     values.update((mask, values[mask].view(np.int8) != 0) for mask in self._masks[node])
                 else:
-                    program = self._host[node]
-                    self._fetch(program.graph.inputs, values)
-                    self._store(node.outputs, program.run([values[x] for x in program.graph.inputs]), values)
+                    self._fetch(node.operands, values)
+                    results = self._host[node](*(x and values.get(x, x.data) for x in node.inputs))
+                    self._store(node.outputs, results, values)
             self._fetch(self._graph.outputs, values)
         return values
 

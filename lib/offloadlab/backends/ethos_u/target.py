@@ -16,6 +16,7 @@ from offloadlab.backends.ethos_u.board_file import board_file
 from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.engine import EthosUEngine
 from offloadlab.backends.ethos_u.failures import NoOperatorError
+from offloadlab.backends.ethos_u.host import MICRO
 from offloadlab.backends.ethos_u.memory_map import memory_map
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
 from offloadlab.backends.ethos_u.source_file import SourceFile
@@ -46,6 +47,7 @@ class EthosU(Toolchain):
     accepts = (formats.TFLITE,)
     other_formats = "Export a quantized .tflite file from the framework, or convert this one with onnx2tf."
     groups_qdq = False
+    host_runtime = MICRO
     arithmetic = vela_output.ARITHMETIC
 
     def __init__(
@@ -151,6 +153,7 @@ class EthosU(Toolchain):
             "the reference, from the compiled file" if self._supplied else None,
             defects,
             deployment=deployment,
+            on_host={n: copy for op, copy in build.alignment.on_host.items() for n in source.nodes_of(op)},
         )
         whole = replace(whole, part=partial(_part, build, whole))
         return Placement(groups, refusals, notes=tuple(notes), whole=whole, alerts=alerts)

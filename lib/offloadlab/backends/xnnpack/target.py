@@ -7,8 +7,10 @@ from offloadlab.backends.xnnpack.engine import XnnpackEngine, delegated, executa
 from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
+from offloadlab.reference import micro
 from offloadlab.workers import litert
 
+_NOT_LITERT = (None, micro.RUNTIME)
 _NO_KERNEL = Refusal(
     "LiteRT has no kernel for this operator, so XNNPACK is never offered it", "operator", kind="operator"
 )
@@ -29,7 +31,7 @@ class Xnnpack(Toolchain):
         self._notes = notes
 
     def place(self, graph: Graph) -> Placement:
-        stuck = {node for node in graph.nodes if node.source and not reference.runtime_of(node)}
+        stuck = {node for node in graph.nodes if node.source and reference.runtime_of(node) in _NOT_LITERT}
         if stuck:
             # LiteRT would refuse the whole file, so it is asked about the rest.
             rest = graph.part(node for node in graph.nodes if node not in stuck)

@@ -35,7 +35,9 @@ def plan_of(model: Graph, target: BaseTarget) -> Plan:
         as_schedule(model, steps),
         dict.fromkeys(on_host, (LEFT_IN_FILE,)),
         notes=(note,),
-        whole=WholeModel(executable, cost),
+        whole=WholeModel(
+            executable, cost, on_host={n: n for n in model.nodes if not compiled.is_npu_operator(n)}
+        ),
         no_reference=_NO_SOURCE,
     )
 
