@@ -18,6 +18,7 @@ from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.fidelity.fidelity import Fidelity
 from offloadlab.comparison.fidelity.measure import compare_with_original
+from offloadlab.comparison.metrics import Metric
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets import Arrays, Dataset, SampleData
 from offloadlab.datasets.binding import bind_inputs
@@ -236,6 +237,7 @@ def compare(
     original: None = None,
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
+    metric: Metric | None = None,
 ) -> Comparison: ...
 @overload
 def compare(
@@ -244,6 +246,8 @@ def compare(
     *,
     arithmetic: str | None = None,
     original: Graph,
+    min_agreement: float | None = None,
+    metric: Metric | None = None,
 ) -> Fidelity: ...
 def compare(
     plan: Plan | Graph,
@@ -257,6 +261,7 @@ def compare(
     original: Graph | None = None,
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
+    metric: Metric | None = None,
 ) -> Comparison | Fidelity:
     """Run a plan on its engines and on the reference, and measure the error of every operator.
 
@@ -278,8 +283,11 @@ def compare(
         original: The float graph from which the first argument was quantized.
         allow_unchecked: Whether to pass although some offloaded operators could not be compared. The answer
             still names them.
-        min_agreement: The least share of samples, from 0 to 1, to which both sides must give the same class.
-            It needs no labels. Missing it makes `passed` false, and leaves the verdict as it is.
+        min_agreement: The least share, from 0 to 1, of the samples, pixels or boxes on which both sides must
+            agree; with `metric=`, the least mean of its first score. It needs no labels. Missing it makes
+            `passed` false, and leaves the verdict as it is.
+        metric: A function of one sample's expected and actual outputs, each a list of arrays in real units.
+            It returns a score for which more is better, or a dict of such. `metrics` then has their means.
 
     Returns:
         A Comparison or, with `original=`, a Fidelity. Both have `passed`, `answer` and `culprits`.
@@ -295,12 +303,12 @@ def compare(
         expect(original, "compare's original=", Graph)
         if any(option is not None for option in (atol, rtol, device, outputs)):
             raise InputError("atol, rtol, device and outputs do not apply to a comparison with original=.")
-        if allow_unchecked or min_agreement is not None:
-            raise InputError("allow_unchecked and min_agreement do not apply to a comparison with original=.")
-        return compare_with_original(cast(Graph, plan), original, inputs, arithmetic)
+        if allow_unchecked:
+            raise InputError("allow_unchecked does not apply to a comparison with original=.")
+        return compare_with_original(cast(Graph, plan), original, inputs, arithmetic, metric, min_agreement)
     if outputs is not None:
         expect(plan, "compare", Plan, Graph)
-        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device, min_agreement)
+        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device, min_agreement, metric)
     expect(plan, "compare", Plan)
     return compare_plan(
         cast(Plan, plan),
@@ -311,6 +319,7 @@ def compare(
         device=device,
         allow_unchecked=allow_unchecked,
         min_agreement=min_agreement,
+        metric=metric,
     )
 
 

@@ -7,7 +7,6 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import ops
-from offloadlab.comparison.fidelity.measure import compare_with_original
 from offloadlab.ir import Graph, Value
 
 DATA = np.random.default_rng(0).normal(size=(64, 16)).astype(np.float32)
@@ -26,7 +25,7 @@ def detector(ending):
 
 
 def faults(original, ranges, metric=None):
-    result = compare_with_original(ol.quantize(original, DATA, ranges=ranges), original, DATA, None, metric)
+    result = ol.compare(ol.quantize(original, DATA, ranges=ranges), DATA, original=original, metric=metric)
     return [layer.fault for layer in result.culprits if layer.name == "logits"]
 
 

@@ -54,12 +54,14 @@ def headline(result: Measurements) -> str:
 
 
 def _why_unchecked(result: Measurements) -> str:
-    if result.recording:
+    if result.recording and not result.recording.has_signal:
         return "the inputs or the outputs hold no finite number, so a match proves nothing"
     if result.has_gaps and not (result.allow_unchecked and result.coverage.compared):
         return f"{count(len(result.coverage.not_compared), 'operator')} could not be compared"
     if result.failures.as_a_whole:
         return "the model could be run only in parts"
+    if result.has_unjudged_limits and result.scores:
+        return "the samples gave min_agreement nothing to measure"
     if result.has_unjudged_limits:
         return "a limit was set on an output that could not be computed"
     if result.coverage.not_exercised:
@@ -93,6 +95,7 @@ def findings(result: Measurements) -> Iterator[str]:
         yield from result.accuracy.sentences()
     elif result.min_agreement is not None and result.agreement is not None and not result.missed_limits:
         yield f"The two sides name the same class on {result.agreement:.1%} of the samples."
+    yield from (score.sentence for score in result.scores)
     yield from result.notes
     yield from _caveats(result)
     yield from result.plan.host_support.caveats() if result.plan.host_support else ()

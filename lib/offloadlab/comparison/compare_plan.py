@@ -20,6 +20,7 @@ from offloadlab.comparison.accuracy import Scorer, check_min_agreement
 from offloadlab.comparison.drift import Frame, state_notes
 from offloadlab.comparison.failures import RUN_ERRORS, Failures
 from offloadlab.comparison.measurements import Example, OutputResult
+from offloadlab.comparison.metrics import Metric
 from offloadlab.comparison.operator_results import operator_results
 from offloadlab.comparison.output_error import Bounds, bounds_of
 from offloadlab.comparison.paired_run import Errors, PairedRun, Values
@@ -49,9 +50,10 @@ def compare_plan(
     device: Device | None = None,
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
+    metric: Metric | None = None,
 ) -> Comparison:
     check_tolerances(atol, rtol)
-    check_min_agreement(min_agreement, plan.graph)
+    check_min_agreement(min_agreement, plan.graph, metric)
     started = time.perf_counter()
     graph = plan.graph
     arithmetic = arithmetic or plan.arithmetic
@@ -63,7 +65,7 @@ def compare_plan(
         outcome = replace(outcome, obstacle=obstacle)
     elif plan.regions:
         check_compilable(plan, device)
-        outcome = _Job(plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol)).run()
+        outcome = _Job(plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol), metric).run()
     errors, scorer = outcome.errors, outcome.scorer
     measured = {output.value: output for output in errors.outputs}
     return Comparison(
@@ -86,6 +88,7 @@ def compare_plan(
         inputs=_copied(inputs, graph),
         allow_unchecked=bool(allow_unchecked),
         min_agreement=min_agreement,
+        scores=scorer.scores if scorer else (),
         failures=outcome.failures,
         part=None if outcome.ran is plan else outcome.ran,
         cut_values=tuple(output for output in errors.outputs if output.value not in graph.outputs),
@@ -142,6 +145,7 @@ class _Job:
     arithmetic: str
     device: Device | None
     bounds: Bounds | None
+    metric: Metric | None
 
     def run(self) -> _Outcome:
         """Each failure is traced to its operators, and the comparison starts again without them."""
@@ -190,7 +194,7 @@ class _Job:
         )
 
     def _compare(self, run: PairedRun) -> _Outcome:
-        scorer = Scorer(self.plan.graph, self.samples, _SIDES)
+        scorer = Scorer(self.plan.graph, self.samples, _SIDES, self.metric)
 
         def score(example: Example) -> None:
             example = _for_model(example, run.graph, self.plan.graph)

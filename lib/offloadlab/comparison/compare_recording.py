@@ -21,6 +21,7 @@ from offloadlab.comparison.accuracy import Scorer, check_min_agreement
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.drift import Frame, state_notes
 from offloadlab.comparison.measurements import Example, OperatorResult, OutputResult
+from offloadlab.comparison.metrics import Metric
 from offloadlab.comparison.output_error import Bounds, bounds_of, output_results
 from offloadlab.comparison.recording import RECORDED, Candidate, Recording
 from offloadlab.comparison.result import Comparison
@@ -50,12 +51,13 @@ def compare_recording(
     arithmetic: str | None,
     device: Device | None,
     min_agreement: float | None = None,
+    metric: Metric | None = None,
 ) -> Comparison:
     check_tolerances(atol, rtol)
     started = time.perf_counter()
     plan = model if isinstance(model, Plan) else Plan(model, (), (), {})
     graph = plan.graph
-    check_min_agreement(min_agreement, graph)
+    check_min_agreement(min_agreement, graph, metric)
     arithmetic = arithmetic or plan.arithmetic
     if inputs is None:
         raise InputError("Recorded outputs need the inputs that they were recorded for. Pass those too.")
@@ -71,7 +73,7 @@ def compare_recording(
         )
     runs, notes = _candidate_runs(plan, arithmetic, device, samples.sequence)
     candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
-    scorer = Scorer(graph, samples, ("the reference", "the recording"))
+    scorer = Scorer(graph, samples, ("the reference", "the recording"), metric)
     bounds = bounds_of(atol, rtol)
     totals: list[OutputResult] = []
     worst: tuple[float, Example | None] = (-1, None)
@@ -123,6 +125,7 @@ def compare_recording(
         accuracy=scorer.result,
         agreement=scorer.agreement,
         min_agreement=min_agreement,
+        scores=scorer.scores,
         recording=recording,
         notes=(*samples.notes, *recorded.notes, *state_notes(graph, samples)),
         inputs=dataset,

@@ -14,6 +14,7 @@ from offloadlab.comparison.coverage import Coverage, Status
 from offloadlab.comparison.drift import Frame
 from offloadlab.comparison.failures import Failures
 from offloadlab.comparison.indices import is_index
+from offloadlab.comparison.metrics import Score, figure_to_gate, shortfall
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.recording import Recording
 from offloadlab.comparison.stats import ErrorStats
@@ -222,6 +223,7 @@ class Measurements:
     """None unless the model gives classes."""
     allow_unchecked: bool = False
     min_agreement: float | None = None
+    scores: tuple[Score, ...] = ()
     failures: Failures = field(default_factory=Failures)
     part: Plan | None = None
     """What ran in the plan's place, if some of its operators could not."""
@@ -246,6 +248,10 @@ class Measurements:
                 for status in get_args(Status)
             )
         )
+
+    @property
+    def metrics(self) -> Mapping[str, float | None]:
+        return {score.name: score.value for score in self.scores}
 
     @property
     def loses_accuracy(self) -> bool:
@@ -276,7 +282,7 @@ class Measurements:
         """Whether the caller has set a limit on an output that could not be computed."""
         lacks_output = any(output.stats is None for output in self.outputs)
         return (self.is_bounded and lacks_output) or (
-            self.min_agreement is not None and self.agreement is None
+            self.min_agreement is not None and figure_to_gate(self.scores, self.agreement) is None
         )
 
     @cached_property
@@ -304,19 +310,14 @@ class Measurements:
         close = not self.wrong_indices if self.is_bounded else all(output.is_close for output in self.outputs)
         if any(output.misses for output in self.outputs) or not (close or recording.is_explained):
             return "mismatch"
-        if not recording.has_signal:
+        if not recording.has_signal or self.has_unjudged_limits:
             return "unchecked"
         return "rounding" if any(output.error for output in self.outputs) else "exact"
 
     @property
     def missed_limits(self) -> tuple[str, ...]:
         """The caller's limits that are missed, each as the end of a sentence. They leave the verdict."""
-        if self.min_agreement is None or self.agreement is None or self.agreement >= self.min_agreement:
-            return ()
-        return (
-            f"the two sides name the same class on {100 * self.agreement:.4g}% of the samples, where "
-            f"min_agreement asks for {100 * self.min_agreement:.6g}%.",
-        )
+        return tuple(filter(None, [shortfall(self.scores, self.agreement, self.min_agreement)]))
 
     @property
     def passed(self) -> bool:

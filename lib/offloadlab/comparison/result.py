@@ -29,6 +29,7 @@ class Comparison(Measurements, Displayable):
         accuracy: Top-1 accuracy on both sides, or None if the inputs had no labels.
         agreement: The share of samples to which both sides give the same class, with or without labels.
             None if the model gives no classes.
+        metrics: The means of `metric=`, and the built-in agreement of class maps or boxes, by name.
         recording: With `outputs=`, what reproduces the recorded outputs; otherwise None.
         plan: The plan that ran.
         samples: How many samples ran.

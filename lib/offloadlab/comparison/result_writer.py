@@ -51,6 +51,7 @@ def to_dict(result: Measurements) -> dict[str, Any]:
         "culprits": [operator.index for operator in result.culprits],
         "coverage": {status: list(indices) for status, indices in asdict(result.coverage).items()},
         "agreement": result.agreement,
+        "metrics": {name: json_number(value) for name, value in result.metrics.items()},
         "accuracy": result.accuracy and result.accuracy.to_dict(),
         "recorded": result.recording and result.recording.to_dict(),
         "host_runtime": plan.host_support and _host_runtime(plan.host_support),

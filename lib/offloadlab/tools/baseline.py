@@ -80,6 +80,7 @@ def regressions(
         margin: The share by which cycles and memory may grow. An error may grow by that share plus its
             tolerance (one step, for integers), since kernels round differently on different processors.
             Accuracy and agreement may fall by that share, unless the fall is statistically significant.
+            So may a metric.
 
     Returns:
         The regressions, and other changes.
@@ -279,7 +280,7 @@ def _outputs(old: Record, new: Record, growth: _ErrorGrowth) -> Iterator[str]:
 
 
 def _falls(old: Record, new: Record, margin: float) -> Iterator[tuple[str, bool]]:
-    """Each share of the samples that has fallen, as a sentence, and whether that is a regression."""
+    """Each share or metric that has fallen, as a sentence, and whether that is a regression."""
     samples = _samples(old), _samples(new)
     # On noise a model is undecided between classes, and which one wins says nothing.
     if not all(samples) or _is_generated(old) or _is_generated(new):
@@ -292,6 +293,13 @@ def _falls(old: Record, new: Record, margin: float) -> Iterator[tuple[str, bool]
             is_large = then == now and after < before * (1 - margin) and hits[0] - hits[1] > 1
             is_significant = fisher_test(hits[1], now, hits[0], then) < SIGNIFICANCE
             yield f"{name} fell from {before:.1%} to {after:.1%}.", is_large or is_significant
+    for name, before in old.get("metrics", {}).items():
+        after = new.get("metrics", {}).get(name, before)
+        if before is not None and after is None:
+            yield f"The metric {name} was {before:.4g}, and is no longer a number.", True
+        elif before is not None and after < before:
+            is_large = after < before - margin * abs(before)
+            yield f"The metric {name} fell from {before:.4g} to {after:.4g}.", is_large
 
 
 def _shares(result: Record) -> tuple[float | None, float | None]:
@@ -318,6 +326,8 @@ def _other(old: Record, new: Record, pairs: Sequence[tuple[Record, Record]]) -> 
         yield "The reference has gained kernels since, so the outputs' errors were not compared."
     if old.get("accuracy") and not new.get("accuracy"):
         yield "The baseline has an accuracy and this result has none, so that was not compared."
+    if absent := [name for name in old.get("metrics", ()) if name not in new.get("metrics", ())]:
+        yield f"The baseline has {listing(absent)} and this result has not, so that was not compared."
     same_inputs = old["inputs"] == new["inputs"] or (_is_generated(old) and _is_generated(new))
     if not same_inputs or old["arithmetic"] != new["arithmetic"]:
         yield f"The baseline used inputs {old['inputs']['source']} and {old['arithmetic']} arithmetic."
