@@ -13,12 +13,14 @@ from offloadlab.passes.edits import apply
 from offloadlab.passes.equivalents import shapes
 from offloadlab.reference.own_runtime import overwritten_tensors
 from offloadlab.tools.remedies import evidence
+from offloadlab.workers.process import Process
 from tests.support import awkward_models as models
 from tests.support.awkward_models import as_file, conv, image, in_floats, like
 from tests.support.needs import corpus
 from tests.support.oracles import assert_agrees, litert, litert_outputs, micro_outputs, random_inputs
 from tests.support.tflite_files import pack, unpack
 from tests.support.vela_command import run_vela
+from tests.support.vela_faults import EXAMPLES
 from tests.support.views import soup
 
 pytest.importorskip("ethosu")
@@ -143,6 +145,64 @@ def test_a_pattern_that_is_compiled_wrong_is_broken():
     x = conv(image())
     fixed = mended(as_file(ops.reduce_max(ops.slice(x, [0, 2], [1, 4]), 1, keep_dims=True)))
     assert (fixed.figures["Verdict"], placement(fixed.plan)) == (("mismatch", "exact"), (1, 0))
+
+
+@pytest.mark.parametrize("fault", ["nearest-then-padding", "output-folded-into-window"])
+def test_a_model_that_vela_cannot_compile_is_made_one_that_it_can(fault, tmp_path):
+    (build,) = EXAMPLES[fault].values()
+    fixed = mended(ol.load(build()))
+    assert (fixed.figures["Verdict"], placement(fixed.plan)) == (("does not compile", "exact"), (1, 0))
+    ol.save(fixed.graph, tmp_path / "fixed.tflite")
+    assert [node.label for node in ol.load(run_vela(tmp_path / "fixed.tflite", tmp_path)).nodes] == [
+        "ethos-u"
+    ]
+
+
+def test_what_hands_the_host_a_wrong_value_joins_it_there():
+    fixed = ol.fix(ol.partition(ol.load(EXAMPLES["boolean-to-host"]["greater, host"]()), "ethos-u85-128"))
+    assert (fixed.verdicts[0], fixed.is_wrong) == ("mismatch", False)
+    assert fixed.plan.targets[0].settings == {"ignore_ops": "GREATER"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_no_transpose_passes_the_conversion_of_an_input(dtype):
+    convert = ops.quantize if dtype == "float32" else ops.requantize
+    x = convert(image((1, 4, 24, 32), dtype), scale=0.05, zero_point=-5)
+    fixed = mended(as_file(models.channels_first_conv(models.channels_first_conv(x), seed=1)))
+    assert [node.input(0).dtype for node in fixed.graph.nodes if node.op == "transpose"] == ["int8", "int8"]
+    assert len(fixed.plan.host_rows) == len(fixed.before.host_rows)
+
+
+def test_a_form_that_is_refused_too_is_not_kept_for_its_reshapes():
+    x = conv(image())
+    gated = ops.multiply(x, ops.sigmoid(x), **like(x))
+    plan = ol.partition(as_file(conv(gated), conv(gated, seed=1)), "ethos-n78")
+    assert (placement(plan), ol.fix(plan).changes) == ((3, 1), ())
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_refused_kernel_size_gets_a_border_of_zeros(padding, groups):
+    fixed = mended(as_file(conv(conv(image()), 8, 4, groups=groups, padding=padding)), "ethos-n78")
+    assert (placement(fixed.before), placement(fixed.plan)) == ((1, 1), (1, 0))
+
+
+def test_no_axis_is_merged_beyond_what_a_register_holds():
+    """Vela does not finish on an ARG_MAX of 1×1×66049×19."""
+    graph = ol.graph(ops.arg_max(image((1, 257, 257, 19))))
+    assert not list(shapes.on_four_axes(graph, graph.nodes[0]))
+
+
+def test_a_trial_is_not_waited_for_as_long_as_the_user_s_own_model(monkeypatch):
+    waits, exchange = set(), Process.exchange
+
+    def noting(self, request, timeout):
+        waits.add(timeout.seconds)
+        return exchange(self, request, timeout)
+
+    monkeypatch.setattr(Process, "exchange", noting)
+    ol.fix(ol.partition(as_file(ops.arg_max(conv(image(), seed=5), 2)), U55))
+    assert waits == {20, 300}
 
 
 def test_an_operator_that_is_wrong_in_every_form_is_kept_on_the_host():

@@ -2,9 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 
 from offloadlab.base.errors import InputError
+
+_is_impatient = ContextVar("is_impatient", default=False)
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,19 @@ class Timeout:
 
 def call_timeout() -> Timeout:
     """For a worker to start, and for each answer."""
-    return _from_environment("OFFLOADLAB_WORKER_TIMEOUT", 300)
+    limit = _from_environment("OFFLOADLAB_WORKER_TIMEOUT", 300)
+    short = min(limit.seconds, max(20, limit.seconds / 15))
+    return replace(limit, seconds=short) if _is_impatient.get() else limit
+
+
+@contextmanager
+def impatiently() -> Iterator[None]:
+    """A shorter wait, for small experiments of our own that are better dropped than waited for."""
+    token = _is_impatient.set(True)
+    try:
+        yield
+    finally:
+        _is_impatient.reset(token)
 
 
 def connect_timeout() -> Timeout:

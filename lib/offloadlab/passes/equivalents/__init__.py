@@ -17,6 +17,7 @@ _FORMS = (
     pools.in_stages,
     windows.with_smaller_strides,
     windows.undilated,
+    windows.with_larger_kernel,
     windows.ungrouped,
     pools.in_pieces,
     shapes.on_four_axes,

@@ -18,6 +18,8 @@ from offloadlab.passes.movement.weights import with_data
 
 _PROOF = "each result is computed from the same values as before, in the same way"
 _ALONG_LINES = ("softmax", "log_softmax", "arg_max", "arg_min")
+_LONGEST_AXIS = 1 << 16
+"""Accelerators keep a size in 16 bits, and a compiler can take for ever to cut up a longer axis."""
 _MOST_CONSTANT_BYTES = 1 << 15
 """How large a constant may become when it is broadcast beforehand."""
 
@@ -62,12 +64,14 @@ def on_four_axes(graph: Graph, node: Node) -> Iterator[Edit]:
         ):
             groups[pairs[0] : pairs[0] + 2] = [groups[pairs[0]] + groups[pairs[0] + 1]]
         layouts.append([list[int]()] * (4 - len(groups)) + groups)
+    how = "with some axes merged" if rank == 4 else "on four axes"
     for layout in layouts:
         merged = [tuple(math.prod(shape[axis] for axis in group) for group in layout) for shape in shapes]
-        if len(layout) == 4 and merged != [value.shape for value in data_operands(node)]:
+        fits = max(map(max, merged)) <= max(_LONGEST_AXIS, *map(max, shapes))
+        if len(layout) == 4 and fits and merged != [value.shape for value in data_operands(node)]:
             data = [in_shape(value, shape) for value, shape in zip(data_operands(node), merged, strict=True)]
             new = rebuilt(node, (*data, *node.inputs[len(data) :]), **_on_merged_axes(node, layout))
-            yield _edit(node, new.outputs, "the same operator on four axes")
+            yield _edit(node, new.outputs, f"the same operator {how}")
 
 
 def _on_merged_axes(node: Node, groups: Sequence[Sequence[int]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Convolutions and pools with other padding, strides, dilation or groups."""
+"""Convolutions and pools with other padding, strides, dilation, kernel size or groups."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -109,6 +109,28 @@ def undilated(graph: Graph, node: Node) -> Iterator[Edit]:
             node, (node.inputs[0], with_data(w, spread), *node.inputs[2:]), dilation=(1, 1)
         ).output
         yield Edit((node,), {node.output: value}, "a kernel with zeros between its taps", _ZEROS)
+
+
+def with_larger_kernel(graph: Graph, node: Node) -> Iterator[Edit]:
+    """The next square kernel with an odd side, with the zeros before or behind the user's weights."""
+    if not _has_integer_weights(graph, node) or max(node.attrs["dilation"]) > 1:
+        return
+    window, w, layout = window_of(node), node.input(1), node.attrs["kernel_layout"]
+    side = max(window.kernel) | 1
+    spare = [side - size for size in window.kernel]
+    for leading in dict.fromkeys(tuple((n + up) // 2 for n in spare) for up in (0, 1)) if any(spare) else ():
+        borders = {letter: (lead, n - lead) for letter, lead, n in zip("HW", leading, spare, strict=True)}
+        widths = [borders.get(letter, (0, 0)) for letter in layout]
+        wider = with_data(w, np.pad(np.asarray(w.data), widths, constant_values=w.type.zero_point))
+        added = (*leading, *(behind for _, behind in borders.values()))
+        padding = tuple(own + more for own, more in zip(node.attrs["padding"], added, strict=True))
+        larger = rebuilt(node, (node.inputs[0], wider, *node.inputs[2:]), padding=padding)
+        # A format that can state only some paddings needs a pad of its own for the others.
+        apart = [_sliding(larger, x, window.strides)] if (x := padded_data(larger)) else []
+        for value in (larger.output, *apart):
+            yield Edit(
+                (node,), {node.output: value}, f"a {side}×{side} kernel with a border of zeros", _ZEROS
+            )
 
 
 def ungrouped(graph: Graph, node: Node) -> Iterator[Edit]:

@@ -5,7 +5,7 @@ for which they move the fewest values, once those in a row are merged. Where two
 sink towards the outputs, where they may meet others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,8 +30,9 @@ _PROOF = (
 )
 
 
-def better_orders(graph: Graph) -> Iterator[Edit]:
-    for members in _islands(graph):
+def better_orders(graph: Graph, including: Callable[[Node], bool] = takes_any_order) -> Iterator[Edit]:
+    """Transposes move only through the operators that take any order and that `including` accepts."""
+    for members in _islands(graph, including):
         island = _Island(graph, members)
         as_it_is = tuple(range(rank_of(members[0])))
         if candidates := island.candidates():
@@ -40,9 +41,9 @@ def better_orders(graph: Graph) -> Iterator[Edit]:
                 yield edit
 
 
-def _islands(graph: Graph) -> Iterator[list[Node]]:
+def _islands(graph: Graph, including: Callable[[Node], bool]) -> Iterator[list[Node]]:
     """Nodes belong together if they share a tensor that has all their axes."""
-    left = {node: rank_of(node) for node in graph.nodes if takes_any_order(node)}
+    left = {node: rank_of(node) for node in graph.nodes if takes_any_order(node) and including(node)}
     while left:
         first = next(iter(left))
         rank, members = left.pop(first), [first]
@@ -122,9 +123,9 @@ class _Island:
             indices = (
                 indices.reshape(node.output.shape) if is_reshape else indices.transpose(node.attrs["axes"])
             )
-        return source, indices.reshape(_broadcast(value, len(axes))).transpose(
-            axes
-        ) if for_member else indices
+        if for_member:
+            indices = indices.reshape(_broadcast(value, len(axes))).transpose(axes)
+        return source, indices
 
     def _is_inner(self, value: Value) -> bool:
         return value in self._own and value.type.rank == rank_of(self.members[0])
@@ -183,7 +184,7 @@ class _Island:
         shore = {node for value in (*self._read, *leaving) for node in self._behind(value)[1]}
         nodes = tuple(sorted({*self.members, *shore}, key=self.graph.position.__getitem__))
         proof = None if any(map(sums_floats, self.members)) else _PROOF
-        return Edit(nodes, replacements, "the same operators with their axes in another order", proof)
+        return Edit(nodes, replacements, "another order of the axes", proof)
 
 
 def _broadcast(value: Value, rank: int) -> tuple[int, ...]:

@@ -164,6 +164,8 @@ def _remarks(version: Version) -> Iterator[str]:
     plan, outcome = version.plan, version.outcome
     if outcome.faults or outcome.verdict == "unchecked":
         yield outcome.result.answer if outcome.result else outcome.error
+    elif plan.host_support and plan.host_support.obstacle:
+        yield plan.host_support.obstacle
     if not version.changes or not has_a_file(plan.graph):
         return
     yield from written(plan.graph)[1]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from offloadlab.base.docstrings import public
-from offloadlab.base.words import count, listing
+from offloadlab.base.words import count, index_ranges, listing
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Plan
 from offloadlab.passes.edits import Edit, effort
@@ -48,7 +48,7 @@ class Change:
 
     def __str__(self) -> str:
         noun = "Operators" if len(self.operators) > 1 else "Operator"
-        which = f" {noun} {listing(self.operators, most=8)}." if self.operators else ""
+        which = f" {noun} {index_ranges(self.operators, most=8)}." if self.operators else ""
         return f"{self.description}{which} Gain: {self.gain}. {self.evidence}"
 
 
@@ -96,14 +96,17 @@ def _gains(before: Version, plan: Plan, outcome: Outcome) -> tuple[str, ...]:
         "cycles": (old.cost.npu_cycles, plan.cost.npu_cycles),
     }
     if old.cost.sram_bytes and plan.cost.sram_bytes and plan.cost.sram_bytes > 1.05 * old.cost.sram_bytes:
-        pairs["but SRAM bytes"] = (old.cost.sram_bytes, plan.cost.sram_bytes)
-    parts = [f"{name} {a:,} → {b:,}" for name, (a, b) in pairs.items() if a != b and None not in (a, b)]
-    if before.outcome.verdict != outcome.verdict:
+        pairs["SRAM bytes"] = (old.cost.sram_bytes, plan.cost.sram_bytes)
+    changed = [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None and a != b]
+    parts = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b < a]
+    prices = [f"but {name} {a:,} → {b:,}" for name, a, b in changed if b > a]
+    # Generated samples follow the model, so a rounding error can show in one version and not in the next.
+    if before.outcome.verdict != outcome.verdict and not (before.outcome.passes and outcome.passes):
         parts.insert(0, f"{before.outcome.verdict} → {outcome.verdict}")
     elif outcome.faults < before.outcome.faults:
         parts.insert(0, f"wrong places {before.outcome.faults} → {outcome.faults}")
     saved = 1 - effort(plan.graph.nodes) / max(effort(old.graph.nodes), 1)
-    return tuple(parts) or (f"about {saved:.0%} less work, by our own rough count",)
+    return (*parts, *prices) or (f"about {saved:.0%} less work, by our own rough count",)
 
 
 def kinds(nodes: Iterable[Node]) -> str:

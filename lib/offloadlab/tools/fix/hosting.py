@@ -12,6 +12,7 @@ from offloadlab.partitioning import BaseTarget, Plan, Region, repartition
 from offloadlab.tools.fix.changes import Version, kinds
 from offloadlab.tools.reduce import reduce
 from offloadlab.tools.remedies.processing import NEGLIGIBLE
+from offloadlab.tools.remedies.sites import given_to_the_toolchain
 
 _MOST_ATTEMPTS = 6
 _CALL = 1000
@@ -45,7 +46,8 @@ def _keeping(plan: Plan, nodes: Collection[Node]) -> tuple[Plan, str] | None:
 
 
 def _moved(before: Plan, after: Plan) -> list[Node]:
-    return [node for node in before.graph.nodes if node in before.home and node not in after.home]
+    moved = given_to_the_toolchain(before) - given_to_the_toolchain(after)
+    return [node for node in before.graph.nodes if node in moved]
 
 
 def keep_faults_on_the_host(inputs: Any, version: Version) -> Version:
@@ -68,11 +70,7 @@ def _suspects(version: Version) -> list[Sequence[Node]]:
     groups: Sequence[Sequence[Node]] = outcome.wrong_groups
     if not groups and outcome.result and outcome.result.example:
         groups = [[plan.graph.by_index[index] for index in reduce(outcome.result).graph.by_index]]
-    groups = [
-        offloaded
-        for group in groups or [list(plan.home)]
-        if (offloaded := [n for n in group if n in plan.home])
-    ]
+    groups = [nodes for group in groups or [list(plan.home)] if (nodes := _to_blame(plan, group))]
     if not groups:
         return []
     if _by_type(plan):
@@ -86,6 +84,13 @@ def _suspects(version: Version) -> list[Sequence[Node]]:
     longest = min(max(map(len, groups)), _MOST_ATTEMPTS - 1)
     singles = [[group[place % len(group)] for group in light_first] for place in range(longest)]
     return [*singles, [node for group in groups for node in group]]
+
+
+def _to_blame(plan: Plan, wrong: Sequence[Node]) -> list[Node]:
+    """A host operator goes wrong only on what an accelerator hands it."""
+    given = given_to_the_toolchain(plan)
+    makers = (plan.graph.producer.get(value) for node in wrong for value in node.operands)
+    return [node for node in wrong if node in given] or [node for node in makers if node and node in given]
 
 
 def _work(nodes: Collection[Node]) -> int:

@@ -12,6 +12,7 @@ from offloadlab.ir import Graph, Value
 from offloadlab.partitioning import Plan
 from offloadlab.tools.advise import Advice, advice_on, figures_of
 from offloadlab.tools.fix.changes import Change
+from offloadlab.tools.remedies.standing import WRONG
 
 
 @public
@@ -51,7 +52,7 @@ class Fixed(Displayable):
 
     @property
     def is_wrong(self) -> bool:
-        return self.verdicts[1] in ("mismatch", "does not run")
+        return self.verdicts[1] in WRONG
 
     @property
     def figures(self) -> dict[str, tuple[int | str | None, int | str | None]]:
@@ -65,10 +66,13 @@ class Fixed(Displayable):
         def types(values: Sequence[Value]) -> str:
             return listing(value.type.brief for value in values)
 
+        def described(graph: Graph) -> str:
+            running = count(sum(not node.is_folded for node in graph.nodes), "operator")
+            cost = "" if graph is self.graph else f" ({running} for the host, in no figure here)"
+            return f"{types(graph.inputs)} → {types(graph.outputs)}{cost}"
+
         graphs = {"Head": self.head, "Model": self.graph, "Tail": self.tail} if self.head or self.tail else {}
-        return {
-            name: f"{types(each.inputs)} → {types(each.outputs)}" for name, each in graphs.items() if each
-        }
+        return {name: described(each) for name, each in graphs.items() if each}
 
     @cached_property
     def advice(self) -> Advice:
@@ -85,7 +89,9 @@ class Fixed(Displayable):
             opening = (
                 "No rewrite helps:" if self.plan.host_rows or self.is_wrong else "There is nothing to mend:"
             )
-        return f"{opening} {self.plan.summary}" + " Its result is still wrong." * self.is_wrong
+        verdict = self.verdicts[1]
+        still = "Its result is still wrong." if verdict == "mismatch" else f"It still {verdict}."
+        return f"{opening} {self.plan.summary}" + f" {still}" * self.is_wrong
 
     def __str__(self) -> str:
         def shown(figure: int | str | None) -> str:

@@ -125,11 +125,11 @@ class Search:
         def usable(find: Finder, graph: Graph) -> Iterator[Edit]:
             for edit in find(graph):
                 if self.chooser.may_touch(plan, edit.nodes) and _can_be_saved(graph, edit):
-                    yield from [edit] * holds(graph, edit, arithmetics_of(plan))
+                    yield from [edit] if holds(graph, edit, arithmetics_of(plan)) else []
 
         graph, edits = plan.graph, list(usable(partial(_to_the_wanted_layout, plan), plan.graph))
         graph = apply(graph, edits)
-        for finders in ((layout.better_orders, movement.merged_transposes), (layout.folded_pads,)):
+        for finders in ((sites.inner_orders, movement.merged_transposes), (layout.folded_pads,)):
             for swept, found in sweeps(graph, *(partial(usable, find) for find in finders)):
                 graph, edits = swept, [*edits, *found]
             if not edits:

@@ -1,5 +1,6 @@
 """Chooses among the forms of a site by compiling each with its neighbours, without the rest of the model."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from offloadlab.tools.remedies.evidence import arithmetics_of, holds
 from offloadlab.tools.remedies.saving import as_saved
 from offloadlab.tools.remedies.sites import FOR_REFUSALS, Site
 from offloadlab.tools.remedies.standing import Outcome, Standing
+from offloadlab.workers.timeouts import impatiently
 
 # The neighbours' time counts too, so a site's own gain may be a small share of its trial's.
 _LEAST_GAIN = 0.02
@@ -72,13 +74,16 @@ class Chooser:
     def best(self, plan: Plan, site: Site) -> Edit | None:
         """The form that the target places best, of those that improve on the site and are compiled right."""
         base, trials = self._ranked(plan, site)
+        is_refused = not any(node in plan.home for node in site.nodes)
         for edit, trial in trials:
-            if base and trial.standing.improves_on(base.standing, _LEAST_GAIN):
-                is_right = not trial.outcome.faults or trial.outcome.faults <= base.outcome.faults < float(
-                    "inf"
-                )
-                if is_right and _holds(plan, edit):
-                    return edit
+            if base is None or not trial.standing.improves_on(base.standing, _LEAST_GAIN):
+                continue
+            # A form that is refused too could still join two regions with its reshapes, and mend nothing.
+            if is_refused and not _frees(trial.standing, base.standing):
+                continue
+            faults = trial.outcome.faults
+            if (not faults or faults <= base.outcome.faults < math.inf) and _holds(plan, edit):
+                return edit
         return None
 
     def repair(self, plan: Plan, site: Site, values: Mapping[Value, Array]) -> Edit | None:
@@ -118,7 +123,9 @@ class Chooser:
             inputs = (
                 [values[x] for x in part.inputs] if values and values.keys() >= set(part.inputs) else None
             )
-            trial = placed(plan, part)
+            # A compiler can hang on a form that nobody has given it before.
+            with impatiently():
+                trial = placed(plan, part)
             self._trials[key] = _Trial(trial, inputs) if trial else None
         return self._trials[key]
 

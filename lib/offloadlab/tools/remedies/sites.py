@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from offloadlab.ir import Node
+from offloadlab.ir import Graph, Node
 from offloadlab.ops import Trait, has
 from offloadlab.partitioning import Plan
 from offloadlab.passes import equivalents, layout, movement
@@ -98,18 +98,34 @@ def operators(plan: Plan) -> Iterator[Site]:
             yield Site((node,), partial(equivalents.other_forms, plan.graph, node))
 
 
+def inner_orders(graph: Graph) -> Iterator[Edit]:
+    """No transpose passes a conversion at an end, where it would be of a type that targets serve worse."""
+
+    def is_inner(node: Node) -> bool:
+        is_at_an_end = node.input(0) in graph.inputs or node.output in graph.outputs
+        return not (is_at_an_end and node.input(0).dtype != node.output.dtype)
+
+    return layout.better_orders(graph, is_inner)
+
+
 def islands(plan: Plan) -> Iterator[Site]:
-    for edit in layout.better_orders(plan.graph):
+    for edit in inner_orders(plan.graph):
         yield Site(edit.nodes, partial(list, [edit]))
+
+
+def given_to_the_toolchain(plan: Plan) -> set[Node]:
+    """The operators that it offloads, and those that it tries to and fails on."""
+    return {*plan.home, *(row.node for row in plan.failing_rows)}
 
 
 def faulty(plan: Plan, groups: Iterable[Sequence[Node]]) -> Iterator[Site]:
     """For operators that are compiled wrong: their other forms, and a copy that parts any two of them."""
     graph, chains = plan.graph, movement.chains(plan.graph, lambda node: True)
+    given = given_to_the_toolchain(plan)
 
     def edits(group: Sequence[Node]) -> Iterator[Edit]:
         before = (graph.producer.get(value) for node in group for value in node.operands)
-        near = [node for node in dict.fromkeys([*group, *before]) if node and node in plan.home]
+        near = [node for node in dict.fromkeys([*group, *before]) if node and node in given]
         for chain in chains:
             yield from chain.edits() if not set(near).isdisjoint(chain.nodes) else ()
         for node in near:

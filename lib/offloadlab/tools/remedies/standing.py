@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ from offloadlab.ir import Node
 from offloadlab.partitioning import Plan
 from offloadlab.passes.edits import effort
 from offloadlab.tools.footprint import macs
+
+WRONG = ("mismatch", "does not compile", "does not run")
+"""The verdicts of a plan that cannot be shipped."""
 
 # A smaller saving is within the error of a toolchain's estimate, and no reason to change a model.
 _WORTHWHILE = 0.005
@@ -107,23 +111,34 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return self.result.verdict if self.result else "does not run" if self.is_broken else "unchecked"
+        if self.result is None:
+            return "does not run" if self.is_broken else "unchecked"
+        return "does not compile" if self.failing else self.result.verdict
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict in ("exact", "rounding")
+
+    @property
+    def failing(self) -> list[Node]:
+        """The operators that the toolchain stops on. The plan is that of the rest."""
+        return [row.node for row in self.result.plan.failing_rows] if self.result else []
 
     @property
     def wrong_groups(self) -> list[tuple[Node, ...]]:
-        """The operators whose error, measured together, is beyond tolerance."""
+        """The operators whose error, measured together, is beyond tolerance, and each that fails."""
         culprits = self.result.culprits if self.result else ()
-        return list(dict.fromkeys(each.probe.nodes if each.probe else (each.row.node,) for each in culprits))
+        wrong = (each.probe.nodes if each.probe else (each.row.node,) for each in culprits)
+        return [*dict.fromkeys(wrong), *((node,) for node in self.failing)]
 
     @property
     def faults(self) -> float:
         if self.is_broken:
-            return float("inf")
-        return max(len(self.wrong_groups), 1) if self.verdict == "mismatch" else 0
+            return math.inf
+        return max(len(self.wrong_groups), 1) if self.verdict in WRONG else 0
 
     def is_no_worse(self, before: Outcome) -> bool:
-        passed = before.verdict in ("exact", "rounding")
-        return self.faults <= before.faults and not (passed and self.verdict == "unchecked")
+        return self.faults <= before.faults and not (before.passes and self.verdict == "unchecked")
 
     def mends(self, before: Outcome) -> bool:
         """A plan that could not be run shows no faults, and has not lost them for that."""
