@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast, overload
 
 import numpy as np
@@ -14,6 +15,7 @@ from offloadlab.backends.planning import plan_for
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
 from offloadlab.base.progress import progress
+from offloadlab.comparison.budget import Budget, check_budget
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.fidelity.fidelity import Fidelity
@@ -238,6 +240,7 @@ def compare(
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
     metric: Metric | None = None,
+    budget: Budget | None = None,
 ) -> Comparison: ...
 @overload
 def compare(
@@ -262,6 +265,7 @@ def compare(
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
     metric: Metric | None = None,
+    budget: Budget | None = None,
 ) -> Comparison | Fidelity:
     """Run a plan on its engines and on the reference, and measure the error of every operator.
 
@@ -288,6 +292,8 @@ def compare(
             `passed` false, and leaves the verdict as it is.
         metric: A function of one sample's expected and actual outputs, each a list of arrays in real units.
             It returns a score for which more is better, or a dict of such. `metrics` then has their means.
+        budget: What the board has. Missing a limit makes `passed` false, and leaves the verdict as it is.
+            A limit for which the target has no figure is an error.
 
     Returns:
         A Comparison or, with `original=`, a Fidelity. Both have `passed`, `answer` and `culprits`.
@@ -305,12 +311,19 @@ def compare(
             raise InputError("atol, rtol, device and outputs do not apply to a comparison with original=.")
         if allow_unchecked:
             raise InputError("allow_unchecked does not apply to a comparison with original=.")
+        if budget is not None:
+            raise InputError("A budget is for a plan, and does not apply to a comparison with original=.")
         return compare_with_original(cast(Graph, plan), original, inputs, arithmetic, metric, min_agreement)
     if outputs is not None:
         expect(plan, "compare", Plan, Graph)
-        return compare_recording(plan, inputs, outputs, atol, rtol, arithmetic, device, min_agreement, metric)
+        check_budget(plan, budget)
+        result = compare_recording(
+            plan, inputs, outputs, atol, rtol, arithmetic, device, min_agreement, metric
+        )
+        return replace(result, budget=budget)
     expect(plan, "compare", Plan)
-    return compare_plan(
+    check_budget(plan, budget)
+    result = compare_plan(
         cast(Plan, plan),
         inputs,
         atol,
@@ -321,6 +334,7 @@ def compare(
         min_agreement=min_agreement,
         metric=metric,
     )
+    return replace(result, budget=budget)
 
 
 def structural_equal(a: Graph | Plan | Region, b: Graph | Plan | Region) -> bool:

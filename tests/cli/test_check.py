@@ -44,6 +44,9 @@ def test_the_answer_comes_first_and_the_result_file_has_the_promised_fields(chec
     assert all(row.keys() >= promised | {"biased", "cycles"} for row in result["operators"])
     assert result["cost"] == {
         "npu_cycles": None,
+        "npu_ms": None,
+        "ram_bytes": None,
+        "file_bytes": None,
         "sram_bytes": None,
         "flash_bytes": None,
         "boundary_bytes": 7242,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
-from offloadlab.comparison import drift
+from offloadlab.comparison import drift, overruns
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
@@ -71,6 +71,7 @@ def _why_unchecked(result: Measurements) -> str:
 
 def findings(result: Measurements) -> Iterator[str]:
     """The sentences that explain the verdict, the most important first."""
+    yield from (limit.sentence for limit in result.limits)
     yield from _faults(result)
     yield from drift.onset(result.frames)
     yield from _known_faults(result)
@@ -80,6 +81,7 @@ def findings(result: Measurements) -> Iterator[str]:
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
     yield from _lost_accuracy(result)
+    yield from overruns.remarks(result.plan, result.limits)
     if result.verdict not in ("exact", "rounding"):
         yield from (f"Also, {limit}" for limit in result.missed_limits)
     if result.obstacle:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from offloadlab import reference
 from offloadlab.base.docstrings import public
 from offloadlab.comparison.accuracy import Accuracy
+from offloadlab.comparison.budget import Budget, Limit, limits_of
 from offloadlab.comparison.coverage import Coverage, Status
 from offloadlab.comparison.drift import Frame
 from offloadlab.comparison.failures import Failures
@@ -223,6 +224,7 @@ class Measurements:
     """None unless the model gives classes."""
     allow_unchecked: bool = False
     min_agreement: float | None = None
+    budget: Budget | None = None
     scores: tuple[Score, ...] = ()
     failures: Failures = field(default_factory=Failures)
     part: Plan | None = None
@@ -314,10 +316,16 @@ class Measurements:
             return "unchecked"
         return "rounding" if any(output.error for output in self.outputs) else "exact"
 
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        """Those of the budget."""
+        return limits_of(self.plan, self.budget)
+
     @property
     def missed_limits(self) -> tuple[str, ...]:
         """The caller's limits that are missed, each as the end of a sentence. They leave the verdict."""
-        return tuple(filter(None, [shortfall(self.scores, self.agreement, self.min_agreement)]))
+        over = (limit.shortfall for limit in self.limits if not limit.is_met)
+        return tuple(filter(None, [*over, shortfall(self.scores, self.agreement, self.min_agreement)]))
 
     @property
     def passed(self) -> bool:

@@ -31,6 +31,7 @@ class Comparison(Measurements, Displayable):
             None if the model gives no classes.
         metrics: The means of `metric=`, and the built-in agreement of class maps or boxes, by name.
         recording: With `outputs=`, what reproduces the recorded outputs; otherwise None.
+        budget: The `ol.Budget` that it was held to, or None.
         plan: The plan that ran.
         samples: How many samples ran.
         arithmetic: Whose rounding the reference followed.

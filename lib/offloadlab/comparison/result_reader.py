@@ -48,6 +48,7 @@ _SCHEMA["properties"] |= {
     "metrics": {"type": "object", "additionalProperties": _NUMBER},
     "accuracy": {"type": ["object", "null"], "properties": {"actual": _SHARE, "agreement": _SHARE}},
 }
+_SCHEMA["properties"]["cost"]["properties"] |= dict.fromkeys(("ram_bytes", "file_bytes", "npu_ms"), _NUMBER)
 _SCHEMA["properties"]["inputs"]["properties"]["samples"] = {"type": "integer", "minimum": 0}
 
 

@@ -12,6 +12,7 @@ from offloadlab import ops
 from offloadlab.base.files import PathLike, write_atomically
 from offloadlab.base.version import __version__
 from offloadlab.comparison import answer, drift
+from offloadlab.comparison.budget import Limit, cost_record
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import OPAQUE
@@ -59,12 +60,8 @@ def to_dict(result: Measurements) -> dict[str, Any]:
         "operators": [_operator(operator) for operator in result.operators],
         "outputs": [_output(output) for output in result.outputs],
         "drift": _drift(result.frames) if result.frames else None,
-        "cost": {
-            "npu_cycles": plan.cost.npu_cycles,
-            "sram_bytes": plan.cost.sram_bytes,
-            "flash_bytes": plan.cost.flash_bytes,
-            "boundary_bytes": plan.boundary_bytes,
-        },
+        "cost": cost_record(plan, result.budget),
+        "budget": result.budget and asdict(result.budget) | {"limits": list(map(_limit, result.limits))},
         "timing": {"compare_seconds": result.seconds},
     }
 
@@ -107,6 +104,11 @@ def _host_runtime(support: HostSupport) -> dict[str, Any]:
         "tried": not support.untried,
         "cannot_run": [{"index": node.index, "reason": reason} for node, reason in support.refused.items()],
     }
+
+
+def _limit(limit: Limit) -> dict[str, Any]:
+    figures = {"allowed": limit.allowed, "needed": limit.needed, "margin": limit.margin}
+    return {"name": limit.name, **figures, "met": limit.is_met}
 
 
 def _region(region: Region, result: Measurements) -> dict[str, Any]:

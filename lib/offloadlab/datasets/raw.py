@@ -56,10 +56,10 @@ class Stream:
         for path in self.paths:
             with stacked_arrays.reading(str(path)), path.open("rb") as file:
                 for _ in range(self.size // len(self.paths)):
-                    yield [_array(file.read(value.type.nbytes), value) for value in self.values]
+                    yield [array_of(file.read(value.type.nbytes), value) for value in self.values]
 
 
-def _array(data: bytes, value: Value) -> Array:
+def array_of(data: bytes, value: Value) -> Array:
     little_endian = np.dtype(value.dtype).newbyteorder("<")
     return np.frombuffer(data, little_endian).astype(value.dtype).reshape(value.shape)
 

@@ -10,7 +10,7 @@ from typing import Any
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 from offloadlab.base.words import count, listing
-from offloadlab.datasets import images, raw, stacked_arrays
+from offloadlab.datasets import board_log, images, raw, stacked_arrays
 from offloadlab.datasets.stacked_arrays import Key, Stack
 from offloadlab.ir import Array, Value
 
@@ -91,7 +91,21 @@ def _at(path: Path) -> Source:
         return Source(path.name, 1, folder=path.parent, files=(path.name,))
     if raw.has_raw_suffix(path.name) and not stacked_arrays.is_numpy_file(path):
         return _raw_source(Source(path.name, 1, folder=path.parent, files=(path.name,)))
+    if not stacked_arrays.is_numpy_file(path) and path.is_file() and (log := board_log.read(path)):
+        return _log_source(path, log)
     return stacked_source(path.name, stacked_arrays.in_file(path))
+
+
+def _log_source(path: Path, log: Mapping[tuple[int, int], board_log.Pieces]) -> Source:
+    listed = Source(path.name, 1, folder=path.parent, files=(path.name,))
+
+    def typed(values: Sequence[Value], role: str) -> Source:
+        if role != "output":
+            raise InputError(f"{path} holds the outputs that a self-test has printed, and no {role}s.")
+        samples: list[Record] = [dict(enumerate(arrays)) for arrays in board_log.samples(path, log, values)]
+        return replace(listed, size=len(samples), records=lambda: iter(samples), files=())
+
+    return replace(listed, typed=typed)
 
 
 def _raw_source(listed: Source) -> Source:

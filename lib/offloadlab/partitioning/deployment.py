@@ -96,6 +96,16 @@ class CompiledFile:
     command: tuple[str, ...]
     """Run beside the sources, it writes `data` to `output`. Empty if the compiler alone does not."""
     output: str
+    why_no_command: str
+    option_files: Mapping[str, str]
+    """For each of the target's options that names a file, its name among the sources."""
+    host: tuple[int, ...]
+    """The operators of the source that were kept from the compiler, by their position in that file."""
+    is_arena_in_sram: bool
+    other_sram_bytes: int
+    """What lies in SRAM besides the arena."""
+    obstacle: str | None
+    """Why it must not be shipped, whatever a comparison shows."""
     drivers: Mapping[str, str]
     """For each custom operator of the accelerator, the method of TFLite Micro's resolver that adds it."""
     notes: tuple[str, ...] = ()

@@ -11,42 +11,22 @@ import site
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from importlib.resources import files
 from pathlib import Path
 
 from markupsafe import Markup
 from nbconvert.filters import markdown2html_mistune, strip_ansi
 from nbformat import NotebookNode
 from pygments import highlight
-from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from offloadlab.base.files import shipped
-from offloadlab.base.version import __version__
+from offloadlab.reports.page import CODE_STYLE, page
 from offloadlab.reports.running import Failure, Run, tags
 from offloadlab.views import html
 from offloadlab.views.html import tag
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _NOTEBOOK_LINK = re.compile(r'<a href="([\w.-]+)\.ipynb(#[^"]*)?">(.*?)</a>', re.DOTALL)
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_CODE_STYLE = HtmlFormatter(style="friendly", cssclass="highlight", nobackground=True)
-
-
-def page(title: str, *body: object, label: Markup | None = None) -> str:
-    own_sheet = files(__package__).joinpath("page.css").read_text("utf-8")
-    sheets = [own_sheet, html.stylesheet(), *_CODE_STYLE.get_token_style_defs(".highlight")]
-    head = Markup(
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><link rel="icon" href="data:,">'
-    )
-    document = tag(
-        "html",
-        tag("head", head, label, tag("title", title), tag("style", Markup("\n".join(sheets)))),
-        tag("body", tag("main", *body), tag("footer", f"Made by offloadlab {__version__}.")),
-        lang="en",
-    )
-    return f"<!DOCTYPE html>\n{document}\n"
 
 
 def report(run: Run, *, code: bool, siblings: Collection[str] = (), label: Markup | None = None) -> str:
@@ -98,7 +78,7 @@ def _cell(cell: NotebookNode, run: Run, code: bool, siblings: Collection[str]) -
     failed = run.failure is not None and cell is run.failure.cell
     parts = []
     if code or failed:
-        source = Markup(highlight(cell.source, get_lexer_by_name("python"), _CODE_STYLE))
+        source = Markup(highlight(cell.source, get_lexer_by_name("python"), CODE_STYLE))
         always = failed or "show-code" in tags(cell)
         parts.append(tag("div", source, class_="code always" if always else "code", id=failed and "failure"))
     parts += [tag("div", shown, class_="output") for output in cell.outputs if (shown := _output(output))]

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from offloadlab.base.files import write_atomically
 from offloadlab.base.words import count
 from offloadlab.reports import export
+from offloadlab.reports.page import page
 from offloadlab.reports.running import Run
 from offloadlab.views import html, style
 
@@ -42,9 +43,9 @@ def label(run: Run) -> Markup:
 def write(folder: Path, unfinished: Collection[str] = ()) -> Path:
     """The notebooks named in `unfinished` are listed as that, whatever an earlier report of theirs says."""
     entries = {name: Entry(name) for name in unfinished}
-    for page in folder.glob("*.html"):
-        if page.stem not in entries and page.is_file() and (found := _LABEL.search(page.read_bytes())):
-            entries[page.stem] = Entry(**json.loads(unescape(found[1].decode())) | {"name": page.stem})
+    for file in folder.glob("*.html"):
+        if file.stem not in entries and file.is_file() and (found := _LABEL.search(file.read_bytes())):
+            entries[file.stem] = Entry(**json.loads(unescape(found[1].decode())) | {"name": file.stem})
     return write_atomically(folder / "index.html", _page([entries[name] for name in sorted(entries)]))
 
 
@@ -72,4 +73,4 @@ def _page(entries: Sequence[Entry]) -> str:
     passed = set(results) <= {"passed"}
     tone: html.Tone = "good" if passed else "fault" if "failed" in results else "warning"
     banner = html.banner(f"{'✓' if passed else '✗'} {summary(results)}", tone=tone)
-    return export.page("Notebooks", html.tag("h1", "Notebooks"), html.tag("div", banner, table, class_="ol"))
+    return page("Notebooks", html.tag("h1", "Notebooks"), html.tag("div", banner, table, class_="ol"))

@@ -129,8 +129,8 @@ def figures_of(plan: Plan) -> dict[str, int | None]:
         "Multiply-accumulates on the host": macs(plan.units) - footprint.macs,
         "Boundary bytes": footprint.boundary_bytes,
         "Accelerator cycles": plan.cost.npu_cycles,
-        "SRAM bytes": plan.cost.sram_bytes,
-        "Flash bytes": plan.cost.flash_bytes,
+        "SRAM bytes": plan.cost.ram_bytes,
+        "Flash bytes": plan.cost.file_bytes,
     }
 
 

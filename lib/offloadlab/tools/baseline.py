@@ -19,6 +19,7 @@ from offloadlab.comparison.result_reader import read_result
 from offloadlab.comparison.significance import SIGNIFICANCE, fisher_test
 from offloadlab.datasets.inputs import FIRST_GENERATED
 from offloadlab.partitioning.executable import EVIDENCE
+from offloadlab.partitioning.partitioner import PINNED
 
 Record = Mapping[str, Any]
 
@@ -26,7 +27,13 @@ DEFAULT_MARGIN = 0.05
 _PASSES = ("exact", "rounding")
 _COVERAGE = ("compared", "not_exercised", "not_compared")
 """From the best to the worst."""
-_COSTS = {"npu_cycles": "NPU cycles", "sram_bytes": "SRAM bytes", "flash_bytes": "Flash bytes"}
+_COSTS = {
+    "NPU cycles": ("npu_cycles",),
+    "NPU milliseconds": ("npu_ms",),
+    "SRAM bytes": ("ram_bytes", "sram_bytes"),
+    "Flash bytes": ("file_bytes", "flash_bytes"),
+}
+"""Each by the first field that both results have. The toolchain's own figures serve older baselines."""
 # From the most to the least certain sign that two rows are the same operator.
 _UNIQUE_KEYS: tuple[tuple[str, ...], ...] = (("op", "name", "result"), ("op", "name"))
 _SEQUENCE_KEYS = (("op", "result"), ("op",))
@@ -204,7 +211,7 @@ def _samples(result: Record) -> int | None:
 def _verdict(old: Record, new: Record) -> Iterator[str]:
     if old["verdict"] in _PASSES and new["verdict"] not in _PASSES and not _is_only_stricter(old, new):
         yield f"The verdict went from {old['verdict']} to {new['verdict']}."
-    if len(new["regions"]) > len(old["regions"]) > 0:
+    if len(new["regions"]) > len(old["regions"]) > 0 and not _was_compiled_by_region(old, new):
         yield f"There are {len(new['regions'])} regions, up from {len(old['regions'])}."
     before, after = _weakest_evidence(old), _weakest_evidence(new)
     if before and after and EVIDENCE.index(after) < EVIDENCE.index(before) and _targets(old) == _targets(new):
@@ -308,11 +315,33 @@ def _shares(result: Record) -> tuple[float | None, float | None]:
 
 
 def _cost(old: Record, new: Record, margin: float) -> Iterator[str]:
-    for key, name in _COSTS.items():
-        before, after = old["cost"].get(key), new["cost"].get(key)
-        if before is not None and after is not None and after > before * (1 + margin):
-            share = f" (+{after / before - 1:.1%})" if before else ""
-            yield f"{name} went from {before:,} to {after:,}{share}."
+    grown = {}
+    for name, keys in () if _was_compiled_by_region(old, new) else _COSTS.items():
+        for before, after in _known_costs(old, new, keys)[:1]:
+            if after > before * (1 + margin):
+                share = f" (+{after / before - 1:.1%})" if before else ""
+                grown[name] = f"{name} went from {round(before, 4):,} to {round(after, 4):,}{share}."
+    # Time says something of its own only where the clock has changed.
+    yield from (
+        line for name, line in grown.items() if name != "NPU milliseconds" or "NPU cycles" not in grown
+    )
+
+
+def _known_costs(old: Record, new: Record, keys: Sequence[str]) -> list[tuple[float, float]]:
+    pairs = ((old["cost"].get(key), new["cost"].get(key)) for key in keys)
+    return [pair for pair in pairs if None not in pair]
+
+
+def _was_compiled_by_region(old: Record, new: Record) -> bool:
+    """Whether the same pinned plan is now one file, where the baseline's version added up its regions."""
+
+    def plan(result: Record) -> object:
+        targets = [(target["name"], target["options"]) for target in result.get("targets", ())]
+        return result["model"].get("sha256"), targets, [row["placement"] for row in result["operators"]]
+
+    is_pinned = any(PINNED in row["reasons"] for row in old["operators"])
+    is_whole = new["cost"].get("ram_bytes") is not None
+    return is_pinned and is_whole and "ram_bytes" not in old["cost"] and plan(old) == plan(new)
 
 
 def _other(old: Record, new: Record, pairs: Sequence[tuple[Record, Record]]) -> Iterator[str]:
@@ -337,6 +366,8 @@ def _other(old: Record, new: Record, pairs: Sequence[tuple[Record, Record]]) -> 
             yield f"Operator {row['index']} ({row['op']}) is new, and on the host."
     if moved := sum(a["placement"] == "host" and b["placement"] == "accelerator" for a, b in pairs):
         yield f"{count(moved, 'operator')} moved from the host to the accelerator."
-    for key, name in _COSTS.items():
-        if old["cost"].get(key) is not None and new["cost"].get(key) is None:
+    if _was_compiled_by_region(old, new):
+        yield "The baseline's version compiled a pinned plan region by region, so costs were not compared."
+    for name, keys in _COSTS.items():
+        if _known_costs(old, old, keys) and not _known_costs(old, new, keys):
             yield f"{name} are unknown now, so they were not compared."

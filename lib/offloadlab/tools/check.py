@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from offloadlab import examples
@@ -12,11 +12,13 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
+from offloadlab.comparison.budget import Budget, check_budget
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets import Dataset
 from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
+from offloadlab.tools.fit import fitted
 from offloadlab.tools.loading import load_for
 from offloadlab.workers.device import Device
 
@@ -85,6 +87,8 @@ def check(
     require_evidence: str | None = None,
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
+    budget: Budget | Mapping[str, Any] | None = None,
+    fit: bool = False,
 ) -> Check:
     """Load, partition and compare a model, all from files: what `offloadlab check` does.
 
@@ -110,6 +114,9 @@ def check(
         require_evidence: The weakest evidence that may pass, such as "simulated".
         allow_unchecked: Whether to pass although some offloaded operators could not be compared.
         min_agreement: The least share of samples, from 0 to 1, to which both sides must give the same class.
+        budget: What the board has: an `ol.Budget`, or a dict of its arguments.
+        fit: Whether to check the fastest plan within the budget, as `ol.fit` finds it. If there is none,
+            the nearest is checked, and misses the budget.
 
     Returns:
         The comparison, with whatever else stands against passing.
@@ -120,13 +127,17 @@ def check(
     """
     if inputs is None and (labels is not None or outputs is not None or dataset_options):
         raise InputError("labels, outputs and dataset_options describe samples, so they need inputs.")
+    limits = Budget(**budget) if isinstance(budget, Mapping) else budget
     samples = None if model else examples.dataset()
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
     graph = load_for(model or examples.model(), samples, shapes, weights, state)
     plan = plan_for(graph, [target], options or {}, host=host)
+    if fit and plan.regions:
+        plan = fitted(plan, limits or Budget())
     board = Device.load(device) if device else None
     if outputs is None:
+        check_budget(plan, limits)
         result = compare_plan(
             plan,
             samples,
@@ -140,6 +151,8 @@ def check(
     else:
         # Where nobody named a target, it is no fault of the recording that the default one takes nothing.
         subject = plan if plan.regions or target or options else graph
+        check_budget(subject, limits)
         result = compare_recording(subject, samples, outputs, atol, rtol, arithmetic, board, min_agreement)
+    result = replace(result, budget=limits)
     gates = Gates.of(result.to_dict(), baseline, margin, require_evidence)
     return Check(result, gates.changes, gates.objections)

@@ -12,6 +12,8 @@ from offloadlab.partitioning import Plan
 from offloadlab.tools.advise import Advice, WhatIf
 from offloadlab.tools.baseline import Changes
 from offloadlab.tools.check import Check
+from offloadlab.tools.export.firmware import Firmware
+from offloadlab.tools.fit import FittedPlan
 from offloadlab.tools.fix.result import Fixed
 from offloadlab.tools.reduce import Case
 from offloadlab.views.html import Panel
@@ -22,6 +24,8 @@ from offloadlab.views.tables import (
     check,
     comparison,
     fidelity,
+    firmware,
+    fit,
     fix,
     graph,
     plan,
@@ -37,6 +41,8 @@ VIEWS: dict[type, Callable[[Any], Panel]] = {
     Check: check.panel,
     Comparison: comparison.panel,
     Fidelity: fidelity.panel,
+    Firmware: firmware.panel,
+    FittedPlan: fit.panel,
     Fixed: fix.panel,
     Graph: graph.panel,
     Plan: plan.panel,

@@ -28,6 +28,11 @@ def load(
     return lambda arrays: model.call("run", arrays=[np.asarray(array) for array in arrays])
 
 
+def arena_used(content: bytes, arena_bytes: int) -> int:
+    """How much of an arena of that size the file takes, once its tensors are allocated."""
+    return int(worker(PROGRAM).call("arena_used", content=content, arena_bytes=arena_bytes))
+
+
 def complaint(error: WorkerError) -> str:
     """What it printed first. Its exceptions say only that something failed."""
     summary, *printed = (line.strip() for line in str(error).splitlines())

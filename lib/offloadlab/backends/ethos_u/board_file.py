@@ -34,16 +34,25 @@ def board_file(build: Build, is_supplied: bool) -> CompiledFile:
     if (config := build.compilation.options.config_text) is not None:
         sources[_CONFIG] = config.encode()
         command += (f"--config=./{_CONFIG}",) * bool(options)
+    compilation, data = build.compilation, model.origin.encoding.data
+    is_arena_in_sram = compilation.arena_area == "SRAM"
+    cache = 0 if is_arena_in_sram else compilation.memory_bytes["sram"]
     return CompiledFile(
         model,
-        model.origin.encoding.data,
-        "_vela.tflite",
-        f"Vela {vela_worker.version()}",
-        sources,
-        command,
-        f"{_OUTPUT}/model_vela.tflite",
-        {"ethos-u": "AddEthosU"},
-        (*_placement(build), *([] if options else [_SUPPLIED if is_supplied else _EDITED])),
+        data,
+        suffix="_vela.tflite",
+        compiler=f"Vela {vela_worker.version()}",
+        sources=sources,
+        command=command,
+        output=f"{_OUTPUT}/model_vela.tflite",
+        why_no_command=_SUPPLIED if is_supplied else _EDITED,
+        option_files={"config": _CONFIG} if config is not None else {},
+        host=tuple(place.position for place in build.hidden if place.subgraph == 0),
+        is_arena_in_sram=is_arena_in_sram,
+        other_sram_bytes=cache + len(data) * weights_in_sram(compilation),
+        obstacle=build.failure.report if build.failure else None,
+        drivers={"ethos-u": "AddEthosU"},
+        notes=tuple(_placement(build)),
     )
 
 

@@ -1,12 +1,16 @@
 """What a file asks of TFLite Micro: its operators, and memory for its tensors. All subgraphs count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
-from offloadlab.formats.tflite.schema_values import DTYPES, numbers, operator_name
+from offloadlab.formats.tflite import editing
+from offloadlab.formats.tflite.packing import AlignedBuffer, pack
+from offloadlab.formats.tflite.parsing import parse
+from offloadlab.formats.tflite.schema_values import DTYPES, numbers, operator_name, text
 from offloadlab.formats.tflite.serialized import File
 
 MEMORY_PLAN = "OfflineMemoryAllocation"
@@ -48,6 +52,28 @@ def unplanned_state_bytes(file: File) -> int:
     """The state that TFLite Micro puts in the arena beside the compiler's plan."""
     tensors = (tensor for tensor, offset in _placed(file) if tensor.isVariable and offset < 0)
     return sum(variables(file).values()) + sum(map(_nbytes, tensors))
+
+
+def host_part(data: bytes, left_out: Collection[str]) -> bytes:
+    """The file without those operators, for measuring what the others add to the arena.
+
+    A further tensor fills the planned part from start to end, so that nothing is put in its gaps.
+    """
+    file, model = File(parse(data, "The model"), data), editing._editable(data)
+    for subgraph in model.subgraphs:
+        names = (operator_name(model.operatorCodes[operator.opcodeIndex]) for operator in subgraph.operators)
+        subgraph.operators = [
+            op for op, name in zip(subgraph.operators, names, strict=True) if name not in left_out
+        ]
+    main, offsets = model.subgraphs[0], planned_offsets(file)
+    filler = len(main.tensors)
+    main.tensors.append(schema.TensorT([planned_bytes(file)], schema.TensorType.UINT8))
+    main.inputs, main.outputs = [*numbers(main.inputs), filler], [*numbers(main.outputs), filler]
+    offsets.insert(filler, 0)
+    header = np.frombuffer(file.metadata[MEMORY_PLAN], "<i4", _MEMORY_PLAN_HEADER - 1).tolist()
+    plan = np.array([*header, len(offsets), *offsets], "<i4").view(np.uint8)
+    model.buffers[next(e.buffer for e in model.metadata if text(e.name) == MEMORY_PLAN)] = AlignedBuffer(plan)
+    return pack(model)
 
 
 def _operators(file: File) -> Iterator[tuple[Any, str, Any]]:

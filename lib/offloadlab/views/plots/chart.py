@@ -110,19 +110,23 @@ def nothing(ax: Axes, title: str, evidence: str, why: str) -> Axes:
 def along_operators(ax: Axes, plan: Plan, host_label: str) -> None:
     """An axis of operator indices, with the host's hatched: a filled band would pass for a bar."""
     indices = [row.index for row in plan.operators]
-    hosts = [(row.index - 0.5, 1.0) for row in plan.host_rows]
-    if hosts:
+    hatch_host(ax, [row.index - 0.5 for row in plan.host_rows], host_label, len(indices))
+    ax.set_xlim(min(indices, default=0) - 0.7, max(indices, default=0) + 0.7)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(20, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.grid(axis="y", color=style.RULE, linewidth=0.6)
+
+
+def hatch_host(ax: Axes, starts: Sequence[float], label: str, operators: int) -> None:
+    """A band of width 1 from each start, on an axis with that many operators."""
+    if hosts := [(start, 1.0) for start in starts]:
         look: dict[str, Any] = {
             "facecolor": "none",
             "edgecolor": style.tint(style.HOST, 0.6),
             "hatch": "////",
         }
         # Among very many operators a band is too thin for its hatching to show, and needs an outline.
-        look["lw"] = 0.4 if len(indices) > _MOST_HATCHED else 0
-        ax.broken_barh(hosts, (0, 1), transform=ax.get_xaxis_transform(), label=host_label, zorder=0, **look)
-    ax.set_xlim(min(indices, default=0) - 0.7, max(indices, default=0) + 0.7)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(20, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    ax.grid(axis="y", color=style.RULE, linewidth=0.6)
+        look["lw"] = 0.4 if operators > _MOST_HATCHED else 0
+        ax.broken_barh(hosts, (0, 1), transform=ax.get_xaxis_transform(), label=label, zorder=0, **look)
 
 
 def point_out(ax: Axes, marks: Iterable[tuple[float, float, str]], colour: str) -> None:

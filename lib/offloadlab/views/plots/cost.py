@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.budget import milliseconds, time_phrase
 from offloadlab.comparison.result import Comparison
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, style
@@ -46,6 +47,8 @@ def cycles(plan: Plan | Comparison, ax: Axes | None = None) -> Axes:
     chart.point_out(ax, marks, style.INK)
     if placed.cost.npu_cycles is not None:
         title += f": {placed.cost.npu_cycles:,} on the accelerator"
+    if (time := milliseconds(placed.cost, getattr(plan, "budget", None))) is not None:
+        title += f", {time_phrase(placed.cost.npu_cycles, time, bool(placed.host_rows))}"
     return chart.finish(ax, title, evidence, "operator index", "cycles")
 
 
@@ -67,9 +70,9 @@ def memory(
     remarks = ["; ".join(dict.fromkeys(engines)) + "."]
     placed = {name: captions.plan_of(subject) for name, subject in named.items()}
     points = {
-        name: (plan.cost.npu_cycles, plan.cost.sram_bytes / 1024)
+        name: (plan.cost.npu_cycles, plan.cost.ram_bytes / 1024)
         for name, plan in placed.items()
-        if plan.regions and plan.cost.npu_cycles is not None and plan.cost.sram_bytes is not None
+        if plan.regions and plan.cost.npu_cycles is not None and plan.cost.ram_bytes is not None
     }
     if not points:
         return chart.nothing(ax, title, remarks[0], "None of these has an estimate of both.")

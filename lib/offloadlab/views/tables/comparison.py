@@ -52,7 +52,7 @@ def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
         "About the engine": html.sentences(notes) if notes else None,
         "Versions": ", ".join([*versions, system]),
         "Processor": processor.description() + (" (the engine ran on a device)" if result.device else ""),
-        **cost_facts(result.plan),
+        **cost_facts(result.plan, result.budget),
     }
     title, grounds = headline(result), [*findings(result), *(f"Also: {text}" for text in objections)]
     if objections and result.passed:

@@ -4,6 +4,7 @@ from markupsafe import Markup
 
 from offloadlab import ops
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.budget import Budget, cost_phrases, cost_record
 from offloadlab.partitioning import BaseTarget, Plan
 from offloadlab.views import captions, html
 from offloadlab.views.captions import Subject
@@ -42,13 +43,10 @@ def _with_settings(target: BaseTarget) -> Markup:
     return html.join(target.name, html.muted(f" ({settings})") if settings else None)
 
 
-def cost_facts(plan: Plan) -> dict[str, object]:
+def cost_facts(plan: Plan, budget: Budget | None = None) -> dict[str, object]:
     if not plan.regions:
         return {}
-    cost = plan.cost
-    known = [f"{cost.npu_cycles:,} cycles"] if cost.npu_cycles is not None else []
-    memories = {"SRAM": cost.sram_bytes, "flash": cost.flash_bytes}
-    known += [f"{captions.size(nbytes)} of {name}" for name, nbytes in memories.items() if nbytes is not None]
+    known = list(cost_phrases(cost_record(plan, budget), bool(plan.host_rows), captions.size))
     estimate = f"{listing(known)}, as the toolchain estimates" if known else "unknown: no estimate is given"
     macs = [ops.macs(row.node) for row in plan.host_rows]
     work = f"{'at least ' * (None in macs)}{count(sum(filter(None, macs)), 'multiply-accumulate')}"
