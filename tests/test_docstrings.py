@@ -50,7 +50,7 @@ def test_a_class_explains_its_arguments_and_has_the_attributes_that_it_lists(nam
     if cls in EXPORTED.values() and name not in NOT_CALLED:
         explained = described(cls, "Args") or described(cls, "Attributes")
         assert set(parameter_names(cls)) <= set(explained)
-    assert attributes(cls) or described(cls, "Args")
+    assert attributes(cls) or described(cls, "Args") or described(cls, "Methods")
     declared = {field for base in cls.__mro__ for field in inspect.get_annotations(base)}
     assert set(attributes(cls)) <= {*dir(cls), *declared}
 

@@ -5,6 +5,8 @@ A backend's module declares what it has, and no other file lists it:
     TARGETS          for each target name, a function whose keyword parameters are the target's options
     COMPILED_FILES   optional: how to recognise and run the models that its compiler writes
     SETUP            optional: a function that installs what it needs, for `offloadlab setup NAME`
+
+`outside` finds the targets of other people's modules, files and packages.
 """
 
 import inspect
@@ -17,21 +19,23 @@ from types import ModuleType
 from typing import Any
 
 from offloadlab import formats
+from offloadlab.backends import outside
+from offloadlab.backends.outside import Factory
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.words import guess, listing
 from offloadlab.ir import OPAQUE, Graph
 from offloadlab.partitioning import BaseTarget, CompiledFiles
 
-Factory = Callable[..., BaseTarget]
 Setup = Callable[[Callable[[str], None]], None]
 """Takes a function with which it reports its progress, a line at a time."""
 
 
 def target(name: str, /, **options: Any) -> BaseTarget:
-    """A built-in target, with its options set.
+    """A target by its name, with its options set.
 
     Args:
-        name: One of the names that `offloadlab targets` lists.
+        name: One of the names that `offloadlab targets` lists, or "module:name" or "file.py:name" for a
+            target of your own, or for a function that makes one. That module or file is run.
         **options: The target's options, which the same command lists.
 
     Returns:
@@ -66,11 +70,16 @@ def chosen(graph: Graph, name: str | None, options: Mapping[str, Any]) -> BaseTa
 
 
 def factory(name: str) -> Factory:
+    is_text = isinstance(name, str)
     # Most targets are named after their backend, so the others need not be imported.
-    for backend in _backends(str(name).replace("-", "_")):
-        if isinstance(name, str) and name in getattr(backend, "TARGETS", {}):
+    for backend in _backends(name.replace("-", "_")) if is_text and ":" not in name else ():
+        if name in getattr(backend, "TARGETS", {}):
             return backend.TARGETS[name]
-    known = list(all_factories())
+    if is_text and (found := outside.factory(name)):
+        return found
+    if is_text and name.endswith(".py"):
+        raise TargetError(f"Name the target within that file too, as in {name}:my_npu.")
+    known = names()
     # Other numbers, or more than a slip in the letters, mean another chip.
     alike = [other for other in known if re.findall(r"\d+", other) == re.findall(r"\d+", str(name))]
     offer = guess(str(name).lower(), alike, likeness=0.8)
@@ -78,10 +87,17 @@ def factory(name: str) -> Factory:
 
 
 def option_names(make: Factory) -> list[str]:
-    return list(inspect.signature(make).parameters)
+    parameters = inspect.signature(make).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def names() -> list[str]:
+    """The built-in targets, then those of installed packages. No such package is imported for it."""
+    return list(dict.fromkeys([*all_factories(), *outside.installed_names()]))
 
 
 def all_factories() -> dict[str, Factory]:
+    """Of the built-in targets."""
     return {name: make for backend in _backends() for name, make in getattr(backend, "TARGETS", {}).items()}
 
 

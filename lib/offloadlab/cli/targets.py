@@ -14,13 +14,15 @@ def run(args: argparse.Namespace) -> int:
 
     # Configurations of one accelerator say the same, and are listed together.
     names_by_lines: dict[tuple[str, ...], list[str]] = {}
-    for name, factory in backends.all_factories().items():
+    for name in backends.names():
+        options = ""
         try:
+            factory = backends.factory(name)
+            options = ", ".join(backends.option_names(factory))
             engine = factory().engine.info()
             lines = [f"engine: {engine}", engine.note]
         except Error as error:
             lines = [f"not available: {error}"]
-        options = ", ".join(backends.option_names(factory))
         names_by_lines.setdefault((*lines, options and f"options: {options}"), []).append(name)
     for description, names in names_by_lines.items():
         print(", ".join(names))

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from offloadlab import backends, formats
+from offloadlab.backends.outside import recipe_of
 from offloadlab.base.errors import Error, InputError, ModelError
 from offloadlab.base.files import write_atomically
 from offloadlab.comparison import answer
 from offloadlab.comparison.result import Comparison
-from offloadlab.ir import Graph
+from offloadlab.ir import Array, Graph
 from offloadlab.partitioning import BaseTarget
 
 _OPENING = '''\
-"""Shows the mismatch that README.txt describes. Exits with 1 for as long as it is there."""
+"""Shows the {failure} that README.txt describes. Exits with 1 for as long as it is there."""
 
 from pathlib import Path
 
@@ -41,28 +43,26 @@ _CHECK_RECORDING = """\
 recorded = [np.load(here / f"actual_{{i}}.npy") for i in range(len(graph.outputs))]
 ol.verify([recorded, ol.run(graph, inputs, arithmetic={arithmetic!r})], atol={atol!r})
 """
+_BY_HAND = """\
+raise SystemExit("The target cannot be made by name: make it here, then partition and compare.")
+"""
 
 
-def save(result: Comparison, summary: str, folder: Path) -> Path:
+def check_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             f"{folder} already exists and is not an empty folder. Choose another: none is overwritten."
         )
+
+
+def save(result: Comparison, summary: str, folder: Path) -> Path:
+    check_unused(folder)
     graph, example = result.plan.graph, result.example
     assert example is not None, "a mismatch has run"
-    # A reduced model has no use for the full one's signatures and metadata, whose loss the writer warns of.
-    with warnings.catch_warnings(action="ignore"):
-        model = _save_model(graph, folder)
-    for stem, arrays in (
-        ("input", example.inputs),
-        ("expected", example.expected),
-        ("actual", example.actual),
-    ):
-        for place, array in enumerate(arrays):
-            content = io.BytesIO()
-            np.save(content, array, allow_pickle=False)
-            write_atomically(folder / f"{stem}_{place}.npy", content.getvalue())
-    write_atomically(folder / "reproduce.py", _OPENING.format(model=model) + _check(result))
+    model = _save_model(graph, folder)
+    _save_arrays(folder, input=example.inputs, expected=example.expected, actual=example.actual)
+    opening = _OPENING.format(model=model, failure="mismatch")
+    write_atomically(folder / "reproduce.py", opening + _check(result))
     lines = [
         *result.answer.split("\n"),
         *answer.engines(result),
@@ -81,33 +81,67 @@ def save(result: Comparison, summary: str, folder: Path) -> Path:
     return folder
 
 
+def save_error(
+    graph: Graph, inputs: Sequence[Array], target: BaseTarget, description: Sequence[str], folder: Path
+) -> Path:
+    """For a model on which the toolchain or the engine fails, so that there are no outputs to compare."""
+    check_unused(folder)
+    model, call = _save_model(graph, folder), _call_for(target)
+    _save_arrays(folder, input=inputs)
+    again = _RUN_AGAIN.format(plan=f"ol.partition(graph, {call})", atol=None, rtol=None, arithmetic=None)
+    opening = _OPENING.format(model=model, failure="error")
+    write_atomically(folder / "reproduce.py", opening + (again if call else _BY_HAND))
+    files = [f"{model}: the reduced model", "input_N.npy: its inputs, in order"]
+    lines = [*description, "", *files, "reproduce.py: shows the error; needs offloadlab", "", str(graph)]
+    write_atomically(folder / "README.txt", "\n".join(lines) + "\n")
+    return folder
+
+
+def _save_arrays(folder: Path, **by_stem: Sequence[Array]) -> None:
+    for stem, arrays in by_stem.items():
+        for place, array in enumerate(arrays):
+            content = io.BytesIO()
+            np.save(content, array, allow_pickle=False)
+            write_atomically(folder / f"{stem}_{place}.npy", content.getvalue())
+
+
 def _save_model(graph: Graph, folder: Path) -> str:
     """In the model's own format; a built graph in whichever can express it."""
     own = formats.of(graph)
     *others, last = [own] if own in formats.FORMATS.values() else formats.FORMATS.values()
-    for format in others:
-        with suppress(ModelError):
-            return write_atomically(folder / f"model{format.suffix}", format.write(graph)).name
-    return write_atomically(folder / f"model{last.suffix}", last.write(graph)).name
+    # A reduced model has no use for the full one's signatures and metadata, whose loss the writer warns of.
+    with warnings.catch_warnings(action="ignore"):
+        for format in others:
+            with suppress(ModelError):
+                return write_atomically(folder / f"model{format.suffix}", format.write(graph)).name
+        return write_atomically(folder / f"model{last.suffix}", last.write(graph)).name
 
 
 def _check(result: Comparison) -> str:
     plan = result.plan
-    if plan.faults or not all(map(_is_built_in, plan.targets)):
+    calls = [call for target in plan.targets if (call := _call_for(target))]
+    if plan.faults or len(calls) < len(plan.targets):
         why = "The fault was injected on purpose" if plan.faults else "The target cannot be made by name"
         limit = min((output.stats.tolerance for output in result.outputs if output.stats), default=0)
         atol = limit if result.atol is None else result.atol
         return _CHECK_RECORDING.format(why=why, arithmetic=result.arithmetic, atol=atol)
-    calls = ", ".join(
-        f"ol.target({target.name!r}{''.join(f', {k}={v!r}' for k, v in target.settings.items())})"
-        for target in plan.targets
-    )
-    made = f"ol.partition(graph, [{calls}])"
+    made = f"ol.partition(graph, [{', '.join(calls)}])"
     made = f"ol.pack_io({made})" if plan.is_packed else made
     return _RUN_AGAIN.format(plan=made, atol=result.atol, rtol=result.rtol, arithmetic=result.arithmetic)
 
 
+def _call_for(target: BaseTarget) -> str | None:
+    """Python that makes the target again. None for one that was made in a cell or a script."""
+    recipe = recipe_of(target)
+    if recipe is None and not _is_built_in(target):
+        return None
+    name, options = (recipe.name, recipe.settings) if recipe else (target.name, target.settings)
+    return f"ol.target({name!r}{''.join(f', {key}={value!r}' for key, value in options.items())})"
+
+
 def _is_built_in(target: BaseTarget) -> bool:
+    if target.name not in backends.all_factories():
+        return False
     try:
         rebuilt = backends.target(target.name, **target.settings)
     except Error:

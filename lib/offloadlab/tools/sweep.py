@@ -72,7 +72,9 @@ class _Cell:
 
     @property
     def key(self) -> str | None:
-        if self.fingerprint is None or not isinstance(self.target, str):
+        # Somebody else's target may have been edited since the interruption.
+        is_built_in = isinstance(self.target, str) and self.target in backends.all_factories()
+        if self.fingerprint is None or not is_built_in:
             return None
         try:
             files = [user_path(v).read_bytes() for v in self.options.values() if _is_file(v)]

@@ -25,7 +25,7 @@ from offloadlab.views.widgets.explorer.graph_view import drawable
 
 def choices(experiment: Experiment) -> dict[str, Any]:
     """What the controls offer, and where they stand."""
-    names = [name_of(experiment.first.plan), name_of(experiment.plan), *backends.all_factories()]
+    names = [name_of(experiment.first.plan), name_of(experiment.plan), *backends.names()]
     return {
         "model": captions.model_name(experiment.plan),
         "sha256": experiment.plan.graph.origin.sha256,

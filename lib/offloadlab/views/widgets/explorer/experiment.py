@@ -55,6 +55,8 @@ class Experiment:
     def with_target(self, target: str | BaseTarget) -> Experiment:
         if target == name_of(self.first.plan):
             return self._replanned(self.first.plan.targets, self.plan.host)
+        if target == name_of(self.plan):
+            return self._replanned(self.plan.targets, self.plan.host)
         return self._replanned([_resolved(target)], self.plan.host)
 
     def with_host(self, host: Collection[int]) -> Experiment:
