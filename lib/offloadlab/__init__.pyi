@@ -1,3 +1,4 @@
+from . import backend as backend
 from . import examples as examples
 from . import ops as ops
 from . import playground as playground
@@ -36,6 +37,7 @@ from .partitioning import Target as Target
 from .partitioning import Tolerance as Tolerance
 from .partitioning import pattern as pattern
 from .partitioning import require as require
+from .partitioning.command_engine import CommandEngine as CommandEngine
 from .partitioning.modelled import ModelledEngine as ModelledEngine
 from .passes.quantization import quantize as quantize
 from .tools.advise import advise as advise

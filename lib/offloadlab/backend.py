@@ -1,12 +1,12 @@
 """For a backend's author: an engine that runs regions, and a toolchain that says what it takes.
 
-These names are stable. [Your own backend](backends.md) shows them in use.
+These names are stable. The manual's page on your own backend shows them in use.
 """
 
 # They are thin subclasses of the library's own, which have more members and are free to change.
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -19,9 +19,8 @@ from offloadlab.backends.outside import recipe_of
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
-from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import Cost, EngineInfo, Group, NoEngine, Refusal, Region, Tolerance
-from offloadlab.partitioning.interfaces import Claim
 from offloadlab.units import Unit
 from offloadlab.workers.device import Device
 
@@ -49,7 +48,9 @@ class Executable(partitioning.Executable):
         def run(inputs: Sequence[Array]) -> list[Array]:
             results = given(inputs)
             if not isinstance(results, list | tuple):
-                raise TargetError(f"An engine's run must return a list of arrays, not {type(results).__name__}.")
+                raise TargetError(
+                    f"An engine's run must return a list of arrays, not {type(results).__name__}."
+                )
             return [np.asarray(result) for result in results]
 
         object.__setattr__(self, "run", run)
@@ -132,10 +133,15 @@ class Placement(partitioning.Placement):
     ) -> None:
         regions = list(groups)
         if any(isinstance(group, Integral) for group in regions):
-            raise TargetError("A Placement takes a list of operator indices for each region, as in [[0, 1], [3]].")
+            raise TargetError(
+                "A Placement takes a list of operator indices for each region, as in [[0, 1], [3]]."
+            )
         super().__init__(
             [Group(tuple(group)) for group in regions],
-            {index: [Refusal(str(why)) for why in _several(found)] for index, found in (refusals or {}).items()},
+            {
+                index: [Refusal(str(why)) for why in _several(found)]
+                for index, found in (refusals or {}).items()
+            },
             are_regions,
             tuple(_several(notes)),
         )
@@ -200,7 +206,7 @@ class Toolchain(partitioning.Toolchain):
             return None
         if unknown := [name for name in _several(self.formats) if name not in _formats.FORMATS]:
             raise TargetError(
-                f"{self.name} names the format {listing(unknown)}. The formats are {listing(_formats.FORMATS)}."
+                f"{self.name} names the format {listing(unknown)}. There are {listing(_formats.FORMATS)}."
             )
         return tuple(map(_formats.named, _several(self.formats)))
 

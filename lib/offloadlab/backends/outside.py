@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -134,7 +134,9 @@ def _recording(name: str, found: object) -> Factory:
     if isinstance(found, BaseTarget):
         return lambda: _with_recipe(found, Recipe(name, {}))
     if not callable(found):
-        raise TargetError(f"{name} must be a target, or a function that makes one, not {type(found).__name__}.")
+        raise TargetError(
+            f"{name} must be a target, or a function that makes one, not {type(found).__name__}."
+        )
     parameters = inspect.signature(found).parameters
 
     @functools.wraps(found, updated=())
@@ -143,7 +145,9 @@ def _recording(name: str, found: object) -> Factory:
         with _blamed_on(name):
             made = found(**typed)
         if not isinstance(made, BaseTarget):
-            raise TargetError(f"{name} must return a target, such as an ol.Target, not {type(made).__name__}.")
+            raise TargetError(
+                f"{name} must return a target, such as an ol.Target, not {type(made).__name__}."
+            )
         return _with_recipe(made, Recipe(name, typed))
 
     return make

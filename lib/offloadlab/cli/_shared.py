@@ -10,6 +10,8 @@ from pathlib import Path
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 
+TARGET_HELP = "a name from `offloadlab targets`, or MODULE:NAME or FILE.py:NAME for your own"
+
 
 def assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import assignment, check_destinations, indices, named_shape, numbers
+from offloadlab.base.files import write_atomically
+from offloadlab.cli._shared import TARGET_HELP, assignment, check_destinations, indices, named_shape, numbers
 
 Record = Mapping[str, Any]
 
@@ -17,7 +18,11 @@ _DATASET_OPTIONS = ("classes", "limit", "resize", "channels", "layout", "mean", 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="a .tflite or .onnx file (default: the bundled model)")
-    add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
+    add(
+        "--target",
+        metavar="T",
+        help=f"{TARGET_HELP} (default: ethos-u55-128 for TFLite, onnxruntime for ONNX)",
+    )
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
     add(
@@ -82,17 +87,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("files to write").add_argument
     add("--json", metavar="FILE", help="the result")
     add("--report", metavar="FILE.html", help="the check notebook, run on this model, as one offline page")
+    add("--summary", metavar="FILE.md", help="a short verdict, for a pull request or a job summary")
 
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab.comparison import result_reader, result_writer
     from offloadlab.tools import baseline
     from offloadlab.tools.check import Gates
+    from offloadlab.views.markdown import check_summary
     from offloadlab.views.terminal import one_line, result_text
 
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
     read += [args.baseline, *(value for _, value in args.option or ())]
-    check_destinations({"--json": args.json, "--report": args.report}, read)
+    check_destinations({"--json": args.json, "--report": args.report, "--summary": args.summary}, read)
     baseline.check_margin(args.margin)
     earlier = result_reader.read_result(args.baseline) if args.baseline else None
     parameters = _parameters(args)
@@ -106,9 +113,10 @@ def run(args: argparse.Namespace) -> int:
         print("", *map(one_line, str(gates.changes).split("\n")), sep="\n")
     if gates.evidence_shortfall:
         print(f"\nNot passed: {gates.evidence_shortfall}")
-    if written := [
-        f"{what}: {path}" for what, path in (("Result", args.json), ("Report", args.report)) if path
-    ]:
+    if args.summary:
+        write_atomically(args.summary, check_summary(result, gates))
+    files = {"Result": args.json, "Report": args.report, "Summary": args.summary}
+    if written := [f"{what}: {path}" for what, path in files.items() if path]:
         print("", *written, sep="\n")
     return 0 if result["passed"] and not gates.objections else 1
 

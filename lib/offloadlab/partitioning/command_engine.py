@@ -40,7 +40,7 @@ class CommandEngine(Engine):
 
     In the command, `{model}` becomes the region's file, `{inputs}` a folder with input_0.npy, input_1.npy and
     so on, and `{outputs}` a folder in which to write output_0.npy and so on, all in the file's order.
-    A crash, a hang, or an output of the wrong type is an `ol.TargetError` that shows what the program printed.
+    A crash, a hang, or an output of the wrong type is an `ol.TargetError` that shows what it printed.
 
     Args:
         command: The program and its arguments, as a list.
@@ -67,7 +67,7 @@ class CommandEngine(Engine):
         is_list = isinstance(command, list | tuple) and all(isinstance(w, str | os.PathLike) for w in command)
         if not is_list or not command:
             raise TargetError(
-                'The command is a list of words, such as ["my-simulator", "{model}", "{inputs}", "{outputs}"].'
+                'The command is a list of words, as in ["my-simulator", "{model}", "{inputs}", "{outputs}"].'
             )
         program, *self._arguments = map(os.fspath, command)
         if not any("{outputs}" in word for word in self._arguments):
@@ -136,10 +136,14 @@ class CommandEngine(Engine):
         wanted = value.type
         if not path.is_file():
             others = sorted(other.name for other in path.parent.iterdir())
-            raise ValueError(f"wrote no {path.name}" + (f" (only {listing(others, most=4)})" if others else ""))
+            raise ValueError(
+                f"wrote no {path.name}" + (f" (only {listing(others, most=4)})" if others else "")
+            )
         if self._arrays == "raw":
             if (size := path.stat().st_size) != wanted.nbytes:
-                raise ValueError(f"wrote {size:,} bytes to {path.name}, where {wanted.brief} has {wanted.nbytes:,}")
+                raise ValueError(
+                    f"wrote {size:,} bytes to {path.name}, where {wanted.brief} has {wanted.nbytes:,}"
+                )
             return np.fromfile(path, wanted.dtype).reshape(wanted.shape)
         try:
             # Mapping it reads only the header, so a wrong shape costs no memory.

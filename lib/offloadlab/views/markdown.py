@@ -53,5 +53,5 @@ def check_summary(result: Record, gates: Gates) -> str:
         bullets([*(() if result["passed"] else (f"Also, {end}" for end in gates.objections)), *findings]),
         escaped(changes.headline) if changes else "",
         bullets(changes.worse, "regression") if changes else "",
-        "\\\n".join(map(escaped, terminal.facts(result))),
+        "\\\n".join(map(escaped, terminal.facts_of(result))),
     )

@@ -28,8 +28,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequen
     return "\n".join("  ".join(pad[p](row[p], widths[p]) for p in used).rstrip() for row in cells)
 
 
-def result_text(result: Record) -> str:
-    """The answer, what ran, the host's reasons and the operator table of a result's `to_dict()`."""
+def facts_of(result: Record) -> list[str]:
+    """What was compared, what ran, and what it costs."""
     model = result["model"]
     facts = [f"Coverage: {covered}"] if (covered := coverage.summary(result["coverage"])) else []
     facts.append(f"Model: {model['name'] or 'unnamed'}, SHA-256 {model['sha256'] or 'unknown'}")
@@ -39,11 +39,15 @@ def result_text(result: Record) -> str:
         name = f"{engine['name']} {engine['version']}".rstrip()
         facts.append(f"Engine: {name} (evidence: {engine['evidence']})")
         facts += [engine["note"]] if engine["note"] else []
-    facts += [f"Processor: {processor.description()}", *_cost(result)]
+    return [*facts, f"Processor: {processor.description()}", *_cost(result)]
+
+
+def result_text(result: Record) -> str:
+    """The answer, what ran, the host's reasons and the operator table of a result's `to_dict()`."""
     reasons = _long_reasons(result)
     blocks = [
         _wrapped(result["answer"]),
-        _wrapped(facts),
+        _wrapped(facts_of(result)),
         _reason_list(reasons),
         _operators(result, list(reasons)),
     ]
