@@ -7,11 +7,11 @@ trace that one of them writes, and ONNX Runtime's log.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from offloadlab.backends.onnxruntime.engine import reason
 from offloadlab.backends.onnxruntime.owners import places_of
@@ -21,8 +21,11 @@ from offloadlab.base.errors import ModelError, SetupError, TargetError, WorkerEr
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph
 from offloadlab.partitioning import Group, Placement, Refusal, WholeModel
+from offloadlab.partitioning.partitioner import merge_units
 from offloadlab.units import Unit
 from offloadlab.workers.onnxruntime import Assignment, NoSessionError
+
+Refusals = Mapping[int, Sequence[Refusal]]
 
 SOCS = {"QCS6490": 35, "SM8450": 36, "SM8550": 43, "SM8650": 57, "SM8750": 69, "SM8850": 87}
 """Qualcomm's number for each chip."""
@@ -89,29 +92,37 @@ class Hexagon(OnnxRuntime):
         return Placement([Group(indices) for indices in members.values()], refusals, whole=whole)
 
     def in_parts(self, graph: Graph, units: Sequence[Unit], error: Exception) -> Placement:
-        """A refusal can end the session. The operators that it names are left out, and the rest asked again."""
+        """A model that ONNX Runtime cannot open gets its rows and errors, but no pass."""
+        taken, refusals, fatal = self._without_fatal(graph, units, error)
+        cause = f"{reason(error)}."
+        if fatal:
+            nodes = listing((graph.by_index[index] for index in sorted(fatal)), most=4)
+            cause = f"the session ends when the compiler refuses {nodes}. Change those, or split the model."
+        alert = f"ONNX Runtime cannot open this model for {self._soc}: {cause}"
+
+        def refuse(*_: object) -> NoReturn:
+            raise WorkerError("ONNX Runtime cannot open it.")
+
+        blocks = merge_units(graph, units, [], self, [unit for unit in units if index_of(unit) in taken])
+        groups = [Group([index_of(unit) for unit in block.units]) for block in blocks]
+        return Placement(groups, {**refusals, **fatal}, whole=WholeModel(refuse), alerts=(alert,))
+
+    def _without_fatal(
+        self, graph: Graph, units: Sequence[Unit], error: Exception
+    ) -> tuple[Collection[int], Refusals, Refusals]:
+        """What is taken and refused once the operators that end the session are left out, and those."""
         fatal: dict[int, Sequence[Refusal]] = {}
-        first, rest = reason(error), list(units)
-        while named := self._named_in(error, rest):
+        while named := self._named_in(error, units):
             fatal |= named
-            rest = [unit for unit in rest if index_of(unit) not in fatal]
+            units = [unit for unit in units if index_of(unit) not in fatal]
+            if not units:
+                break
             try:
-                taken, refusals = (
-                    self.sorted_out(rest, self.ask(_part(graph, rest))[0]) if rest else (set(), {})
-                )
+                return *self.sorted_out(units, self.ask(_part(graph, units))[0]), fatal
             except (WorkerError, ModelError) as again:
                 error = again
-            else:
-                stranded = listing((graph.by_index[index] for index in sorted(fatal)), most=4)
-                alert = (
-                    f"ONNX Runtime cannot open this model for {self._soc}: it ends the session when Qualcomm's "
-                    f"compiler refuses some operators, here {stranded}. Change those, or split the model "
-                    "around them. What follows is for the model in such parts."
-                )
-                return Placement([Group(taken)], refusals | fatal, are_regions=False, alerts=(alert,))
-        each = super().in_parts(graph, rest, error)
-        alert = f"ONNX Runtime cannot open this model for {self._soc}: {first}."
-        return replace(each, refusals={**each.refusals, **fatal}, alerts=(alert,))
+        each = super().in_parts(graph, units, error)
+        return each.groups[0].indices, each.refusals, fatal
 
     def reasons_in(self, found: Assignment) -> Mapping[int | None, Sequence[Refusal]]:
         from offloadlab.formats import onnx
@@ -120,8 +131,7 @@ class Hexagon(OnnxRuntime):
         for node in json.loads(found.files.get("qnn_op_trace.json", "{}")).get("unsupported_nodes", ()):
             index, said = onnx.operator_index(node["node_name"]), node["reason"]
             if said != _NO_NEWS or index not in reasons:
-                text = re.sub(r"<operator (\d+)>\w*", r"operator \1", said).rstrip(".")
-                reasons[index].append(Refusal(f"QNN does not take {node['op_type']}: {text}", text))
+                reasons[index].append(_refusal(node["op_type"], said))
         return reasons
 
     def _rejections(self, log: Sequence[str]) -> dict[int | None, list[Refusal]]:
@@ -141,9 +151,7 @@ class Hexagon(OnnxRuntime):
         taken, refusals = super().sorted_out(units, found)
         return taken, self._with_floats(units, refusals)
 
-    def _with_floats(
-        self, units: Sequence[Unit], refusals: Mapping[int, Sequence[Refusal]]
-    ) -> dict[int, Sequence[Refusal]]:
+    def _with_floats(self, units: Sequence[Unit], refusals: Refusals) -> dict[int, Sequence[Refusal]]:
         """Adds the one reason that the compiler does not give, and that has a remedy."""
         hint = Refusal(
             f"{self._soc} has no float16, so it takes only quantized operators", "dtype", kind="float"
@@ -163,6 +171,14 @@ class Hexagon(OnnxRuntime):
         reasons.setdefault(onnx.operator_index(stranded[1]), [Refusal(message, "no reason", kind="unknown")])
         named = {index_of(unit): list(dict.fromkeys(reasons.get(index_of(unit), ()))) for unit in units}
         return self._with_floats(units, {index: found for index, found in named.items() if found})
+
+
+def _refusal(op: str, said: str) -> Refusal:
+    """Without the node's name, so that operators with one cause have one reason."""
+    if "are not supported by QNN EP" in said:
+        return Refusal(f"QNN has no {op}", "operator", found=op, kind="operator")
+    text = re.sub(r" ?`?<operator \d+>[\w/]*`?", "", said).rstrip(".")
+    return Refusal(f"QNN does not take this {op}: {text}", text)
 
 
 def _part(graph: Graph, units: Sequence[Unit]) -> Graph:

@@ -69,7 +69,7 @@ class CommandEngine(Engine):
             raise TargetError(
                 'The command is a list of words, as in ["my-simulator", "{model}", "{inputs}", "{outputs}"].'
             )
-        program, *self._arguments = map(os.fspath, command)
+        program, *self._arguments = (os.fspath(word) for word in command)
         if not any("{outputs}" in word for word in self._arguments):
             raise TargetError("The command must name {outputs}, the folder in which the program writes.")
         for what, given, allowed in (

@@ -111,7 +111,7 @@ def assignment(
 
 
 def providers(wanted: Provider, device: Device | None = None) -> tuple[list[str], list[str]]:
-    """Those that are there, with the plugins unless `wanted` is built in; and why any plugin does not load."""
+    """Their names, with the plugins unless `wanted` is built in; and why any plugin does not load."""
     found = _worker(wanted, device).call("providers", wanted=wanted.name)
     return found["names"], found["broken"]
 

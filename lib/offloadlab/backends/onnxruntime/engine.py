@@ -74,7 +74,7 @@ class OnnxRuntimeEngine(Engine):
             failures = "".join(f" A plugin does not load: {legible(why).rstrip('.')}." for why in broken)
             raise TargetError(
                 f"ONNX Runtime has no provider {self.provider!r} here; it has {listing(present)}. "
-                f"Choose one of those, or install its plugin or a build of ONNX Runtime that has it.{failures}"
+                f"Choose one of those, or install a plugin or a build that has it.{failures}"
             )
 
     def info(self, device: Device | None = None) -> EngineInfo:

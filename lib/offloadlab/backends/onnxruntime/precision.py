@@ -20,7 +20,7 @@ _EFFECT = (
 )
 
 
-def precision_of(provider: Provider) -> str:
+def precision_of(provider: Provider, hardware: str = "") -> str:
     """What a provider computes a float32 model in, by its documented options and their defaults."""
     options = {key: value.lower() for key, value in provider.options}
 
@@ -37,10 +37,11 @@ def precision_of(provider: Provider) -> str:
         case "MIGraphX" if is_on("migraphx_bf16_enable") or is_on("migraphx_fp16_enable"):
             return "bfloat16" if is_on("migraphx_bf16_enable") else "float16"
         case "OpenVINO":
-            usual = "fp16" if options.get("device_type", "").startswith(("gpu", "npu")) else "fp32"
+            device = options.get("device_type", hardware.lower())
+            usual = "fp16" if device.startswith(("gpu", "npu")) else "fp32"
             return "float16" if options.get("precision", usual) == "fp16" else "float32"
         # Without a chip to compile for, the x86 backend keeps float32.
-        case "QNN" if _is_hexagon(provider) and options.get("soc_model", "0") != "0":
+        case "QNN" if _is_hexagon(provider) and (hardware == "NPU" or options.get("soc_model", "0") != "0"):
             return "bfloat16" if is_on("htp_bf16_enable") else "float16"
     return "float32"
 

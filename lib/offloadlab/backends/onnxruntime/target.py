@@ -51,7 +51,8 @@ class OnnxRuntime(Toolchain):
         )
         self.engine.check_provider()
         self._stated = {"precision": Tolerance(precision=precision).precision} if precision else {}
-        self.precision = precision or precision_of(self.engine.configured)
+        plugin = onnxruntime.plugin(self.engine.configured)
+        self.precision = precision or precision_of(self.engine.configured, plugin.hardware if plugin else "")
         self.toolchain = f"ONNX Runtime's {provider}"
 
     @property
@@ -139,7 +140,7 @@ class OnnxRuntime(Toolchain):
             self.ask(collect([ops.relu(ops.input("x", (1, 4)))]))
         except RefusalError as always:
             raise TargetError(
-                f"{self.toolchain} does not start with these options: {reason(always)}."
+                f"{self.toolchain} cannot work with these options: {reason(always)}."
             ) from error
 
     def _check_form(self, graph: Graph) -> None:
@@ -147,8 +148,8 @@ class OnnxRuntime(Toolchain):
 
         if quantized := onnx.foreign_quantized(graph):
             raise TargetError(
-                f"{self.name} takes ONNX models and float graphs, but {listing(quantized, most=2)} of this model "
-                "compute on quantized data. Use the float model, export the quantized one to ONNX, "
+                f"{self.name} takes ONNX models and float graphs, but {listing(quantized, most=2)} of this "
+                "model compute on quantized data. Use the float model, export the quantized one to ONNX, "
                 "or choose another target, such as xnnpack."
             )
 
@@ -167,7 +168,7 @@ def as_pairs(options: Mapping[str, Any] | str | None) -> tuple[tuple[str, str], 
             given = (
                 json.loads(given)
                 if is_json
-                else dict(map(str.strip, item.split("=", 1)) for item in given.split(","))
+                else dict(item.strip().split("=", 1) for item in given.split(","))
             )
     if not isinstance(given, Mapping):
         raise TargetError(

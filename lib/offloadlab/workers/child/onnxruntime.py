@@ -134,7 +134,7 @@ def _open(
             settings.add_provider_for_devices([_device(provider, options)], options)
             session = onnxruntime.InferenceSession(content, settings, enable_fallback=False)
         if failure := next((line for line in log if "OrtEp::GetCapability() for" in line), None):
-            raise RuntimeError(f"{provider} did not start: {failure.split(' : ')[-1]}")
+            raise RuntimeError(failure)
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} is installed, but did not start. Its own libraries may be missing")
     return session
