@@ -14,6 +14,7 @@ from offloadlab.passes.equivalents import shapes
 from offloadlab.reference.own_runtime import overwritten_tensors
 from offloadlab.tools.remedies import evidence
 from offloadlab.workers.process import Process
+from tests.backends.ethos_u.test_users_file import failing
 from tests.support import awkward_models as models
 from tests.support.awkward_models import as_file, conv, image, in_floats, like
 from tests.support.needs import corpus
@@ -156,6 +157,17 @@ def test_a_model_that_vela_cannot_compile_is_made_one_that_it_can(fault, tmp_pat
     assert [node.label for node in ol.load(run_vela(tmp_path / "fixed.tflite", tmp_path)).nodes] == [
         "ethos-u"
     ]
+
+
+def test_weights_of_four_bits_are_stored_in_eight():
+    fixed = mended(ol.load(failing("int4")))
+    assert (fixed.figures["Verdict"], placement(fixed.plan)) == (("does not compile", "exact"), (1, 0))
+
+
+def test_a_model_that_still_does_not_compile_is_no_success():
+    fixed = ol.fix(ol.partition(ol.load(failing("bool input")), U55))
+    assert fixed.is_wrong
+    assert fixed.summary.endswith("It still does not compile.")
 
 
 def test_what_hands_the_host_a_wrong_value_joins_it_there():

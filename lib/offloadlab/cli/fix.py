@@ -55,5 +55,6 @@ def run(args: argparse.Namespace) -> int:
         for piece, model in {"Head": fixed.head, "Model": fixed.graph, "Tail": fixed.tail}.items():
             if model:
                 formats.save(model, paths[piece])
-                print(one_line(f"{piece}: {paths[piece]}") + ", unchanged" * (model is graph))
+                same = ", with only its shapes bound" if args.shape else ", unchanged"
+                print(one_line(f"{piece}: {paths[piece]}") + same * (model is graph))
     return int(fixed.is_wrong)

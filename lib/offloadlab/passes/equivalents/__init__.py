@@ -7,7 +7,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.ir import Graph, Node
 from offloadlab.passes.edits import Edit, is_plain
 from offloadlab.passes.equivalents import pools, shapes, windows
-from offloadlab.passes.equivalents.copies import copies_behind
+from offloadlab.passes.equivalents.copies import copies_behind, unpacked
 from offloadlab.passes.equivalents.tables import integer_forms
 
 __all__ = ["copies_behind", "integer_forms", "other_forms"]
@@ -29,6 +29,7 @@ _FORMS = (
 
 
 def other_forms(graph: Graph, node: Node) -> Iterator[Edit]:
+    yield from unpacked(node)
     for form in _FORMS if is_plain(node) else ():
         # A form that the operator's shapes or scales rule out is no form of it.
         with suppress(ModelError):

@@ -1,4 +1,4 @@
-"""A copy between two operators, which keeps a compiler from fusing them."""
+"""Copies that help a compiler: of a result, so that it fuses nothing there, and of packed weights."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ import numpy as np
 
 from offloadlab import ops
 from offloadlab.ir import Node, Value
-from offloadlab.passes.edits import Edit, in_shape, is_plain
-from offloadlab.passes.movement.weights import copying, has_exact_convolution
+from offloadlab.passes.edits import Edit, in_shape, is_plain, rebuilt
+from offloadlab.passes.movement.weights import copying, has_exact_convolution, with_data
 
 _PROOF = "a window of one value, with a weight of one and no change of scale, copies that value"
 
@@ -20,6 +20,15 @@ def copies_behind(node: Node) -> Iterator[Edit]:
     for form, copy in (("pool", _pooled), ("convolution", _convolved)):
         replacements = {value: in_shape(copy(_as_image(value)), value.shape) for value in node.outputs}
         yield Edit((node,), replacements, f"a 1×1 {form} that only copies", _PROOF)
+
+
+def unpacked(node: Node) -> Iterator[Edit]:
+    """A layer whose file has its weights in a form of its own, such as four bits each, with plain ones."""
+    w = node.input(1) if ops.has(node, ops.Trait.WEIGHTED) else None
+    if w is not None and w.encoding is not None and w.data is not None:
+        layer = rebuilt(node, (node.inputs[0], with_data(w, w.data), *node.inputs[2:]))
+        form = f"the same layer with its weights stored as {w.dtype}"
+        yield Edit((node,), {node.output: layer.output}, form, "every weight keeps its value")
 
 
 def _as_image(value: Value) -> Value:

@@ -99,7 +99,8 @@ def _gains(before: Version, plan: Plan, outcome: Outcome) -> tuple[str, ...]:
         pairs["SRAM bytes"] = (old.cost.sram_bytes, plan.cost.sram_bytes)
     changed = [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None and a != b]
     parts = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b < a]
-    prices = [f"but {name} {a:,} → {b:,}" for name, a, b in changed if b > a]
+    prices = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b > a]
+    prices[:1] = [f"but {price}" for price in prices[:1]]
     # Generated samples follow the model, so a rounding error can show in one version and not in the next.
     if before.outcome.verdict != outcome.verdict and not (before.outcome.passes and outcome.passes):
         parts.insert(0, f"{before.outcome.verdict} → {outcome.verdict}")

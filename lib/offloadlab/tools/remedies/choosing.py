@@ -159,7 +159,8 @@ def _structure(graph: Graph, with_scales: bool) -> Hashable:
             return None
         # Which tensors share a scale can decide a placement, where its size seldom does.
         scale = value.quant if with_scales else quants.setdefault(value.quant, len(quants))
-        return numbers.setdefault(value, len(numbers)), value.shape, value.dtype, value.is_constant, scale
+        storage = value.dtype, value.is_constant, value.encoding is None
+        return numbers.setdefault(value, len(numbers)), value.shape, storage, scale
 
     nodes = tuple(
         (node.op, repr(sorted(node.attrs.items())), *map(tensor, (*node.inputs, *node.outputs)))
