@@ -96,7 +96,7 @@ def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | N
         if has(node, Trait.WEIGHTED) and place == 2 and inputs[0] and inputs[1]:
             integers = _bias(value, inputs[0], inputs[1])
         else:
-            integers = stored.get(value) or _stored_constant(value)
+            integers = stored.get(value) or stored_constant(value)
         # A normalisation keeps its scale and shift as they are, whether or not they are quantized.
         if integers is None and not (node.op.endswith("_norm") and value.is_constant):
             return None
@@ -104,7 +104,7 @@ def _quantized_inputs(node: Node, stored: dict[Value, Value]) -> tuple[Value | N
     return tuple(inputs)
 
 
-def _stored_constant(value: Value) -> Value | None:
+def stored_constant(value: Value) -> Value | None:
     """The integers that a constant was dequantized from, rearranged as the constant has been since."""
     moves: list[Node] = []
     producer = value.made_by
@@ -127,7 +127,7 @@ def _bias(bias: Value, x: Value, w: Value) -> Value | None:
     quant = accumulator_quant(x, w, 0) if x.quant and not x.quant.per_channel else None
     if quant is None or not bias.is_constant or len(quant.scales) not in (1, bias.type.size):
         return None
-    type, given = TensorType(bias.shape, "int32", quant), _stored_constant(bias)
+    type, given = TensorType(bias.shape, "int32", quant), stored_constant(bias)
     if given and given.type == type:
         return given
     if bias.data is None:

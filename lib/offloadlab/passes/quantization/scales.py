@@ -1,4 +1,4 @@
-"""Calibration: the range of each tensor on real data, and the scale and zero point chosen for it."""
+"""The scale and zero point of each tensor, given the range that it is to cover."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,17 +7,15 @@ from operator import or_
 
 import numpy as np
 
-from offloadlab import reference
 from offloadlab.base.errors import InputError
-from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
-from offloadlab.datasets import Samples
-from offloadlab.ir import Array, Graph, Quant, Value
-from offloadlab.ops import Trait, has
+from offloadlab.ir import Array, Graph, Node, Quant, Value
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.passes.quantization import spec
 
 _SMALLEST_SCALE = 1e-12
+MASK = -1e4
+"""What stands for the minus infinity of a mask: far below any logit, but within a scale's reach."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +35,18 @@ class Range:
     def __or__(self, other: "Range") -> "Range":
         return Range(min(self.low, other.low), max(self.high, other.high))
 
-    @property
-    def quant(self) -> Quant:
+    @staticmethod
+    def of_constant(data: Array) -> "Range":
+        """A constant that is nothing but a mask needs a range that holds one."""
+        found = Range.of(data)
+        return Range(MASK) if found == Range() and data.min(initial=0) < 0 else found
+
+    def quant(self, dtype: str) -> Quant:
         # Any scale serves a tensor that was always 0; a tiny one would overflow its readers' multipliers.
+        if dtype == "int16":
+            return Quant.of(max((max(-self.low, self.high) or 1) / 32767, _SMALLEST_SCALE))
         scale = max((self.high - self.low or 1) / 255, _SMALLEST_SCALE)
         return Quant.of(scale, round(-128 - self.low / scale))
-
-
-def calibrate(graph: Graph, samples: Samples) -> dict[Value, Range]:
-    ranges: dict[Value, Range] = {}
-    with progress(reference.prepare(graph).trace_many(samples), len(samples), "Calibrating") as traces:
-        for sample, trace in enumerate(traces):
-            for value, data in trace.items():
-                if value.dtype != "float32" or value.is_constant:
-                    continue
-                if np.isnan(data).any() or (value in graph.inputs and np.isinf(data).any()):
-                    raise InputError(
-                        f"{value!r} holds NaN or Inf on sample {samples.name(sample) or sample}, so it has "
-                        "no range to quantize. Check that sample, or leave it out."
-                    )
-                ranges[value] = ranges.get(value, Range()) | Range.of(data)
-    return ranges
 
 
 def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, Range]:
@@ -71,7 +60,7 @@ def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> di
         if len(named) != 1:
             known = listing((repr(value.name) for value in tensors if value.name), most=8)
             raise InputError(
-                f"{count(len(named), 'tensor')} of the int8 model would be called {name!r}. It has {known}."
+                f"{count(len(named), 'tensor')} would be called {name!r}. It has {known}."
             )
         try:
             low, high = map(float, bounds)
@@ -84,23 +73,26 @@ def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> di
 
 
 def choose_scales(
-    graph: Graph, measured: Mapping[Value, Range], stated: Mapping[Value, Range]
+    graph: Graph, measured: Mapping[Value, Range], stated: Mapping[Value, Range], dtype: str
 ) -> dict[Value, Quant]:
     """For each varying float32 tensor. A constant takes its scale where it is read."""
     scales: dict[Value, Quant] = {}
-    for group in _sharing_a_scale(graph):
+    for group in _sharing_a_scale(graph, dtype):
         by_hand = [stated[value] for value in group if value in stated]
         found = [measured[value] if value.data is None else Range.of(value.data) for value in group]
         producers = [graph.producer.get(value) for value in group]
-        sources = [node for node in producers if not (node and has(node, Trait.KEEPS_SCALE))]
-        prescribed = {node and spec.prescribed_scale(node) for node in sources}
+        sources = [node for node in producers if not (node and spec.keeps_scale(node))]
+        prescribed = {node and spec.prescribed_scale(node, dtype) for node in sources}
         quant = prescribed.pop() if len(prescribed) == 1 and not by_hand else None
-        quant = quant or reduce(or_, by_hand or found).quant
+        quant = quant or reduce(or_, by_hand or found).quant(dtype)
         scales |= {value: quant for value in group if not value.is_constant}
     return scales
 
 
-def _sharing_a_scale(graph: Graph) -> Iterator[list[Value]]:
+def _sharing_a_scale(graph: Graph, dtype: str) -> Iterator[list[Value]]:
+    def shares(node: Node) -> bool:
+        return spec.keeps_scale(node) and spec.has_integer_form(node, dtype)
+
     seen: set[Value] = set()
     for first in spec.floats_of((*graph.inputs, *graph.producer)):
         if first in seen or first.is_constant:
@@ -111,7 +103,7 @@ def _sharing_a_scale(graph: Graph) -> Iterator[list[Value]]:
             if value.is_constant:
                 continue
             for node in (graph.producer.get(value), *graph.consumers.get(value, ())):
-                if node and node not in visited and has(node, Trait.KEEPS_SCALE) and spec.has_int8_form(node):
+                if node and node not in visited and shares(node):
                     visited.add(node)
                     fresh = [v for v in spec.floats_of((*node.operands, *node.outputs)) if v not in seen]
                     seen.update(v for v in fresh if not v.is_constant)

@@ -1,0 +1,92 @@
+"""Operators that TFLite has only along the last axis, only for matrices, or not in every mode."""
+
+import numpy as np
+
+from offloadlab import ops
+from offloadlab.ir import Node, Value
+from offloadlab.passes.conversion.windows import along_axis
+from offloadlab.passes.edits import in_shape, rebuilt
+from offloadlab.passes.expansion import by_operator
+from offloadlab.passes.layout.axes import inverse
+
+
+def _softmax(node: Node) -> Value | None:
+    x, axis = node.input(0), node.attrs["axis"]
+    if axis == x.type.rank - 1:
+        return None
+    order = (*(other for other in range(x.type.rank) if other != axis), axis)
+    moved = rebuilt(node, (ops.transpose(x, order),), axis=x.type.rank - 1)
+    return ops.transpose(moved.output, inverse(order))
+
+
+def _matmul(node: Node) -> Value | None:
+    a, b = node.operands
+    if min(a.type.rank, b.type.rank) > 1 or node.attrs["transpose_a"] or node.attrs["transpose_b"]:
+        return None
+    row = a if a.type.rank > 1 else ops.reshape(a, (1, -1))
+    return rebuilt(node, (row, b if b.type.rank > 1 else ops.reshape(b, (-1, 1)))).output
+
+
+def _pad(node: Node) -> Value | None:
+    """A negative width is a slice, and cells that repeat the edge or wrap around are slices too."""
+    x, widths, mode = node.input(0), node.attrs["widths"], node.attrs["mode"]
+    if not np.any(widths):
+        return x
+    if np.min(widths) < 0:
+        x = ops.slice(
+            x, [max(0, -before) for before, _ in widths], [min(0, after) or None for _, after in widths]
+        )
+        return rebuilt(
+            node, (x,), widths=tuple((max(0, before), max(0, after)) for before, after in widths)
+        ).output
+    if mode not in ("edge", "wrap"):
+        return None
+    for axis, pair in enumerate(widths):
+        if any(pair):
+            x = ops.gather(x, np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode), axis)
+    return x
+
+
+def _cumulative_sum(node: Node) -> Value | None:
+    x, axis = node.input(0), node.attrs["axis"]
+    triangle = ops.constant(np.tri(x.shape[axis]))
+    return along_axis(x, triangle, axis) if x.dtype == "float32" and x.shape[axis] <= 1024 else None
+
+
+def _gather_elements(node: Node) -> Value | None:
+    x, indices = node.operands
+    if indices.data is None:
+        return None
+    places = list(np.indices(indices.shape))
+    places[node.attrs["axis"]] = indices.data % x.shape[node.attrs["axis"]]
+    return ops.gather(in_shape(x, (x.type.size,)), np.ravel_multi_index(places, x.shape).astype(np.int32))
+
+
+def _gather(node: Node) -> Value | None:
+    """TFLite Micro takes only int32 indices, and no runtime takes negative ones."""
+    x, indices = node.operands
+    if indices.data is None or (indices.dtype == "int32" and (indices.data >= 0).all()):
+        return None
+    sizes = x.shape[node.attrs["axis"]] if node.op == "gather" else np.array(x.shape[: indices.shape[-1]])
+    if (indices.data < -sizes).any():
+        return None
+    return rebuilt(node, (x, ops.constant(indices.data + (indices.data < 0) * sizes, "int32"))).output
+
+
+def _cast(node: Node) -> Value | None:
+    return node.input(0) if node.input(0).type == node.output.type else None
+
+
+other_shapes = by_operator(
+    {
+        "softmax": _softmax,
+        "log_softmax": _softmax,
+        "batch_matmul": _matmul,
+        "pad": _pad,
+        "cumulative_sum": _cumulative_sum,
+        "gather_elements": _gather_elements,
+        "gather": _gather,
+        "gather_nd": _gather,
+        "cast": _cast,
+    }
+)
