@@ -6,8 +6,13 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab import ops
+from offloadlab.formats import TFLITE
+from offloadlab.ops.quantization import quantized as as_stored
+from offloadlab.ops.quantization import real_range
+from offloadlab.ops.registry import make_node
+from offloadlab.passes.expansion import unary
 from tests.support.needs import corpus
-from tests.support.oracles import litert_outputs
+from tests.support.oracles import assert_agrees, litert_outputs, micro_outputs
 
 RNG = np.random.default_rng(0)
 SHAPE = (1, 8, 8, 4)
@@ -51,15 +56,114 @@ LAYERS = {
     "resize": lambda x: ops.resize(ops.avg_pool2d(x, 2, strides=2), (8, 8)),
     "activations": lambda x: ops.prelu(ops.hard_swish(ops.leaky_relu(x, 0.2)), weights(4)),
     "softmax": lambda x: ops.softmax(x),
+    "exp": lambda x: ops.exp(ops.multiply(x, 0.5)),
+    "log and roots": lambda x: ops.add(ops.log(size := ops.add(ops.abs(x), 1.0)), ops.rsqrt(ops.sqrt(size))),
+    "negative": ops.negative,
+    "quotient by a constant": lambda x: ops.divide(x, weights(4) + 2),
+    "square": lambda x: ops.squared_difference(ops.power(x, 2.0), x),
+    "layer norm": lambda x: ops.layer_norm(ops.reshape(x, (4, 64)), weights(64) + 1, weights(64)),
+    "gelu": ops.gelu,
+    "elu": lambda x: unary("elu", x, alpha=0.5),
+    "blocks": lambda x: ops.space_to_depth(ops.depth_to_space(x, 2), 4),
+}
+ONLY_INT8 = {
+    "quotient": lambda x: ops.divide(x, ops.add(ops.abs(x), 1.0)),
+    "log softmax": lambda x: unary("log_softmax", x, axis=3),
+    "choice": lambda x: (
+        make_node(
+            "where", (make_node("greater", (x, ol.constant(0.0)), {}).output, x, ops.multiply(x, 0.1)), {}
+        ).output
+    ),
 }
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", LAYERS | ONLY_INT8)
 def test_each_layer_becomes_int8_that_litert_runs_closely(layer, tmp_path):
-    graph = ol.graph(LAYERS[layer](ol.input("x", SHAPE)))
+    graph = ol.graph((LAYERS | ONLY_INT8)[layer](ol.input("x", SHAPE)))
     quantized = ol.quantize(graph, DATA)
-    assert {value.dtype for value in (*quantized.inputs, *quantized.producer)} == {"int8"}
+    assert {value.dtype for value in (*quantized.inputs, *quantized.producer)} - {"bool"} == {"int8"}
     assert on_litert(graph, quantized, DATA, tmp_path) > 28
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_layer_becomes_int16_that_litert_runs_as_the_reference_does(layer, tmp_path):
+    graph = ol.graph(LAYERS[layer](ol.input("x", SHAPE)))
+    quantized = ol.quantize(graph, DATA, activations="int16")
+    tensors = (*quantized.inputs, *quantized.producer)
+    assert {(value.dtype, value.quant.zero_point) for value in tensors} == {("int16", 0)}
+    # The int8 weights are what limits a layer that has some.
+    has_weights = any(value.dtype == "int8" for value in quantized.constants)
+    assert on_litert(graph, quantized, DATA, tmp_path) > (38 if has_weights else 55)
+    x = next(iter(ol.Dataset(DATA).samples(quantized)))
+    assert_agrees(
+        ol.run(quantized, x, arithmetic="litert")[0],
+        litert_outputs((tmp_path / "int8.tflite").read_bytes(), x)[0],
+    )
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-256", "ethos-u85-256"])
+def test_an_int16_model_passes_on_the_simulator(target):
+    digits = ol.examples.dataset(8)
+    quantized = ol.quantize(ol.load(ol.examples.model("float32")), digits, activations="int16")
+    result = ol.compare(ol.partition(quantized, target), digits)
+    assert result.passed and len(result.coverage.compared) >= len(quantized.nodes) - 1
+
+
+def test_an_int16_onnx_model_runs_on_onnx_runtime(tmp_path):
+    graph, digits = ol.load(ol.examples.model("onnx")), ol.examples.dataset(8)
+    quantized = ol.quantize(graph, digits, activations="int16")
+    ol.save(quantized, tmp_path / "int16.onnx")
+    real, stored = (next(iter(digits.samples(each))) for each in (graph, quantized))
+    (found,) = onnxruntime.InferenceSession(tmp_path / "int16.onnx").run(None, {"image": stored[0]})
+    np.testing.assert_allclose(quantized.outputs[0].type.real(found), ol.run(graph, real)[0], atol=0.01)
+
+
+@given(st.floats(0.3, 5), st.floats(-4, 4))
+def test_the_exponential_of_a_small_tensor_runs_on_tflite_micro_within_a_step(spread, centre):
+    x = ol.input("x", (16, 256))
+    graph = ol.graph(ops.exp(ops.slice(x, [0], [1])))
+    ramp = np.tile(np.linspace(centre - spread, centre + spread, 256, dtype="f"), (16, 1))
+    quantized = ol.quantize(graph, ramp)
+    (stored,) = next(iter(ol.Dataset(ramp).samples(quantized)))
+    y, wanted = quantized.outputs[0], np.exp(quantized.inputs[0].type.real(stored[:1]))
+    (found,) = micro_outputs(TFLITE.write(quantized), [stored])
+    assert np.abs(y.type.real(found) - wanted.clip(*real_range(y.type))).max() <= 1.01 * y.quant.scale
+
+
+def test_the_exponential_of_a_large_tensor_is_one_operator_with_a_note():
+    quantized = ol.quantize(ol.graph(ops.exp(ol.input("x", SHAPE))), DATA)
+    assert [node.op for node in quantized.nodes] == ["exp"]
+    assert "TFLite Micro has no integer kernel for exp" in quantized.origin.notes[-1]
+
+
+def test_percentile_calibration_leaves_out_the_tails():
+    data = np.random.default_rng(0).standard_t(3, (4, 50_000)).astype("f")
+    data[0, 0] = 1e6
+    quantized = ol.quantize(ol.graph(ops.relu(ol.input("x", (50_000,)))), data, calibration="percentile")
+    np.testing.assert_allclose(real_range(quantized.inputs[0].type), np.percentile(data, [0.01, 99.99]), 0.04)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_least_error_calibration_finds_the_least_error(dtype):
+    data = np.random.default_rng(0).laplace(0.5, 1, (4, 50_000)).astype("f")
+    graph = ol.graph(ops.reshape(ol.input("x", (50_000,)), (-1, 2)))
+
+    def error(**options):
+        type = ol.quantize(graph, data, activations=dtype, **options).inputs[0].type
+        return np.square(type.real(as_stored(data.ravel(), type)[0]) - data.ravel()).sum()
+
+    shares = (0.7, 0.8, 0.9, 1)
+    tried = [error(ranges={"x": (low * data.min(), high * data.max())}) for low in shares for high in shares]
+    assert error(calibration="mse") < 1.02 * min(tried) and (dtype == "int16" or min(tried) < 0.9 * error())
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("huge", [-1e4, np.finfo("f").min])
+def test_an_attention_mask_still_masks(dtype, huge, tmp_path):
+    scores, hidden = ol.input("scores", (4, 16)), ol.input("hidden", (1, 16))
+    graph = ol.graph(ops.softmax(ops.add(scores, ops.multiply(hidden, huge))))
+    data = {"scores": DATA.reshape(-1, 4, 16), "hidden": np.float32(DATA.reshape(32, 1, -1)[..., :16] > 0.3)}
+    assert on_litert(graph, ol.quantize(graph, data, activations=dtype), data, tmp_path) > 28
 
 
 @given(st.integers(1, 3), st.integers(1, 2), st.floats(-3, 3), st.sampled_from(["none", "relu"]))
@@ -123,6 +227,9 @@ def test_a_stated_range_replaces_the_measured_one():
 
 
 def test_what_cannot_be_quantized_says_why():
+    for option in ("activations", "calibration"):
+        with pytest.raises(ol.InputError, match=f"{option} must be .* not 'best'"):
+            ol.quantize(ol.load(ol.examples.model("float32")), DATA, **{option: "best"})
     with pytest.raises(ol.Error, match="already quantized"):
         ol.quantize(ol.load(ol.examples.model("int8")), ol.examples.dataset(1))
     with pytest.raises(ol.Error, match="NaN or Inf on sample 0"):

@@ -29,13 +29,30 @@ def keys_for(values: Sequence[Value], keys: Collection[Key], role: str) -> Seque
 
 def has_shape(shape: tuple[int, ...], value: Value) -> bool:
     """Axes of size 1, such as the batch axis or a grey image's channel, may be there or not."""
-    return [size for size in shape if size != 1] == [size for size in value.shape if size != 1]
+    return _long_axes(shape) == _long_axes(value.shape)
+
+
+def has_channels_first(shape: tuple[int, ...], value: Value) -> bool:
+    """Whether the shape is not the value's, but the one that it had before its channels were moved last."""
+    return not has_shape(shape, value) and _long_axes(shape) == _long_axes(_channels_first(value))
+
+
+def with_channels_last(array: Array, value: Value) -> Array:
+    return np.moveaxis(array.reshape(_channels_first(value)), 1, -1)
+
+
+def _channels_first(value: Value) -> tuple[int, ...]:
+    return (*value.shape[:1], *value.shape[-1:], *value.shape[1:-1])
+
+
+def _long_axes(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def shaped(array: Array, value: Value, role: str) -> Array:
     if has_shape(array.shape, value):
         return array.reshape(value.shape)
-    wanted, found = ([size for size in shape if size != 1] for shape in (value.shape, array.shape))
+    wanted, found = _long_axes(value.shape), _long_axes(array.shape)
     if sorted(wanted) == sorted(found):
         hint = "The axes are in another order (NCHW against NHWC?): transpose the data."
     elif found == wanted[1:] and value.shape[0] > 1:

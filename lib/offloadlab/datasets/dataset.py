@@ -130,7 +130,8 @@ class Dataset:
         """
         if not isinstance(graph, Graph):
             raise InputError(f"samples takes a graph (a plan has .graph), not {type(graph).__name__}.")
-        return Samples(self, graph.inputs, omitted=omitted_state(graph, self._keys()) if graph.state else {})
+        omitted = omitted_state(graph, self._keys()) if graph.state else {}
+        return Samples(self, graph.inputs, omitted=omitted, moved=graph.origin.channels_moved)
 
     def _keys(self) -> Collection[Any]:
         """The names or positions of a sample's arrays. Raw files and images have none."""
@@ -161,8 +162,13 @@ class Samples:
         values: Sequence[Value],
         role: str = "input",
         omitted: Mapping[Value, Array] | None = None,
+        moved: Collection[str] = (),
     ) -> None:
-        """`omitted` has the arrays of those values that the dataset does not give."""
+        """`omitted` has the arrays of those values that the dataset does not give.
+
+        `moved` names those whose channels a conversion has put last. Data for the model before it fits too.
+        """
+        self._moved = moved
         self._wanted, self._omitted, self.sequence = values, omitted or {}, dataset.sequence
         values = [value for value in values if value not in self._omitted]
         self._values, self._role = values, role
@@ -176,7 +182,7 @@ class Samples:
             source, self.labels = dataset._label(source.typed(values, role))
             if self._normalisation and not all(value.type.is_float for value in values):
                 raise InputError(f"{dataset.source} holds integers as stored, so mean and std do not apply.")
-        source = _as_one_sample(source, values, role) or source
+        source = _as_one_sample(source, values, role, moved) or source
         self._source, self._size = source, min(source.size, dataset._limit or source.size)
         self._records, steps = (source.records, []) if source.records else self._images(dataset)
         if self._normalisation:
@@ -245,11 +251,14 @@ class Samples:
     def gives(self, value: Value) -> bool:
         return value not in self._omitted
 
+    def _shaped(self, array: Array, value: Value) -> Array:
+        if value.name in self._moved and conversion.has_channels_first(array.shape, value):
+            return conversion.with_channels_last(array, value)
+        return conversion.shaped(array, value, self._role)
+
     def _given(self, record: Record) -> list[Array]:
         keys = conversion.keys_for(self._values, record, self._role)
-        arrays = [
-            conversion.shaped(record[k], v, self._role) for k, v in zip(keys, self._values, strict=True)
-        ]
+        arrays = [self._shaped(record[key], value) for key, value in zip(keys, self._values, strict=True)]
         if self._normalisation is None:
             return arrays
         if len(arrays) > 1:
@@ -348,13 +357,18 @@ def _check_label_count(labels: Labels, source: Source) -> None:
         )
 
 
-def _as_one_sample(source: Source, values: Sequence[Value], role: str) -> Source | None:
+def _as_one_sample(
+    source: Source, values: Sequence[Value], role: str, moved: Collection[str]
+) -> Source | None:
     """The source as a single sample, if its arrays are not stacked but already have the values' shapes."""
     if not source.stacked:
         return None
     keys = conversion.keys_for(values, source.stacked, role)
-    pairs = zip(keys, values, strict=True)
-    if not all(conversion.has_shape(source.stacked[key].shape, value) for key, value in pairs):
+    pairs = zip((source.stacked[key].shape for key in keys), values, strict=True)
+    if not all(
+        conversion.has_shape(shape, x) or (x.name in moved and conversion.has_channels_first(shape, x))
+        for shape, x in pairs
+    ):
         if any(not stack.shape for stack in source.stacked.values()):
             raise InputError(f"A single number in {source.description} cannot be a stack of samples.")
         return None

@@ -37,6 +37,8 @@ class Origin:
     notes: tuple[str, ...] = ()
     encoding: Any = field(default=None, repr=False)
     """What that format's writer needs beyond the nodes, such as opsets or metadata."""
+    channels_moved: tuple[str, ...] = ()
+    """The names of the inputs whose channels came first until the model was converted."""
 
     def derived(self) -> Origin:
         """For a part or a rewrite of the graph, which is no longer the file."""

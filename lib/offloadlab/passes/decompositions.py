@@ -119,7 +119,7 @@ def _power(node: Node) -> Value | None:
 
 
 def _clip(node: Node) -> Value | None:
-    names = {(0, math.inf): "relu", (0, 6): "relu6"}
+    names: dict[tuple[float, float], str] = {(0, math.inf): "relu", (0, 6): "relu6"}
     x, (low, high) = node.input(0), (node.attrs["min"], node.attrs["max"])
     # Exporters write the largest float for a bound that is left out.
     low, high = -math.inf if low < -1e38 else low, math.inf if high > 1e38 else high

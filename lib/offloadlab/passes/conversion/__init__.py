@@ -7,6 +7,7 @@ from offloadlab import formats
 from offloadlab.base.errors import InputError, UnsupportedError
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Origin, missing_weights
+from offloadlab.ir.rewrite import with_pairs_of
 from offloadlab.passes import decompositions, equivalents, layout, movement
 from offloadlab.passes.conversion import integers, windows
 from offloadlab.passes.conversion.curves import with_curves
@@ -42,8 +43,6 @@ def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
         >>> converted = ol.convert(source, "tflite")
         >>> source.inputs[0].shape, converted.inputs[0].shape
         ((1, 1, 8, 8), (1, 8, 8, 1))
-        >>> ol.compare(converted, ol.examples.dataset(limit=10), original=source).passed
-        True
     """
     if not isinstance(graph, Graph):
         raise InputError(f"ol.convert takes a graph (from ol.load or ol.graph), not {type(graph).__name__}.")
@@ -59,7 +58,7 @@ def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
     check_all_convert(new, graph)
     named = named_after(new, graph, Origin(formats.TFLITE.name, graph.origin.name, channels_moved=moved))
     notes = (*_notes(named, graph), *new.origin.notes, *graph.origin.notes)
-    return replace(named, origin=replace(named.origin, notes=notes))
+    return with_pairs_of(graph, replace(named, origin=replace(named.origin, notes=notes)))
 
 
 def _in_tflite_operators(graph: Graph) -> Graph:
@@ -73,7 +72,8 @@ def _in_tflite_operators(graph: Graph) -> Graph:
 
 
 def _channels_last(graph: Graph) -> Graph:
-    graph = expanded(layout.channels_last(graph), windows.in_two_dimensions, windows.blocks_by_position)
+    graph = layout.channels_last(exhaustively(graph, movement.merged_transposes))
+    graph = expanded(graph, windows.in_two_dimensions, windows.blocks_by_position)
     graph = movement.simplify_movement(movement.fold_into_weights(graph))
     return exhaustively(graph, _without_gathers, _writable_forms)
 
@@ -95,13 +95,16 @@ def _writable_forms(graph: Graph) -> Iterator[Edit]:
 def _notes(graph: Graph, source: Graph) -> Iterator[str]:
     was = formats.of(source)
     yield f"Converted {f'from {was.title} ' * (was.name in formats.FORMATS)}to TFLite."
-    for role, news, olds in (("Input", graph.inputs, source.inputs), ("Output", graph.outputs, source.outputs)):
+    for role, news, olds in (
+        ("Input", graph.inputs, source.inputs),
+        ("Output", graph.outputs, source.outputs),
+    ):
         for new, old in zip(news, olds, strict=True):
             is_moved = role == "Input" and new.name in graph.origin.channels_moved
             if new.type != old.type or is_moved:
                 now = f"{new.type}{', with its channels last' * is_moved}"
                 yield f"{role} {old.name!r} was {old.type.brief}, and is now {now}."
     yield from spec.micro_notes(graph)
-    floats = listing(filter(spec.computes_in_floats, graph.nodes), most=12)
+    floats = listing((node for node in graph.nodes if spec.computes_in_floats(node)), most=12)
     if floats and any(value.quant for value in graph.producer):
         yield f"Left in floats, having no scales in the model or no integer form: {floats}."

@@ -44,7 +44,7 @@ def _selects(node: Node) -> bool:
     """Whether each of its results is one of its data's values, or a number that it names."""
     if not is_plain(node) or node.attrs.get("activation", "none") != "none":
         return False
-    selects = has(node, Trait.SELECTS) or node.op in ("concatenate", "stack")
+    selects = has(node, Trait.SELECTS) or node.op in ("concatenate", "stack", "relu")
     return selects and node.attrs.get("method") != "bilinear" and node.output.type.is_float
 
 

@@ -7,14 +7,18 @@ from offloadlab.passes.layout.axes import data_operands, inverse, takes_any_orde
 
 def with_channels_last_inputs(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
     """The graph with a transpose behind each such input, for the layout pass to cancel, and their names."""
-    places = [place for place, x in enumerate(graph.inputs) if _has_channels_first(graph, x)]
+    # State must stay as the output that it takes is.
+    state = {each.before for each in graph.state}
+    places = [p for p, x in enumerate(graph.inputs) if x not in state and _has_channels_first(graph, x)]
     inputs, replacements = list(graph.inputs), dict[Value, Value]()
     for place in places:
         x = graph.inputs[place]
         axes = (0, *range(2, x.type.rank), 1)
         inputs[place] = Value(ops.transpose(x, axes).type, x.name)
         replacements[x] = ops.transpose(inputs[place], inverse(axes))
-    return rewrite(graph, replacements, inputs=inputs, notes=graph.origin.notes), tuple(inputs[p].name for p in places)
+    return rewrite(graph, replacements, inputs=inputs, notes=graph.origin.notes), tuple(
+        inputs[p].name for p in places
+    )
 
 
 def _has_channels_first(graph: Graph, x: Value) -> bool:

@@ -70,7 +70,7 @@ def _result_names(graph: Graph, source: Graph, served: Mapping[Node, Sequence[No
     names = {new: old.name for new, old in ends if not new.is_constant}
     used = set(names.values())
     # Of the nodes that serve one operator, the last that computes gives its result.
-    for node in sorted(graph.nodes[::-1], key=lambda node: has(node, Trait.MOVES, Trait.CONVERTS)):
+    for node in sorted(graph.nodes, key=lambda n: (has(n, Trait.MOVES, Trait.CONVERTS), -graph.position[n])):
         last = max(served[node], key=source.position.__getitem__, default=None)
         for place, y in enumerate(node.outputs):
             if y in names:

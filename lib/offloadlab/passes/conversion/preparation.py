@@ -80,15 +80,15 @@ def retyped(graph: Graph) -> Graph:
             # These see stored values, which must therefore be the ones that the model had.
             (x,), (y,) = node.operands, node.outputs
             if x.quant and usual(x) is not x:
-                inputs[0] = Value(x.type)
-                yield _requantize(usual(x), inputs[0])
+                inputs[0] = stored = Value(x.type)
+                yield _requantize(usual(x), stored)
             if y.quant and usual(y) is not y:
                 outputs[0] = Value(y.type)
                 after.append(_requantize(outputs[0], usual(y)))
         elif node.op == "quantize" and usual(node.output).dtype == "int16" and _starts_at_zero(node.output):
             # The range did a ReLU's work, which a symmetric one does not.
-            inputs[0] = ops.relu(usual(node.input(0)))
-            yield from filter(None, [inputs[0].made_by])
+            inputs[0] = positive = ops.relu(usual(node.input(0)))
+            yield from filter(None, [positive.made_by])
         attrs = dict(node.attrs)
         for key in stored_attributes(node) if node.output.quant else ():
             attrs[key] = in_steps(node.output.type.real(np.array(attrs[key])).item(), outputs[0].type)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from offloadlab import ops
-from offloadlab.ir import Node, Value
+from offloadlab.ir import Array, Node, Value
 from offloadlab.passes.conversion.windows import along_axis
 from offloadlab.passes.edits import in_shape, rebuilt
 from offloadlab.passes.expansion import by_operator
 from offloadlab.passes.layout.axes import inverse
+from offloadlab.passes.movement.views import MOST_PIECES
 
 
 def _softmax(node: Node) -> Value | None:
@@ -65,12 +66,34 @@ def _gather_elements(node: Node) -> Value | None:
 def _gather(node: Node) -> Value | None:
     """TFLite Micro takes only int32 indices, and no runtime takes negative ones."""
     x, indices = node.operands
-    if indices.data is None or (indices.dtype == "int32" and (indices.data >= 0).all()):
+    if indices.data is None:
         return None
     sizes = x.shape[node.attrs["axis"]] if node.op == "gather" else np.array(x.shape[: indices.shape[-1]])
-    if (indices.data < -sizes).any():
+    places = indices.data + (indices.data < 0) * sizes
+    if ((places < 0) | (places >= sizes)).any():
         return None
-    return rebuilt(node, (x, ops.constant(indices.data + (indices.data < 0) * sizes, "int32"))).output
+    if (
+        node.op == "gather"
+        and not node.attrs["batch_dims"]
+        and (joined := _sliced(x, places, node.attrs["axis"]))
+    ):
+        return joined
+    is_ready = indices.dtype == "int32" and np.array_equal(places, indices.data)
+    return None if is_ready else rebuilt(node, (x, ops.constant(places, "int32"))).output
+
+
+def _sliced(x: Value, places: Array, axis: int) -> Value | None:
+    """A few slices will often do, which accelerators have and which take any order of the axes."""
+    stretches = np.split(places.ravel(), np.flatnonzero(np.diff(places.ravel()) != 1) + 1)
+    if len(stretches) > MOST_PIECES:
+        return None
+    pieces = [
+        x
+        if len(each) == x.shape[axis]
+        else ops.slice(x, [0] * axis + [int(each[0])], [None] * axis + [int(each[-1]) + 1])
+        for each in stretches
+    ]
+    return ops.concatenate(pieces, axis=axis) if len(pieces) > 1 else pieces[0]
 
 
 def _cast(node: Node) -> Value | None:

@@ -22,8 +22,8 @@ from offloadlab.passes.quantization.exponential import PIECES, int8_exp
 from offloadlab.passes.quantization.scales import Range
 from offloadlab.units.fusion import channel_axis
 
-# Half of what accelerators have for a bias, which leaves the other half for the sum of products.
-_LARGEST_BIAS = {"int32": 2**30, "int64": 2**38}
+# Half of int32, which leaves the other half for the sum of products.
+_LARGEST_BIAS = 2**30
 # Below this ratio of accumulator scale to result scale, runtimes run out of shift.
 _SMALLEST_MULTIPLIER = 2.0**-24
 
@@ -189,7 +189,7 @@ def _weights_and_bias(node: Node, x: Value, result: Quant, dtype: str) -> Sequen
     if not (np.isfinite(real).all() and np.isfinite(offsets).all()):
         raise ModelError(f"The weights of {node} hold Inf, so they cannot be quantized.")
     largest = np.abs(np.moveaxis(real, axis, 0)).reshape(real.shape[axis], -1).max(1, initial=0)
-    for_bias = np.abs(offsets) / (x.quant.scale * _LARGEST_BIAS[dtype])
+    for_bias = np.abs(offsets) / (x.quant.scale * _LARGEST_BIAS)
     if node.op == "dense" or len(largest) != channels:
         largest, for_bias = largest.max(), for_bias.max()
     floor = _SMALLEST_MULTIPLIER * result.scale / x.quant.scale

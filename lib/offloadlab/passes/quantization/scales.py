@@ -59,9 +59,7 @@ def stated_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> di
         named = [value for value in tensors if value.name == name and not value.is_constant]
         if len(named) != 1:
             known = listing((repr(value.name) for value in tensors if value.name), most=8)
-            raise InputError(
-                f"{count(len(named), 'tensor')} would be called {name!r}. It has {known}."
-            )
+            raise InputError(f"{count(len(named), 'tensor')} would be called {name!r}. It has {known}.")
         try:
             low, high = map(float, bounds)
         except (TypeError, ValueError):
