@@ -72,10 +72,19 @@ def _in_tflite_operators(graph: Graph) -> Graph:
 
 
 def _channels_last(graph: Graph) -> Graph:
-    graph = layout.channels_last(exhaustively(graph, movement.merged_transposes))
+    graph = layout.channels_last(exhaustively(graph, _undone_reshapes))
     graph = expanded(graph, windows.in_two_dimensions, windows.blocks_by_position)
     graph = movement.simplify_movement(movement.fold_into_weights(graph))
     return exhaustively(graph, _without_gathers, _writable_forms)
+
+
+def _undone_reshapes(graph: Graph) -> Iterator[Edit]:
+    """They would hide from the layout pass that what stands on both sides has the same axes."""
+    for node in (node for node in graph.nodes if node.op == "reshape" and node.output not in graph.outputs):
+        first = graph.producer.get(x := node.input(0))
+        for source in (x, first.input(0)) if first and first.op == "reshape" else (x,):
+            if source.type == node.output.type:
+                yield Edit((node,), {node.output: source}, "nothing", "a reshape moves no value")
 
 
 def _without_gathers(graph: Graph) -> Iterator[Edit]:
