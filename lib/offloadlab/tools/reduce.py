@@ -16,6 +16,7 @@ from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Array, Graph
 from offloadlab.partitioning import repartition
 from offloadlab.tools import bug_report
+from offloadlab.tools.smaller_tensors import shrink_tensors
 from offloadlab.units import Unit
 
 
@@ -73,7 +74,7 @@ class Case(Displayable):
         return f"<case: {self}>"
 
 
-def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
+def reduce(result: Comparison, folder: PathLike | None = None, *, tensors: bool = False) -> Case:
     """Shrink a mismatch to the smallest part of the model that still shows it.
 
     Each part is partitioned and compiled anew, and given the values that it had in the failing run. So a
@@ -82,6 +83,8 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
     Args:
         result: A comparison whose verdict is "mismatch".
         folder: A new or empty folder in which to save the case. By default nothing is written.
+        tensors: Whether to shrink its tensors too: rows, columns, channels and kernels are cut away for as
+            long as the same operators still fail.
 
     Returns:
         The sub-model, with its inputs and its failing comparison.
@@ -106,14 +109,16 @@ def reduce(result: Comparison, folder: PathLike | None = None) -> Case:
     units = list((result.part or result.plan).units)
     suspects = dict.fromkeys(operator.probe for operator in result.culprits if operator.probe)
     starts = ([unit for unit in units if unit.nodes[-1] in probe.nodes] for probe in suspects)
-    _shrink(next(filter(search.fails, starts), units), search.fails)
+    shrink(next(filter(search.fails, starts), units), search.fails)
+    if tensors and (example := search.smallest.example):
+        shrink_tensors(search.smallest.plan.graph, example.inputs, search.fails_resized)
     case = Case(search.smallest, result.plan.graph, search.attempts)
     if folder is not None:
         case.save(folder)
     return case
 
 
-def _shrink(units: list[Unit], fails: Callable[[Sequence[Unit]], bool]) -> None:
+def shrink(units: list[Unit], fails: Callable[[Sequence[Unit]], bool]) -> None:
     """Delta debugging: drop halves, then quarters and so on, until no single unit can go."""
     size = len(units) // 2
     while size:
@@ -125,6 +130,13 @@ def _shrink(units: list[Unit], fails: Callable[[Sequence[Unit]], bool]) -> None:
             else:
                 start += size
         size = max(size // 2, 1) if size > 1 or len(units) < before else 0
+
+
+def part_of(graph: Graph, units: Sequence[Unit]) -> Graph:
+    read = {value for unit in units for value in unit.inputs} - set(graph.outputs)
+    # Exporting an inner value could undo the very fusion that is at fault.
+    outputs = [value for unit in units for value in unit.outputs if value not in read]
+    return graph.part((node for unit in units for node in unit.nodes), outputs)
 
 
 class _Search:
@@ -149,12 +161,25 @@ class _Search:
             self.smallest = outcome
         return outcome.verdict == "mismatch"
 
+    def fails_resized(self, graph: Graph, inputs: Sequence[Array]) -> bool:
+        self.attempts += 1
+        last = self.smallest
+        try:
+            plan = repartition(last.plan, graph=graph)
+            outcome = compare_plan(
+                plan, inputs, last.atol, last.rtol, arithmetic=last.arithmetic, device=last.device
+            )
+        except Error:
+            return False
+        # With other culprits it would be another fault.
+        blamed = [[operator.index for operator in result.culprits] for result in (last, outcome)]
+        if is_same := outcome.verdict == "mismatch" and blamed[0] == blamed[1]:
+            self.smallest = outcome
+        return is_same
+
     def _compare(self, units: Sequence[Unit]) -> Comparison:
         result, whole = self._result, self._result.part or self._result.plan
-        read = {value for unit in units for value in unit.inputs} - set(whole.graph.outputs)
-        # Exporting an inner value could undo the very fusion that is at fault.
-        outputs = [value for unit in units for value in unit.outputs if value not in read]
-        graph = whole.graph.part((node for unit in units for node in unit.nodes), outputs)
+        graph = part_of(whole.graph, units)
         on_host = [index for index, node in graph.by_index.items() if node not in whole.home]
         plan = repartition(whole, graph=graph, host=on_host, prune=False)
         # Bounds on the outputs would make any rounding fail, so they count only if nothing else does.
