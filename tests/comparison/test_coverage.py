@@ -136,7 +136,7 @@ def test_a_modelled_engine_lists_its_gaps_and_passes():
     assert result.passed and result.coverage.not_compared == (1,)
 
 
-def test_a_network_inside_a_branch_does_not_pass():
+def test_a_network_inside_a_branch_is_compared():
     plan = on_onnx_runtime(
         """g (float[2,8] x) => (float[2,8] y) {
             r = Neg(x) top = ReduceMax<keepdims=0>(r) c = Greater(top, zero)
@@ -146,7 +146,8 @@ def test_a_network_inside_a_branch_does_not_pass():
         zero=np.float32(0),
     )
     result = ol.compare(plan)
-    assert (result.verdict, result.coverage.not_compared) == ("unchecked", (3,))
+    assert result.passed and not result.coverage.not_compared
+    assert [op.coverage for op in result.operators if op.subgraph == "a"] == ["compared"]
 
 
 @pytest.mark.parametrize(("host", "verdict"), [((), "unchecked"), ((1,), "exact")])

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
-from offloadlab.comparison import drift, overruns
+from offloadlab.comparison import drift, overruns, subgraphs
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
 from offloadlab.comparison.stats import ErrorStats, amount
-from offloadlab.ir import Node
+from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import BaseTarget
 from offloadlab.reference import SECOND_OPINION
 
@@ -73,6 +73,7 @@ def findings(result: Measurements) -> Iterator[str]:
     """The sentences that explain the verdict, the most important first."""
     yield from (limit.sentence for limit in result.limits)
     yield from _faults(result)
+    yield from subgraphs.whereabouts(result.culprits)
     yield from drift.onset(result.frames)
     yield from _known_faults(result)
     yield from _alerts(result)
@@ -99,6 +100,7 @@ def findings(result: Measurements) -> Iterator[str]:
         yield f"The two sides name the same class on {result.agreement:.1%} of the samples."
     yield from (score.sentence for score in result.scores)
     yield from result.notes
+    yield from subgraphs.repetitions(result)
     yield from _caveats(result)
     yield from result.plan.host_support.caveats() if result.plan.host_support else ()
     yield from (note for note in result.plan.notes if note not in result.plan.alerts)
@@ -127,7 +129,7 @@ def _alerts(result: Measurements) -> Iterator[str]:
 def _host_obstacle(result: Measurements) -> Iterator[str]:
     if (support := result.plan.host_support) and support.obstacle:
         yield support.obstacle
-        ran = (result.part or result.plan).graph.position if result.samples and not result.recording else ()
+        ran = (result.part or result.plan).part_of if result.samples and not result.recording else ()
         if replaced := [node for node in support.refused if node in ran]:
             yield f"The reference ran {replaced[0] if len(replaced) == 1 else 'those'} in its place."
 
@@ -216,7 +218,10 @@ def _gaps(result: Measurements) -> Iterator[str]:
         yield "The reference stood in where the engine failed."
     if absent := [place for place, output in enumerate(result.outputs) if output.stats is None]:
         yield f"Output{'s' * (len(absent) > 1)} {listing(absent, most=8)} could not be computed."
-    if idle := without_conversions([op for op in result.operators if op.coverage == "not_exercised"]):
+    yield from subgraphs.never_run(result)
+    if idle := without_conversions(
+        [op for op in result.operators if op.coverage == "not_exercised" and op.runs != 0]
+    ):
         yield (
             f"{named(idle)} {verb(idle, 'was', 'were')} not exercised: the results were constant, "
             f"saturated or not finite on every sample, so a fault could go unseen.{by_type(idle)}"
@@ -225,14 +230,14 @@ def _gaps(result: Measurements) -> Iterator[str]:
 
 def _known_faults(result: Measurements) -> Iterator[str]:
     plan = result.plan
-    wrong: dict[BaseTarget, set[Node]] = defaultdict(set)
+    wrong: dict[tuple[BaseTarget, Graph], set[Node]] = defaultdict(set)
     for operator in result.culprits:
         node, probe = operator.row.node, operator.probe
         # A fault that was injected is not the toolchain's.
         if node in plan.home and probe and plan.faults.keys().isdisjoint(probe.graph.outputs):
-            wrong[plan.home[node][0].target].update(probe.nodes)
-    for target, nodes in wrong.items():
-        yield from target.known_faults(nodes, plan.graph, {row.node for row in plan.host_rows})
+            wrong[plan.home[node][0].target, plan.part_of[node].graph].update(probe.nodes)
+    for (target, graph), nodes in wrong.items():
+        yield from target.known_faults(nodes, graph, {row.node for row in plan.host_rows})
 
 
 def _recording(result: Measurements) -> Iterator[str]:
@@ -298,8 +303,12 @@ def _caveats(result: Measurements) -> Iterator[str]:
     yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
     running = [operator for operator in result.operators if operator.placement != "folded"]
     # Operators that did not run, and gaps in the coverage, have been named with their own reasons.
-    ran = (result.part or result.plan).graph.position
-    rest = (op for op in running if op.row.node in ran and not (result.has_gaps and op.why_not_compared))
+    ran = (result.part or result.plan).part_of
+    rest = (
+        op
+        for op in running
+        if op.row.node in ran and op.runs != 0 and not (result.has_gaps and op.why_not_compared)
+    )
     if not result.recording and (same := sum(operator.local is None for operator in rest)):
         yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
     if judged := [op for op in running if op.local and op.probe and op.probe.second_opinion]:

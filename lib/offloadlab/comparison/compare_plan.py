@@ -181,7 +181,7 @@ class _Job:
         if is_invalid and node is None:
             # An invalid compiled model, for one, is a finding, and no gap that a caller may accept.
             raise error
-        if found := failing.on_engine(run.plan, self.device, run.unfinished):
+        if found := failing.on_engine(run.plan, self.device, {**run.prober.inner_values, **run.unfinished}):
             return replace(failures, on_engine={**failures.on_engine, **found})
         if failures.as_a_whole is None:
             return replace(failures, as_a_whole=failing.reason_of(error))
@@ -234,7 +234,7 @@ def _generated(run: PairedRun) -> Iterator[tuple[str, list[Array], Values]]:
             continue
         if not run.errors.samples or run.would_exercise(expected):
             yield name, inputs, expected
-        if not run.idle_probes:
+        if not run.has_idle_parts:
             return
     if not run.errors.samples:
         raise refusals[0]

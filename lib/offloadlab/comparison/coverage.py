@@ -40,9 +40,9 @@ class Coverage:
     Attributes:
         compared: Those that were compared with something independent, and gave varied results.
         not_exercised: Those that were compared, but whose results were constant, saturated or not finite
-            on every sample. A fault in them could go unseen.
+            on every sample, and those in a subgraph that no sample ran. A fault in them could go unseen.
         not_compared: Those that compute something, and had no independent reference or could not be
-            executed. A loop or branch whose body may be offloaded is among them.
+            executed. So is a loop or branch whose subgraphs could not be read, if they may be offloaded.
     """
 
     compared: tuple[int, ...] = ()

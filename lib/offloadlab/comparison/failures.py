@@ -85,7 +85,8 @@ def reason_of(error: Error) -> str:
 def on_engine(plan: Plan, device: Device | None, values: Mapping[Value, Array]) -> dict[Node, str]:
     """The offloaded operators on which the engine fails, given the reference's values for a sample."""
     found: dict[Node, str] = {}
-    for region in plan.regions:
+    # A subgraph that has not run yet has no values to try.
+    for region in (r for r in plan.regions if all(value in values for value in r.unpacked().inputs)):
         found |= _failing(region.unpacked(), region.units, device, values)
     return found
 

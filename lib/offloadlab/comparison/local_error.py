@@ -32,10 +32,11 @@ class Judge:
 
     def against(self, probe: Probe, expected: Sequence[Array]) -> ErrorStats:
         """The error of the probe's results, by its stated tolerance alone."""
+        return reduce(add, self.each_against(probe, expected))
+
+    def each_against(self, probe: Probe, expected: Sequence[Array]) -> list[ErrorStats]:
         pairs = zip(probe.graph.outputs, expected, strict=True)
-        return reduce(
-            add, (self._measure(probe, value, self.traced[value], wanted) for value, wanted in pairs)
-        )
+        return [self._measure(probe, value, self.traced[value], wanted) for value, wanted in pairs]
 
     def local(self, probe: Probe, alone: Sequence[Array]) -> ErrorStats:
         """The same, but an error beyond that is allowed if ties or float rounding explain it."""

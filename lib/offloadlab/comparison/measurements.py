@@ -16,6 +16,7 @@ from offloadlab.comparison.drift import Frame
 from offloadlab.comparison.failures import Failures
 from offloadlab.comparison.indices import is_index
 from offloadlab.comparison.metrics import Score, figure_to_gate, shortfall
+from offloadlab.comparison.operator_errors import with_inner_values
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.recording import Recording
 from offloadlab.comparison.stats import ErrorStats
@@ -37,7 +38,8 @@ class OperatorResult:
     """One operator in a comparison. Errors are in quantization steps for integers, else in real units.
 
     Attributes:
-        index: Its position in the user's file.
+        index: Its position in the user's file. The operators of subgraphs count on from the main graph's.
+        subgraph: The name of the loop's or branch's subgraph that it is in, or None in the main graph.
         op: Its type as the file names it, such as "CONV_2D".
         name: Its name, or else that of its result.
         placement: Where it runs: "accelerator", "host", or "folded" into a constant at load.
@@ -67,10 +69,16 @@ class OperatorResult:
     why_not_compared: str | None = None
     overflows: bool = field(default=False, repr=False)
     """Whether a result was infinite only because float16 cannot hold it."""
+    runs: int | None = field(default=None, repr=False)
+    """In a subgraph, the most times that it ran in one sample."""
 
     @property
     def index(self) -> int:
         return self.row.index
+
+    @property
+    def subgraph(self) -> str | None:
+        return self.row.subgraph
 
     @property
     def op(self) -> str:
@@ -338,6 +346,7 @@ class Measurements:
             return None
         plan, (ours, theirs) = self.part or self.plan, self.example.steps or (self.example.inputs,) * 2
         traced = compile_plan(plan, self.device, self.arithmetic).step.trace(ours)
+        expected = reference.prepare(plan.graph.step, self.arithmetic).trace(theirs)
         return Tensors(
-            traced, reference.prepare(plan.graph.step, self.arithmetic).trace(theirs), self.arithmetic
+            *with_inner_values(plan, traced, expected, self.arithmetic, self.device), self.arithmetic
         )

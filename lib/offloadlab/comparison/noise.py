@@ -18,6 +18,7 @@ from offloadlab.comparison.indices import is_index
 from offloadlab.comparison.limits import last_bit, scale_of
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.ir.control import all_nodes, all_producers
 from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import centred
 from offloadlab.ops.products import PRODUCTS
@@ -107,7 +108,7 @@ def _changes(
         both_finite = np.where(np.isfinite(moved) & np.isfinite(output), moved, output)
         return measure(both_finite, output, value.type, tolerance).excess
 
-    bits = [last_bit(value.dtype, tolerance) for value in graph.producer if value.type.is_float]
+    bits = [last_bit(value.dtype, tolerance) for value in all_producers(graph) if value.type.is_float]
     # With few bits the noise is no larger than the real rounding, so one draw of it can fall short.
     seeds = 0 if not bits else _SEEDS_FOR_FEW_BITS if max(bits) > LAST_BITS["float32"] else 1
     # A value on the very edge of a step is flipped by one of the two signs, however small the model.
@@ -118,7 +119,7 @@ def _changes(
 
 
 def quantizes_floats(graph: Graph) -> bool:
-    return any(_quantizes_computed_floats(graph, node) for node in graph.nodes)
+    return any(_quantizes_computed_floats(graph, node) for node in all_nodes(graph))
 
 
 def _disturbed(
@@ -132,7 +133,7 @@ def _disturbed(
         if value is None or not value.type.is_float:
             return array
         is_rounded = tolerance.precision != "float32"
-        if not is_rounded and (value.is_constant or value not in graph.producer):
+        if not is_rounded and (value.is_constant or value not in all_producers(graph)):
             return array
         size = max(least, last_bit(value.dtype, tolerance) / 2)
         return np.asarray(array * (1 + sign * size * _noise_for(array, rng)), array.dtype)
@@ -152,10 +153,10 @@ def _noise_for(array: Array, rng: np.random.Generator) -> Array:
 
 def _quantizes_computed_floats(graph: Graph, node: Node) -> bool:
     data = node.optional_input(0)
-    if data is None or not data.type.is_float or data.is_constant or data not in graph.producer:
+    if data is None or not data.type.is_float or data.is_constant or data not in all_producers(graph):
         return False
     # Between two opaque operators, the shape may be known only at run time.
-    if node.op == graph.producer[data].op == OPAQUE:
+    if node.op == all_producers(graph)[data].op == OPAQUE:
         return False
     gives_steps = any(value.dtype in ("int8", "uint8", "int16", "uint16") for value in node.outputs)
     has_integer_weights = any(

@@ -49,6 +49,9 @@ def operator_results(
                 coverage=status,
                 why_not_compared=reason,
                 overflows=probe in errors.overflowed,
+                runs=errors.runs.get(plan.part_of[node].graph, 0)
+                if row.subgraph and errors.samples
+                else None,
             )
         )
     return tuple(results)
@@ -59,10 +62,16 @@ def _coverage(
 ) -> tuple[Status | None, str | None]:
     if node.is_folded or not (plan.accelerates(node) or _may_offload_body(plan, node)):
         return None, None
+    if errors.samples and node in ran.part_of and not _has_run(ran.part_of[node], errors):
+        return "not_exercised", None
     if reason := _why_not_compared(ran, node, probe, errors, failures):
         return ("not_compared", reason) if computes(node) else (None, None)
     assert probe is not None
     return "compared" if any(s.is_exercised for s in errors.spreads_of(probe)) else "not_exercised", None
+
+
+def _has_run(part: Plan, errors: Errors) -> bool:
+    return part.subgraph is None or part.graph in errors.runs
 
 
 def _may_offload_body(plan: Plan, node: Node) -> bool:
@@ -75,14 +84,14 @@ def _why_not_compared(
     ran: Plan, node: Node, probe: Probe | None, errors: Errors, failures: Failures
 ) -> str | None:
     if reference.has_body(node):
-        return "the body of a loop or branch has no reference"
+        return "its subgraphs have state, sequences or changing shapes, so they could not be read"
     if node in failures.on_engine:
         return "the engine failed"
     if node in failures.on_reference:
         return "the reference failed"
     if not errors.samples:
         return "the model did not run"
-    if node not in ran.graph.position:
+    if node not in ran.part_of:
         return "an earlier operator did not run"
     if node in ran.home and not is_independent(ran, node):
         also = reference.why_no_second_opinion(node) if reference.runtime_of(node) != "numpy" else None
@@ -95,9 +104,9 @@ def _why_not_compared(
 def _runs_on(plan: Plan, ran: Plan, node: Node, engines: Mapping[BaseTarget, EngineInfo]) -> str | None:
     if node.is_folded:
         return None
-    if node in ran.home or (node in plan.home and node not in ran.graph.position):
+    if node in ran.home or (node in plan.home and node not in ran.part_of):
         return engines[plan.home[node][0].target].name
     if (support := ran.host_support) and node in support.running:
         return support.host.name
-    runtime = reference.runtime_of(node)
-    return runtime and ((ran.whole and ran.whole.host_kernels) or _RUNTIME_NAMES[runtime])
+    runtime, whole = reference.runtime_of(node), ran.part_of.get(node, ran).whole
+    return runtime and ((whole and whole.host_kernels) or _RUNTIME_NAMES[runtime])

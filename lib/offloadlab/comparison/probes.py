@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from offloadlab import reference
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir.control import control_of
 from offloadlab.partitioning import Plan, Tolerance
 
 
@@ -63,12 +64,15 @@ def _untraced_ancestors(graph: Graph, last: Node, observed: Container[Value]) ->
 
 def is_independent(plan: Plan, node: Node) -> bool:
     """Whether the two sides compute the node with different code."""
-    runtime = reference.runtime_of(node) or ""
+    runtime, whole = reference.runtime_of(node) or "", plan.part_of[node].whole
+    if control_of(node):
+        # It is held to the runs of its subgraphs.
+        return True
     if node in plan.home:
         return not _shares_runtime(plan, node, runtime) or _takes_second_opinion(plan, node)
     if (support := plan.host_support) and node in support.running:
         return runtime != support.host.runtime
-    return bool(plan.whole and plan.whole.host_kernels) and runtime == "numpy"
+    return bool(whole and whole.host_kernels) and runtime == "numpy"
 
 
 def _shares_runtime(plan: Plan, node: Node, runtime: str) -> bool:

@@ -15,7 +15,7 @@ from offloadlab.comparison import answer, drift
 from offloadlab.comparison.budget import Limit, cost_record
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.ir import OPAQUE
+from offloadlab.ir.control import is_unknown
 from offloadlab.partitioning import Region
 from offloadlab.partitioning.hosts import HostSupport
 
@@ -128,6 +128,7 @@ def _operator(operator: OperatorResult) -> dict[str, Any]:
         "index": operator.index,
         "op": operator.op,
         "name": operator.name,
+        "subgraph": operator.subgraph,
         "placement": operator.placement,
         "region": operator.region,
         "reasons": [str(reason) for reason in operator.reasons],
@@ -140,7 +141,7 @@ def _operator(operator: OperatorResult) -> dict[str, Any]:
         "macs": None if node.is_folded else ops.macs(node),
         "result": ", ".join(value.type.brief for value in node.outputs),
         "runs_on": operator.runs_on,
-        "opaque": node.op == OPAQUE,
+        "opaque": is_unknown(node),
         "fused_with": list(operator.fused_with),
         "local": operator.local and _stats(operator.local) | _against_tolerance(operator.local),
         "accumulated": operator.accumulated and _stats(operator.accumulated),

@@ -1,11 +1,13 @@
 """Seeded inputs that a model can really take: random ones, and patterns for what noise leaves idle."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from offloadlab.datasets.conditions import branch_choices
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir.control import bodies_of, with_subgraphs
 from offloadlab.ops import Trait, has
 
 # Opaque operators that look up: the position of each input of indices, and of the table for it.
@@ -68,6 +70,8 @@ def patterned_inputs(graph: Graph, name: str) -> list[Array]:
 
 
 def _patterned(graph: Graph, value: Value, name: str, rng: np.random.Generator) -> Array:
+    if choices := branch_choices(graph, value):
+        return choices[(1 + list(PATTERNS).index(name)) % len(choices)]
     levels = np.asarray(PATTERNS[name](value.shape, rng))
     if value.type.is_float and not _index_ranges(graph, value):
         # Nothing in a file says whether its float input takes -1 to 1 or pixels, so both are tried.
@@ -88,6 +92,8 @@ def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
 
 
 def _draw(graph: Graph, value: Value, rng: np.random.Generator) -> Array:
+    if choices := branch_choices(graph, value):
+        return choices[0]
     if value.type.is_float:
         return np.asarray(rng.uniform(-1, 1, value.shape)).astype(value.dtype)
     low, high = _integer_range(graph, value)
@@ -116,7 +122,9 @@ def _index_ranges(graph: Graph, indices: Value) -> list[tuple[int, int]]:
     seen, pending = {indices}, [(indices, 0)]
     while pending:
         value, offset = pending.pop()
-        for node in graph.consumers.get(value, ()):
+        for node in (node for part in with_subgraphs(graph) for node in part.consumers.get(value, ())):
+            pending += [(inner, offset) for inner in _passed_on(node, value) if inner not in seen]
+            seen.update(_passed_on(node, value))
             sizes = _indexed_sizes(node, value)
             ranges += [(-offset, size - 1 - offset) for size in sizes]
             if steps := _sequence_steps(node, value):
@@ -125,6 +133,16 @@ def _index_ranges(graph: Graph, indices: Value) -> list[tuple[int, int]]:
                 pending += [(result, offset + shift) for result in node.outputs if result not in seen]
                 seen.update(node.outputs)
     return ranges
+
+
+def _passed_on(node: Node, value: Value) -> Iterator[Value]:
+    """What the value is called in the node's subgraphs."""
+    for body in bodies_of(node):
+        places = body.captured or range(len(node.inputs))
+        pairs = zip(reversed(places), reversed(body.graph.inputs), strict=False)
+        yield from (
+            inner for place, inner in pairs if node.inputs[place] is value and inner.shape == value.shape
+        )
 
 
 def _indexed_sizes(node: Node, value: Value) -> Sequence[int]:

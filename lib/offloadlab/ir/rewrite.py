@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from offloadlab.base.errors import ModelError
+from offloadlab.ir.control import all_nodes
 from offloadlab.ir.graph import Graph, defining_nodes
 from offloadlab.ir.node import Node, Value
 from offloadlab.ir.sequences import can_carry
@@ -217,5 +218,7 @@ def _replaced(graph: Graph, last: Node | None, kept: set[Node | None]) -> tuple[
 
 
 def _free_indices(graph: Graph) -> Iterator[int]:
-    used = (index for node in graph.nodes for index in (node.index, *node.stands_for) if index is not None)
+    used = (
+        index for node in all_nodes(graph) for index in (node.index, *node.stands_for) if index is not None
+    )
     return itertools.count(max(used, default=-1) + 1)

@@ -15,6 +15,11 @@ def to_text(
 ) -> str:
     """One line per operator; each called graph comes first, once."""
     callees = {node.attrs["graph"]: node.attrs.get("name") for node in nodes if node.op == CALL}
+    # The attribute `control` of a loop or branch has its subgraphs.
+    inner = (
+        body for node in nodes if "control" in node.attrs for body in node.attrs["control"].bodies.values()
+    )
+    callees |= {body.graph: body.name for body in inner}
     blocks = [to_text(c.inputs, c.outputs, c.nodes, title or "region") for c, title in callees.items()]
     refer = _namer(inputs, nodes)
     lines = [f"graph {name}({', '.join(f'{refer(value)}: {value.type}' for value in inputs)}):"]

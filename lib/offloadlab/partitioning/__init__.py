@@ -8,9 +8,10 @@ from offloadlab.partitioning.faults import inject
 from offloadlab.partitioning.interfaces import BaseTarget, Engine, Region, Tolerance
 from offloadlab.partitioning.packing import pack_calls
 from offloadlab.partitioning.partitioner import partition
-from offloadlab.partitioning.plan import Plan, Row, pack_io
+from offloadlab.partitioning.plan import Plan, Row
 from offloadlab.partitioning.repartition import repartition
 from offloadlab.partitioning.rules import NoEngine, Pattern, Target, pattern
+from offloadlab.partitioning.subgraphs import pack_io
 from offloadlab.partitioning.toolchain import Group, Placement, Toolchain
 
 __all__ = [

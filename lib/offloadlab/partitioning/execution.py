@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,9 +13,11 @@ from offloadlab import reference
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value, in_sequence
+from offloadlab.ir.control import control_of
 from offloadlab.partitioning.executable import Executable
 from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.plan import Plan
+from offloadlab.reference import control_flow
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -135,10 +137,20 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
             waiting.clear()
             yield _Stage(part.inputs, part.outputs, program.run, program.trace)
 
+    def run_control(node: Node, *arrays: Array) -> list[Array]:
+        return control_flow.run(
+            node,
+            arrays,
+            lambda body, x: compile_plan(plan.bodies[body.graph], device, arithmetic, fallback).run(x),
+        )
+
     for node in main.nodes:
         if node.op == CALL and node not in plan.graph.position:
             yield from on_host()
             yield _region_stage(node, next(regions), plan, device)
+        elif control_of(node):
+            yield from on_host()
+            yield _kernel_stage(node, partial(run_control, node))
         elif support and node in support.running and (kernel := support.host.kernel(node)):
             yield from on_host()
             yield _kernel_stage(node, kernel)

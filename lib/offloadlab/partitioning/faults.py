@@ -7,14 +7,19 @@ import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.ir import Array, Node, Value
+from offloadlab.ir.control import inner_nodes
 from offloadlab.ops.kernel_steps import dtype_range
+from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.interfaces import Region
 from offloadlab.partitioning.partitioner import node_at
-from offloadlab.partitioning.plan import Plan, pack_io
+from offloadlab.partitioning.plan import Plan
 from offloadlab.partitioning.schedule import Block, as_schedule
+from offloadlab.partitioning.subgraphs import pack_io, throughout, with_on_host
 from offloadlab.units import Unit
 
 Change = Callable[[Array], Array]
+
+_AROUND_FAULT = Refusal("the host runs it, since a fault is injected inside it", "pinned", kind="pinned")
 
 
 def inject(plan: Plan, index: int, change: Change) -> Plan:
@@ -26,16 +31,16 @@ def inject(plan: Plan, index: int, change: Change) -> Plan:
         )
     if node.is_folded or not node.outputs:
         raise InputError(f"{node} is folded into a constant, so it has no running result to change.")
-    unit = _unit_of(plan, node)
-    steps = [piece for step in plan.steps for piece in _cut(step, unit)]
-    fault = _saturating(change, unit.result, plan.faults.get(unit.result))
-    faulty = replace(
-        plan,
-        steps=as_schedule(plan.graph, steps),
-        whole=None,
-        faults={**plan.faults, unit.result: fault},
-        notes=(*plan.notes, f"A fault is injected on purpose after {node}."),
-    )
+    unit = _unit_of(plan.part_of[node], node)
+    faults = {**plan.faults, unit.result: _saturating(change, unit.result, plan.faults.get(unit.result))}
+    around = {outer: (_AROUND_FAULT,) for outer in plan.home if node in inner_nodes(outer)}
+
+    def cut(part: Plan) -> Plan:
+        steps = as_schedule(part.graph, [piece for step in part.steps for piece in _cut(step, unit)])
+        return with_on_host(replace(part, steps=steps, faults=faults), around)
+
+    notes = (*plan.notes, f"A fault is injected on purpose after {node}.")
+    faulty = throughout(replace(plan, notes=notes, refusals={**plan.refusals, **around}), cut)
     return pack_io(faulty) if plan.is_packed else faulty
 
 

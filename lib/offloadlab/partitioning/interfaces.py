@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -77,6 +77,8 @@ class Claim:
     whole: WholeModel | None = None
     alerts: tuple[str, ...] = ()
     """See `Plan.alerts`."""
+    bodies: Mapping[Graph, Claim] = field(default_factory=dict)
+    """For the subgraphs that were compiled together with the graph. The target is asked about any other."""
 
 
 @public

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -13,6 +13,7 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.words import count, listing
 from offloadlab.ir import CALL, Array, Graph, Node, Value
+from offloadlab.ir.control import all_by_index
 from offloadlab.partitioning.constraints import Refusal
 from offloadlab.partitioning.deployment import Deployment
 from offloadlab.partitioning.executable import Cost, WholeModel
@@ -31,7 +32,7 @@ class Row:
     """One operator in a plan.
 
     Attributes:
-        index: Its position in the user's file.
+        index: Its position in the user's file. The operators of subgraphs count on from the main graph's.
         op: Its type as the file names it, such as "CONV_2D".
         name: Its name, or else that of its result.
         placement: Where it runs: "accelerator", "host", or "folded" into a constant at load.
@@ -39,6 +40,7 @@ class Row:
         reasons: Why it is not on the accelerator, or not on one of higher priority.
         accepted: Why it is on the accelerator, or None.
         node: The operator in the graph.
+        subgraph: The name of the loop's or branch's subgraph that it is in, or None in the main graph.
     """
 
     index: int
@@ -49,6 +51,7 @@ class Row:
     reasons: tuple[Refusal, ...]
     accepted: str | None = field(repr=False)
     node: Node = field(repr=False)
+    subgraph: str | None = field(default=None, repr=False)
 
 
 @public
@@ -59,7 +62,7 @@ class Plan(Displayable, Caching):
     Attributes:
         summary: How many operators are offloaded, and in how many regions, as a sentence.
         operators: A row for each operator, with its `index`, `op`, `placement`, `region` and `reasons`.
-        regions: The subgraphs that run on an accelerator, in execution order.
+        regions: What runs on an accelerator, in execution order; then those inside loops and branches.
         units: The groups of operators that were placed together, those on the host included.
         graph: The model, before partitioning.
         main: The model after partitioning: host operators, and a call for each region.
@@ -88,17 +91,44 @@ class Plan(Displayable, Caching):
     """
     alerts: tuple[str, ...] = ()
     """The notes that stand between this plan and a working deployment. An answer says them first."""
+    bodies: Mapping[Graph, Plan] = field(default_factory=dict)
+    """The plan of each subgraph that the graph's own loops and branches run.
+
+    `graph`, `steps`, `whole` and `main` are about one graph. All else includes the subgraphs.
+    """
+    subgraph: str | None = None
+    """In the plan of a subgraph, its name."""
 
     def alerting(self, alerts: Sequence[str]) -> Plan:
         return replace(self, alerts=(*alerts, *self.alerts), notes=(*alerts, *self.notes))
 
     @cached_property
+    def parts(self) -> tuple[Plan, ...]:
+        """This plan, then those of its subgraphs at every depth, each once."""
+        return (self, *dict.fromkeys(part for body in self.bodies.values() for part in body.parts))
+
+    @cached_property
+    def part_of(self) -> Mapping[Node, Plan]:
+        return {node: part for part in self.parts for node in part.graph.nodes}
+
+    @cached_property
+    def alone(self) -> Plan:
+        """Without its subgraphs, for looking at one graph's placement. It does not run."""
+        return replace(self, bodies={}) if self.bodies else self
+
+    @property
+    def _all_steps(self) -> Iterator[Region | Unit]:
+        return (step for part in self.parts for step in part.steps)
+
+    @cached_property
     def regions(self) -> tuple[Region, ...]:
-        return tuple(step for step in self.steps if isinstance(step, Region))
+        return tuple(step for step in self._all_steps if isinstance(step, Region))
 
     @cached_property
     def units(self) -> tuple[Unit, ...]:
-        return tuple(u for step in self.steps for u in (step.units if isinstance(step, Region) else (step,)))
+        return tuple(
+            u for step in self._all_steps for u in (step.units if isinstance(step, Region) else (step,))
+        )
 
     @property
     def arithmetic(self) -> str:
@@ -119,7 +149,7 @@ class Plan(Displayable, Caching):
     @property
     def defects(self) -> tuple[str, ...]:
         """What is known to be wrong with the compiled model, whatever a run shows."""
-        return self.whole.defects if self.whole else ()
+        return tuple(defect for part in self.parts if part.whole for defect in part.whole.defects)
 
     @cached_property
     def home(self) -> Mapping[Node, tuple[Region, Unit]]:
@@ -128,7 +158,7 @@ class Plan(Displayable, Caching):
         A dequantize that several QDQ groups share is placed with its own unit, or else with its first user.
         """
         places = [(region, unit) for region in self.regions for unit in region.units]
-        on_host = {node for step in self.steps if isinstance(step, Unit) for node in step.own}
+        on_host = {node for step in self._all_steps if isinstance(step, Unit) for node in step.own}
         shared = {
             node: place for place in reversed(places) for node in place[1].shared if node not in on_host
         }
@@ -140,7 +170,11 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def operators(self) -> tuple[Row, ...]:
-        return tuple(self._row(index, node) for index, node in sorted(self.graph.by_index.items()))
+        return tuple(
+            self._row(index, node)
+            for index, node in sorted(all_by_index(self.graph).items())
+            if node in self.part_of
+        )
 
     @property
     def host_rows(self) -> tuple[Row, ...]:
@@ -153,9 +187,8 @@ class Plan(Displayable, Caching):
 
     @property
     def host_runtime(self) -> HostRuntime | None:
-        return next(
-            (region.target.host_runtime for region in self.regions if region.target.host_runtime), None
-        )
+        used = self.targets if self.subgraph else (region.target for region in self.regions)
+        return next((target.host_runtime for target in used if target.host_runtime), None)
 
     @cached_property
     def host_support(self) -> HostSupport | None:
@@ -164,17 +197,27 @@ class Plan(Displayable, Caching):
             return None
         # A compiler drops what moves no data, so a runtime never sees that.
         left = (row.node for row in self.host_rows if all(r.rule != "removed" for r in row.reasons))
-        return HostSupport.of(self.host_runtime, self.whole.on_host if self.whole else {n: n for n in left})
+        deployed = {n: copy for part in self.parts if part.whole for n, copy in part.whole.on_host.items()}
+        return HostSupport.of(self.host_runtime, deployed if self.whole else {n: n for n in left})
 
     def _row(self, index: int, node: Node) -> Row:
         name, reasons = node.shown_name, self.refusals.get(node, ())
+        subgraph = self.part_of[node].subgraph
         if node not in self.home:
             return Row(
-                index, node.label, name, "folded" if node.is_folded else "host", None, reasons, None, node
+                index,
+                node.label,
+                name,
+                "folded" if node.is_folded else "host",
+                None,
+                reasons,
+                None,
+                node,
+                subgraph,
             )
         region, unit = self.home[node]
         accepted = "forced" if region.refusals else region.target.accepted_because(unit)
-        return Row(index, node.label, name, "accelerator", region.index, reasons, accepted, node)
+        return Row(index, node.label, name, "accelerator", region.index, reasons, accepted, node, subgraph)
 
     @cached_property
     def main(self) -> Graph:
@@ -189,9 +232,12 @@ class Plan(Displayable, Caching):
 
     @cached_property
     def splits(self) -> tuple[Split, ...]:
-        """For each target that has regions: why it has that many."""
-        used = dict.fromkeys(region.target for region in self.regions)
-        return tuple(split_of(self.steps, target, bool(self.faults)) for target in used)
+        """For each graph, and each target that has regions there: why it has that many."""
+        return tuple(
+            split_of(part.steps, target, bool(self.faults), part.subgraph)
+            for part in self.parts
+            for target in dict.fromkeys(region.target for region in part.alone.regions)
+        )
 
     @cached_property
     def cost(self) -> Cost:
@@ -221,7 +267,7 @@ class Plan(Displayable, Caching):
 
     @property
     def summary(self) -> str:
-        running = sum(not node.is_folded for node in self.graph.nodes)
+        running = sum(not node.is_folded for node in self.part_of)
         targets = listing(target.name for target in self.targets)
         if not self.regions:
             return f"0 of {count(running, 'operator')} on {targets}."
@@ -230,11 +276,6 @@ class Plan(Displayable, Caching):
 
     def __repr__(self) -> str:
         return f"<plan: {self.summary}>"
-
-
-def pack_io(plan: Plan) -> Plan:
-    steps = tuple(step.packed() if isinstance(step, Region) else step for step in plan.steps)
-    return replace(plan, steps=steps, whole=None)
 
 
 def _call_nodes(region: Region) -> list[Node]:

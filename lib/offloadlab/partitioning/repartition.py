@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from offloadlab.ir import Graph
+from offloadlab.ir.control import all_by_index, all_producers
 from offloadlab.partitioning.faults import inject
 from offloadlab.partitioning.interfaces import BaseTarget
 from offloadlab.partitioning.partitioner import partition
-from offloadlab.partitioning.plan import Plan, pack_io
+from offloadlab.partitioning.plan import Plan
+from offloadlab.partitioning.subgraphs import pack_io
 
 
 def repartition(
@@ -23,12 +25,12 @@ def repartition(
     """
     graph = plan.graph if graph is None else graph
     targets = plan.targets if targets is None else tuple(targets)
-    pins = [index for index in plan.host if index in graph.by_index] if host is None else host
+    pins = [index for index in plan.host if index in all_by_index(graph)] if host is None else host
     again = partition(graph, targets, host=pins, prune=plan.prune if prune is None else prune)
     # An injected fault stands for a bug of its target: another target, or the host, does not have it.
     for value, fault in plan.faults.items() if targets == plan.targets else ():
-        before = plan.graph.producer[value]
-        now = None if before.index is None else again.graph.by_index.get(before.index)
+        before = all_producers(plan.graph).get(value)
+        now = None if before is None or before.index is None else all_by_index(again.graph).get(before.index)
         if now and now.index is not None and (now in again.home or before not in plan.home):
             again = inject(again, now.index, fault)
     return pack_io(again) if plan.is_packed else again

@@ -25,14 +25,16 @@ class Split:
     """The operators on that path that are not on the target."""
     cut: bool
     """Whether an injected fault may have cut a region."""
+    subgraph: str | None = None
 
     def __str__(self) -> str:
+        where = f" in subgraph {self.subgraph!r}" if self.subgraph else ""
         if self.regions == 1:
-            return f"All that {self.target.name} takes fits in one region."
+            return f"All that {self.target.name} takes{where} fits in one region."
         blockers = listing((f"{node.index} ({node.label})" for node in self.blockers), most=6)
         noun = "operators" if len(self.blockers) > 1 else "operator"
         cause = f"a path through the model leaves it and comes back, at {noun} {blockers}"
-        opening = f"{self.target.name} has {count(self.regions, 'region')}"
+        opening = f"{self.target.name} has {count(self.regions, 'region')}{where}"
         if self.regions == self.needed:
             return f"{opening}, the fewest possible: {cause}."
         floor = f"At least {self.needed} are needed: {cause}." if self.blockers else "One would do."
@@ -51,7 +53,9 @@ class Split:
         }[self.target.merge]
 
 
-def split_of(schedule: Sequence[Region | Unit], target: BaseTarget, cut: bool) -> Split:
+def split_of(
+    schedule: Sequence[Region | Unit], target: BaseTarget, cut: bool, subgraph: str | None = None
+) -> Split:
     steps = [
         Block((unit,), step.target if isinstance(step, Region) else None)
         for step in schedule
@@ -63,6 +67,7 @@ def split_of(schedule: Sequence[Region | Unit], target: BaseTarget, cut: bool) -
         target,
         regions=sum(isinstance(step, Region) and step.target is target for step in schedule),
         cut=cut,
+        subgraph=subgraph,
         needed=1 + sum(inside[later] and not inside[earlier] for earlier, later in pairwise(path)),
         path=tuple(node for vertex in path for node in steps[vertex].units[0].nodes),
         blockers=tuple(

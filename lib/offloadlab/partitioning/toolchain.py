@@ -66,6 +66,8 @@ class Placement:
     whole: WholeModel | None = None
     alerts: tuple[str, ...] = ()
     """See `Plan.alerts`."""
+    bodies: Mapping[Graph, "Placement"] = field(default_factory=dict)
+    """For the subgraphs of its loops and branches, if the toolchain has compiled them with it."""
 
 
 class Toolchain(BaseTarget):
@@ -84,7 +86,22 @@ class Toolchain(BaseTarget):
         return self.place(graph)
 
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
-        placement = self.place_without(graph, taken)
+        # The partitioner has decided, for all of the plan's targets, whether QDQ groups are units.
+        groups_qdq = any(unit.shared for unit in units)
+        return self._with_bodies(self.place_without(graph, taken), graph, groups_qdq, taken, force)
+
+    def _with_bodies(
+        self, placement: Placement, graph: Graph, groups_qdq: bool, taken: Set[Node], force: bool
+    ) -> Claim:
+        bodies = {
+            body: self._with_bodies(inner, body, groups_qdq, taken, force)
+            for body, inner in placement.bodies.items()
+        }
+        return replace(self._claim_of(placement, graph, groups_qdq, taken, force), bodies=bodies)
+
+    def _claim_of(
+        self, placement: Placement, graph: Graph, groups_qdq: bool, taken: Set[Node], force: bool
+    ) -> Claim:
         group_of = {index: place for place, group in enumerate(placement.groups) for index in group.indices}
         no_reason = (
             Refusal(
@@ -95,8 +112,6 @@ class Toolchain(BaseTarget):
         )
         members: list[list[Unit]] = [[] for _ in placement.groups]
         refusals: dict[Node, Sequence[Refusal]] = {}
-        # The partitioner has decided, for all of the plan's targets, whether QDQ groups are units.
-        groups_qdq = any(unit.shared for unit in units)
         units = fused_units(graph, groups_qdq)
         for unit in units:
             index = unit.view.index

@@ -12,8 +12,11 @@ from offloadlab import formats
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import Error, UnsupportedError
 from offloadlab.ir import CALL, Array, Graph, Node, Value, in_sequence, missing_weights
+from offloadlab.ir.control import Body, control_of
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
+from offloadlab.reference import control_flow
+from offloadlab.reference.control_flow import RunBody
 from offloadlab.reference.runtimes import (
     Absent,
     fallback_kernel,
@@ -91,9 +94,11 @@ class Program:
             if value not in returned and not value.is_constant:
                 step.last_uses.append(value)
 
-    def run(self, arrays: Sequence[Array], disturb: Disturbance | None = None) -> list[Array]:
-        """The outputs, as fresh arrays."""
-        known = self._execute(arrays, keep=False, disturb=disturb)
+    def run(
+        self, arrays: Sequence[Array], disturb: Disturbance | None = None, run_body: RunBody | None = None
+    ) -> list[Array]:
+        """The outputs, as fresh arrays. `run_body` runs the subgraphs of loops and branches in our place."""
+        known = self._execute(arrays, keep=False, disturb=disturb, run_body=run_body)
         return [np.array(known.get(value, value.data), order="C") for value in self.graph.outputs]
 
     def trace(self, arrays: Sequence[Array]) -> dict[Value, Array]:
@@ -117,8 +122,16 @@ class Program:
         return known | {value: value.data for value in given if value.data is not None}
 
     def _execute(
-        self, arrays: Sequence[Array], keep: bool, disturb: Disturbance | None = None
+        self,
+        arrays: Sequence[Array],
+        keep: bool,
+        disturb: Disturbance | None = None,
+        run_body: RunBody | None = None,
     ) -> dict[Value, Array]:
+        def run_here(body: Body, inputs: Sequence[Array]) -> list[Array]:
+            # A branch is prepared when it is first taken, so one that never is needs no kernels.
+            return _program(body.graph, *self._options).run(inputs, disturb)
+
         known = self.graph.initial | dict(zip(self.graph.inputs, arrays, strict=True))
         with np.errstate(all="ignore"):
             for step in self._steps:
@@ -126,9 +139,12 @@ class Program:
                 given: list[Any] = [x and known.get(x, x.data) for x in node.inputs]
                 given = disturb(node, given) if disturb else given
                 try:
-                    results = (
-                        registry.evaluate(node, step.kernel, given) if step.is_ours else step.kernel(*given)
-                    )
+                    if step.is_ours:
+                        results = registry.evaluate(node, step.kernel, given)
+                    elif control_of(node):
+                        results = step.kernel(given, run_body or run_here)
+                    else:
+                        results = step.kernel(*given)
                 except Error as error:
                     vars(error)[_FAILED_NODE] = node
                     raise
@@ -182,6 +198,8 @@ def _kernel(
     if node.op == CALL:
         callee = prepare(node.attrs["graph"], arithmetic.name, fallback)
         return lambda *arrays: callee.run(arrays), False
+    if control_of(node):
+        return partial(control_flow.run, node), False
     ours = numpy_kernel(node, arithmetic)
     if not isinstance(ours, Absent):
         return ours, True

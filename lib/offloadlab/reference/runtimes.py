@@ -8,6 +8,7 @@ from offloadlab import formats
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import ModelError, UnsupportedError, WorkerError
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Origin, missing_weights
+from offloadlab.ir.control import control_of
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
 from offloadlab.reference import micro
@@ -92,9 +93,9 @@ def needs_whole_model(node: Node) -> bool:
 
 
 def has_body(node: Node) -> bool:
-    """Whether the node runs other graphs, as a loop or a branch does."""
+    """Whether the node runs other graphs that could not be read, so that only its runtime knows them."""
     names_subgraph = any("subgraph" in key.lower() for key in node.attrs)
-    return node.op == OPAQUE and (names_subgraph or node.label in _CONTROL_FLOW)
+    return node.op == OPAQUE and not control_of(node) and (names_subgraph or node.label in _CONTROL_FLOW)
 
 
 def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
@@ -162,7 +163,7 @@ def runtime_of(node: Node) -> str | None:
     """Such as "numpy" or "litert"; None if nobody runs the node, or its weights are missing."""
     if missing_weights(node.operands):
         return None
-    if node.is_folded:
+    if node.is_folded or control_of(node):
         return "numpy"
     if node.op == CALL:
         inner = {runtime_of(member) for member in node.attrs["graph"].nodes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from offloadlab.base.display import Displayable
@@ -11,6 +11,7 @@ from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Node
+from offloadlab.ir.control import control_of
 from offloadlab.partitioning import Plan, Region, repartition
 from offloadlab.tools.causes import Cause, causes
 from offloadlab.tools.footprint import Footprint, fewest_regions, macs, regions_with
@@ -218,7 +219,8 @@ def advise(plan: Plan) -> Advice:
 
 def advice_on(plan: Plan, mendable: Set[Node]) -> Advice:
     """`mendable` are the host operators that have a form which the target takes."""
-    outside = set[Node]().union(*around_the_network(plan, (row.node for row in plan.host_rows)))
+    main = plan.alone
+    outside = set[Node]().union(*around_the_network(main, (row.node for row in main.host_rows)))
     total, now = max(macs(plan.units), 1), Footprint.of(plan.regions)
 
     def suggestion(cause: Cause, regions: Sequence[Region], pin: tuple[int, ...] = ()) -> Suggestion:
@@ -238,15 +240,31 @@ def advice_on(plan: Plan, mendable: Set[Node]) -> Advice:
         return round(fewer_regions + item.compute_gained, 3), item.boundary_bytes_saved, len(item.operators)
 
     merges = plan.targets[0].merge != "none" and now.regions > 0
-    every = causes(plan)
-    found = [suggestion(cause, regions_with(plan, cause.units)) for cause in every if not cause.is_final]
-    best = fewest_regions(plan, {unit for region in plan.regions for unit in region.units})
+    found, final = [], []
+    for part in (part.alone for part in plan.parts):
+        elsewhere = [region for region in plan.regions if region not in part.regions]
+        for cause in (_placed(cause, part) for cause in causes(part)):
+            if cause.is_final:
+                final.append(suggestion(cause, plan.regions))
+            else:
+                found.append(suggestion(cause, [*elsewhere, *regions_with(part, cause.units)]))
+    best = fewest_regions(main, {unit for region in main.regions for unit in region.units})
     if merges and (negligible := _negligible(best, total)):
         pin = _indices(unit for region in negligible for unit in region.units)
         pinned = repartition(plan, host=[*plan.host, *pin])
-        found.append(suggestion(_offloading_less(plan, best, negligible, total), pinned.regions, pin))
-    final = [suggestion(cause, plan.regions) for cause in every if cause.is_final]
+        found.append(suggestion(_offloading_less(main, best, negligible, total), pinned.regions, pin))
     return Advice(plan, (*sorted(found, key=rank, reverse=True), *final), _BASIS)
+
+
+def _placed(cause: Cause, part: Plan) -> Cause:
+    """With the subgraph that it is in. A loop or branch itself is nothing to mend."""
+    if all(control_of(unit.view) and unit.view.index not in part.host for unit in cause.units):
+        labels = listing(dict.fromkeys(unit.view.label for unit in cause.units))
+        remedy = "Leave them: the host runs those, and can call the accelerator from inside them."
+        cause = Cause(cause.units, f"The model has loops or branches ({labels}).", remedy, is_final=True)
+    return (
+        replace(cause, problem=f"In subgraph {part.subgraph!r}: {cause.problem}") if part.subgraph else cause
+    )
 
 
 def _negligible(regions: Sequence[Region], total: int) -> list[Region]:

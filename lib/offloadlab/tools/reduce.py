@@ -14,6 +14,7 @@ from offloadlab.base.words import count, listing
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Array, Graph
+from offloadlab.ir.control import all_by_index, all_nodes, control_of
 from offloadlab.partitioning import repartition
 from offloadlab.tools import bug_report
 from offloadlab.tools.smaller_tensors import shrink_tensors
@@ -64,7 +65,7 @@ class Case(Displayable):
 
     def __str__(self) -> str:
         kept = [f"{node.index} ({node.label})" for node in self.graph.nodes if not node.is_folded]
-        total = count(sum(not node.is_folded for node in self.original.nodes), "operator")
+        total = count(sum(not node.is_folded for node in all_nodes(self.original)), "operator")
         tried = count(self.attempts, "sub-model")
         return (
             f"The mismatch needs {len(kept)} of the model's {total}: {listing(kept, most=12)}. Tried {tried}."
@@ -106,10 +107,10 @@ def reduce(result: Comparison, folder: PathLike | None = None, *, tensors: bool 
             "This mismatch is a loss of accuracy that no one operator causes, so it needs the whole model."
         )
     search = _Search(result)
-    units = list((result.part or result.plan).units)
+    units = list(search.part.alone.units)
     suspects = dict.fromkeys(operator.probe for operator in result.culprits if operator.probe)
     starts = ([unit for unit in units if unit.nodes[-1] in probe.nodes] for probe in suspects)
-    shrink(next(filter(search.fails, starts), units), search.fails)
+    shrink(next(filter(search.fails, filter(None, starts)), units), search.fails)
     if tensors and (example := search.smallest.example):
         shrink_tensors(search.smallest.plan.graph, example.inputs, search.fails_resized)
     case = Case(search.smallest, result.plan.graph, search.attempts)
@@ -149,6 +150,9 @@ class _Search:
         self._result = self.smallest = result
         self._values = {**tensors.expected, **tensors.traced}
         self.attempts = 0
+        ran = result.part or result.plan
+        self.part = ran.part_of[result.culprits[-1].row.node] if result.culprits else ran
+        """The plan of the graph that the fault is in, which may be a subgraph."""
 
     def fails(self, units: Sequence[Unit]) -> bool:
         self.attempts += 1
@@ -178,9 +182,12 @@ class _Search:
         return is_same
 
     def _compare(self, units: Sequence[Unit]) -> Comparison:
-        result, whole = self._result, self._result.part or self._result.plan
+        result, whole = self._result, self.part
         graph = part_of(whole.graph, units)
-        on_host = [index for index, node in graph.by_index.items() if node not in whole.home]
+        # Pinning a loop would pin all that is inside it.
+        on_host = [
+            i for i, node in all_by_index(graph).items() if node not in whole.home and not control_of(node)
+        ]
         plan = repartition(whole, graph=graph, host=on_host, prune=False)
         # Bounds on the outputs would make any rounding fail, so they count only if nothing else does.
         only_bounds = not result.culprits and all(

@@ -103,11 +103,12 @@ def _cost(result: Record) -> list[str]:
 
 def _operators(result: Record, listed: Sequence[str]) -> str:
     timed = result["cost"]["npu_cycles"] is not None
-    header = ("index", "op", "runs", "local error", "accumulated", "cycles", "notes")
+    header = ("index", "op", "subgraph", "runs", "local error", "accumulated", "cycles", "notes")
     rows = [
         (
             row["index"],
             row["op"],
+            row["subgraph"] or "",
             row["placement"] if row["region"] is None else f"region {row['region']}",
             _error(row["local_error"], row["local"]),
             _error(row["accumulated_error"], row["accumulated"]),

@@ -79,7 +79,7 @@ def test_weights_left_out_of_a_body_are_not_run_or_saved_as_zeros(tmp_path, home
 
     graph = ol.load(path, weights=False)
     plan = ol.partition(graph, "onnxruntime")
-    assert [row.placement for row in plan.operators if row.op != "Constant"] == ["accelerator"] * 2
+    assert {row.placement for row in plan.operators if row.op != "Constant"} == {"accelerator"}
     assert ol.compare(plan).verdict == "unchecked"
     with pytest.raises(ol.Error, match="without its weights"):
         ol.run(graph, inputs)

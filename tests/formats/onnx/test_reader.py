@@ -202,12 +202,13 @@ def test_constants_and_inputs_can_be_outputs():
     [
         "y = Hardmax(r)",
         "big = ReduceMax<keepdims=0>(x) c = Greater(big, half) y = If(c) <"
-        "then_branch = a () => (float[2,3] p) { p = Neg(r) }, "
+        "then_branch = a () => (float[2,3] p) { "
+        "s = SequenceConstruct(r) p = ConcatFromSequence<axis=0>(s) }, "
         "else_branch = b () => (float[2,3] q) { q = Add(x, half) }>",
         "found = NonZero(r) places = Cast<to=1>(found) y = Add(places, half)",
         "g = com.microsoft.FastGelu(r) y = Add(g, x)",
     ],
-    ids=["unknown", "control flow", "shape depends on data", "contributed"],
+    ids=["unknown", "a branch with a sequence", "shape depends on data", "contributed"],
 )
 def test_opaque_operators_run_on_onnx_runtime_and_say_so(body):
     data = model_bytes(f"g (float[2,3] x) => (float[] y) {{ r = Relu(x) {body} }}", half=np.float32(0.5))

@@ -9,7 +9,7 @@ from offloadlab.base import limits
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import listing
 from offloadlab.formats.onnx.draft import element_type, type_proto
-from offloadlab.formats.onnx.serialized import Header, is_unsized
+from offloadlab.formats.onnx.serialized import Header, bodies, is_unsized
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of
 from offloadlab.ir import TensorType, Value
 
@@ -20,14 +20,21 @@ _SHAPE_OPERAND_SIZE = 256
 class OpaqueResults:
     """Makes the output values of opaque nodes, and notes those whose type is guessed or open."""
 
-    def __init__(self, graph: onnx.GraphProto, header: Header, symbols: Mapping[str, int]) -> None:
+    def __init__(
+        self, graph: onnx.GraphProto, header: Header, symbols: Mapping[str, int], strict: bool = False
+    ) -> None:
+        """If `strict`, an operator is an error where inference finds that its operands do not fit."""
+        self._strict = strict
         self._declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
         self._header, self._symbols = header, symbols
         self.guessed: list[str] = []
         self._unsized: list[str] = []
 
     def of(self, title: str, proto: onnx.NodeProto, operands: Mapping[str, Value]) -> tuple[Value, ...]:
-        inferred, first = _inferred_types(proto, operands, self._header), next(iter(operands.values()), None)
+        inferred, first = (
+            _inferred_types(proto, operands, self._header, self._strict),
+            next(iter(operands.values()), None),
+        )
         follows_unsized = any(map(is_unsized, operands.values()))
         results = []
         for name in filter(None, proto.output):
@@ -44,7 +51,10 @@ class OpaqueResults:
                 ]
                 self.guessed += [] if is_open else [title]
             results.append(self._value(title, name, known, first))
-        if not follows_unsized and any(map(is_unsized, results)):
+        return self.noted(title, operands, results)
+
+    def noted(self, title: str, operands: Mapping[str, Value], results: Sequence[Value]) -> tuple[Value, ...]:
+        if any(map(is_unsized, results)) and not any(map(is_unsized, operands.values())):
             self._unsized.append(title)
         return tuple(results)
 
@@ -71,11 +81,11 @@ class OpaqueResults:
 
 
 def _inferred_types(
-    proto: onnx.NodeProto, operands: Mapping[str, Value], header: Header
+    proto: onnx.NodeProto, operands: Mapping[str, Value], header: Header, strict: bool
 ) -> dict[str, onnx.TypeProto]:
     """What ONNX's own shape inference makes of the operator, by output name."""
     graph = onnx.GraphProto(name="operator", node=[proto])
-    _keep_taken_branch(graph.node[0], operands)
+    keep_taken_branch(graph.node[0], operands.get(proto.input[0]) if proto.input else None)
     for name, value in operands.items():
         if value.data is not None and value.type.size <= _SHAPE_OPERAND_SIZE:
             graph.initializer.append(numpy_helper.from_array(value.data, name))
@@ -85,15 +95,19 @@ def _inferred_types(
             )
     opsets = [helper.make_opsetid(domain, version) for domain, version in header.opsets.items()]
     model = helper.make_model(graph, opset_imports=opsets, functions=header.functions)
+    strict = strict and not any(bodies(proto))
     try:
-        return {entry.name: entry.type for entry in onnx.shape_inference.infer_shapes(model).graph.value_info}
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+        inferred = onnx.shape_inference.infer_shapes(model, strict_mode=strict).graph.value_info
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        if strict and isinstance(error, onnx.shape_inference.InferenceError):
+            raise ModelError(f"{str(error).rpartition('] ')[2].strip().rstrip('.')}.") from None
         return {}
+    return {entry.name: entry.type for entry in inferred}
 
 
-def _keep_taken_branch(proto: onnx.NodeProto, operands: Mapping[str, Value]) -> None:
+def keep_taken_branch(proto: onnx.NodeProto, first_input: Value | None) -> None:
     """Gives an If with a constant condition the taken branch twice, so that it alone decides the shape."""
-    condition = operands[proto.input[0]].data if proto.op_type == "If" and proto.input else None
+    condition = first_input.data if proto.op_type == "If" and first_input else None
     if condition is not None:
         branches = {attribute.name: attribute.g for attribute in proto.attribute}
         taken, other = ("then_branch", "else_branch")[:: 1 if condition.any() else -1]

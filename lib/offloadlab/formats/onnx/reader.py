@@ -1,8 +1,11 @@
 """Reads an ONNX file: one node per operator."""
 
+import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from onnx import AttributeProto, helper
 from offloadlab.base import limits
 from offloadlab.base.errors import InputError, ModelError, UnsupportedError
 from offloadlab.formats.onnx import functions
+from offloadlab.formats.onnx.control import ControlReader, Read, inner_count
 from offloadlab.formats.onnx.inputs import Inputs
 from offloadlab.formats.onnx.opaque import OpaqueResults
 from offloadlab.formats.onnx.operators.reading import ReadContext
@@ -31,7 +35,8 @@ from offloadlab.formats.onnx.serialized import (
 )
 from offloadlab.formats.onnx.tensors import Tensors
 from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
-from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, Value, running_order
+from offloadlab.ir import OPAQUE, Graph, Node, Origin, Quant, Source, TensorType, Value, running_order
+from offloadlab.ir.control import CONTROL
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.registry import NONSENSE
 
@@ -94,9 +99,9 @@ def _has_broken_text(model: onnx.ModelProto) -> bool:
 
 def _copy(message: Any) -> Any:
     """A copy of a protobuf message. The message itself would keep the whole parsed file in memory."""
-    copy = type(message)()
-    copy.CopyFrom(message)
-    return copy
+    duplicate = type(message)()
+    duplicate.CopyFrom(message)
+    return duplicate
 
 
 class _Reader:
@@ -108,7 +113,7 @@ class _Reader:
         constants: Mapping[str, Any],
     ) -> None:
         graph = model.graph
-        self._source, self._tensors = graph, tensors
+        self._tensors = tensors
         self._header = Header(
             {domain_of(entry): entry.version for entry in model.opset_import},
             tuple(map(_copy, model.functions)),
@@ -126,34 +131,76 @@ class _Reader:
                 f"The model has opset {self._opset}, but onnx {onnx.__version__} knows none above "
                 f"{onnx.defs.onnx_opset_version()}. Upgrade onnx, or export the model at a lower opset."
             )
-        self._values = {tensor.name: tensors.value(tensor, tensor.name) for tensor in graph.initializer}
-        for sparse in graph.sparse_initializer:
-            self._values[sparse.values.name] = tensors.sparse_value(sparse, sparse.values.name)
+        self._begin(graph, 0)
         self._inputs = Inputs(graph.input, self._values, shapes, constants)
         self._opaque_results = OpaqueResults(graph, self._header, self._inputs.symbols)
+        self._body_names: Counter[str] = Counter()
+        self._body_notes: list[str] = []
+
+    def _begin(self, graph: onnx.GraphProto, first_index: int) -> None:
+        self._source, self._first_index = graph, first_index
+        # A subgraph's operators are numbered after those of the graph that holds it.
+        self._inner_index = list(
+            accumulate(map(inner_count, graph.node), initial=first_index + len(graph.node))
+        )
+        self._values = {tensor.name: self._tensors.value(tensor, tensor.name) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            self._values[sparse.values.name] = self._tensors.sparse_value(sparse, sparse.values.name)
+
+    def _body(
+        self,
+        proto: onnx.GraphProto,
+        first_index: int,
+        types: Sequence[TensorType],
+        outside: Mapping[str, Value],
+    ) -> tuple[str, Graph]:
+        inner = copy.copy(self)
+        inner._begin(proto, first_index)
+        inner._opaque_results = OpaqueResults(proto, self._header, self._inputs.symbols, strict=True)
+        captured = {name: x if x.is_constant else Value(x.type, name) for name, x in outside.items()}
+        inner._values = captured | inner._values
+
+        def inputs(quants: Mapping[str, Quant]) -> dict[str, Value]:
+            own = zip((entry.name for entry in proto.input), types, strict=True)
+            return {name: Value(replace(type, quant=quants.get(name)), name) for name, type in own}
+
+        given, outputs, nodes = inner._contents(inputs)
+        read = {*outputs, *(value for node in nodes for value in node.operands)}
+        given += tuple(value for value in captured.values() if value in read and not value.is_constant)
+        name = proto.name or "subgraph"
+        self._body_names[name] += 1
+        suffix = f" {self._body_names[name]}" if self._body_names[name] > 1 else ""
+        return name + suffix, Graph(given, outputs, nodes, Origin("onnx"))
 
     def graph(self) -> Graph:
+        return Graph(*self._contents(self._inputs.values))
+
+    def _contents(
+        self, make_inputs: Callable[[Mapping[str, Quant]], dict[str, Value]]
+    ) -> tuple[tuple[Value, ...], tuple[Value, ...], tuple[Node, ...]]:
+        """The inputs, outputs and nodes. `make_inputs` is told the quantization that their readers assume."""
         protos = self._source.node
         order = _running_order(protos)
         # Constant operators come first, since they may hold the scales that the inputs' types need.
         nodes = {i: self._node(i, protos[i]) for i in order if operator_name(protos[i]) == "Constant"}
-        inputs = self._inputs.values(expected_quants([protos[i] for i in order], self._values))
+        inputs = make_inputs(expected_quants([protos[i] for i in order], self._values))
         self._values |= inputs
         nodes |= {i: self._node(i, protos[i]) for i in order if i not in nodes}
         outputs = tuple(self._value(entry.name, "the model's output") for entry in self._source.output)
         running = tuple(value for value in inputs.values() if not value.is_constant)
-        return Graph(running, outputs, tuple(nodes[i] for i in order))
+        return running, outputs, tuple(nodes[i] for i in order)
 
     @property
     def notes(self) -> list[str]:
-        return [*self._inputs.notes, *self._opaque_results.notes]
+        return [*self._inputs.notes, *self._opaque_results.notes, *self._body_notes]
 
     def _value(self, name: str, reader: str) -> Value:
         if name not in self._values:
             raise ModelError(f"Nothing in the model gives the tensor {name!r}, {reader}. {_AGAIN}")
         return self._values[name]
 
-    def _node(self, index: int, original: onnx.NodeProto) -> Node:
+    def _node(self, position: int, original: onnx.NodeProto) -> Node:
+        index = self._first_index + position
         proto, label = _copy(original), operator_name(original)
         title = f"operator {index} ({label})"
         names = [name for name in (*proto.input, *captured_names(proto)) if name]
@@ -163,7 +210,7 @@ class _Reader:
             try:
                 made = self._converted(index, proto, operands)
             except UnsupportedVariantError:
-                made = self._opaque(title, proto, operands)
+                made = self._opaque(title, proto, operands, self._inner_index[position])
             self._tensors.embed(proto)
         except (ModelError, InputError) as error:
             raise ModelError(f"Cannot read {title}. {error}{self._shape_advice()}") from error
@@ -184,6 +231,8 @@ class _Reader:
         ).defining()
 
     def _shape_advice(self) -> str:
+        if self._first_index:
+            return ""
         if guessed := self._opaque_results.guessed:
             return f" The result of {guessed[-1]} had to be guessed; declare it in the model's value_info."
         if self._inputs.notes:
@@ -237,25 +286,47 @@ class _Reader:
         )
         return (*_as_one(ctx.nodes, list(operands.values()), results), outputs)
 
-    def _opaque(self, title: str, proto: onnx.NodeProto, operands: dict[str, Value]) -> "_Made":
+    def _opaque(
+        self, title: str, proto: onnx.NodeProto, operands: dict[str, Value], inner_index: int
+    ) -> "_Made":
         """An opaque node. If its subgraphs lack weights, one joins `operands` to bar running and saving."""
-        left_out = self._tensors.embed(proto) or self._left_out_of_functions
-        outputs = self._opaque_results.of(title, proto, operands)
         inputs = (
             *(operands.get(name) for name in proto.input),
             *(operands[n] for n in captured_names(proto)),
         )
+        read = self._control(
+            ControlReader(title, proto, inputs, captured_names(proto), inner_index, self._body)
+        )
+        left_out = self._tensors.embed(proto) or self._left_out_of_functions
+        if read:
+            named = (replace(y, name=name) for y, name in zip(read.results, proto.output, strict=True))
+            outputs = self._opaque_results.noted(title, operands, list(named))
+        else:
+            outputs = self._opaque_results.of(title, proto, operands)
         if left_out:
             operands[_LEFT_OUT], inputs = left_out, (*inputs, left_out)
         options = b"".join(
             entry.SerializeToString() for entry in sorted(proto.attribute, key=lambda a: a.name)
         )
-        return (
-            OPAQUE,
-            inputs,
-            {"options": hashlib.sha256(options).hexdigest()[:16]} if options else {},
-            outputs,
-        )
+        attrs: dict[str, Any] = {"options": hashlib.sha256(options).hexdigest()[:16]} if options else {}
+        if read and not all(value.is_constant for value in outputs):
+            attrs[CONTROL] = read.control
+        return OPAQUE, inputs, attrs, outputs
+
+    def _control(self, reader: ControlReader) -> Read | None:
+        earlier = len(self._body_notes)
+        try:
+            read = reader.read(self._opset)
+        except (UnsupportedVariantError, UnsupportedError):
+            del self._body_notes[earlier:]
+            return None
+        except ModelError as error:
+            if self._first_index:
+                raise
+            self._body_notes[earlier:] = [f"The inside of {reader.title} has no rows. {error}"]
+            return None
+        self._body_notes += read.notes
+        return read
 
 
 _Made = tuple[str, tuple[Value | None, ...], Mapping[str, Any], tuple[Value, ...]]

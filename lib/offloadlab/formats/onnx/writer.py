@@ -15,6 +15,7 @@ from onnx import helper
 
 from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.formats.onnx import lowering
+from offloadlab.formats.onnx.control import drop_dead_branches, lacks_branch
 from offloadlab.formats.onnx.draft import Draft, Names, type_proto
 from offloadlab.formats.onnx.serialized import (
     LACKING_KERNELS,
@@ -33,6 +34,7 @@ from offloadlab.formats.onnx.serialized import (
 )
 from offloadlab.formats.onnx.taps import private_int8_pairs, store_unsigned
 from offloadlab.ir import CALL, Graph, Node, Value
+from offloadlab.ir.control import all_nodes
 from offloadlab.ops.composite import COMPOSITE
 
 # Builds of ONNX Runtime for other providers, or on boards, lag behind. What we send them needs no more.
@@ -127,6 +129,10 @@ class _Writer:
         for value in graph.inputs:
             self._draft.written[value] = self._promised.pop(value)
             proto.input.append(self._declaration(value))
+        if self._for_runtime and any(map(lacks_branch, all_nodes(graph))):
+            # With open sizes, as in the user's file, that branch fails only if it is taken.
+            for dim in (dim for entry in proto.input for dim in entry.type.tensor_type.shape.dim):
+                dim.Clear()
         for node in graph.nodes:
             # For a runtime, the readers of dequantized weights bring them along.
             if not (self._for_runtime and self._all_from_file and _unpacks_weights(node)):
@@ -215,6 +221,8 @@ class _Writer:
         proto = self._draft.graph.node.add()
         proto.CopyFrom(original.proto)
         _rename_operands(proto, names)
+        if self._for_runtime:
+            drop_dead_branches(proto, node)
         results = iter(node.outputs)
         proto.output[:] = [name and self._new_name(next(results)) for name in original.proto.output]
         proto.name = self._node_name(node, index)

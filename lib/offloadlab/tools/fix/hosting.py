@@ -8,6 +8,7 @@ from offloadlab import ops
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count
 from offloadlab.ir import Graph, Node
+from offloadlab.ir.control import all_by_index, all_producers
 from offloadlab.partitioning import BaseTarget, Plan, Region, repartition
 from offloadlab.tools.fix.changes import Version, kinds
 from offloadlab.tools.reduce import reduce
@@ -47,7 +48,7 @@ def _keeping(plan: Plan, nodes: Collection[Node]) -> tuple[Plan, str] | None:
 
 def _moved(before: Plan, after: Plan) -> list[Node]:
     moved = given_to_the_toolchain(before) - given_to_the_toolchain(after)
-    return [node for node in before.graph.nodes if node in moved]
+    return [node for node in before.part_of if node in moved]
 
 
 def keep_faults_on_the_host(inputs: Any, version: Version) -> Version:
@@ -69,7 +70,7 @@ def _suspects(version: Version) -> list[Sequence[Node]]:
     plan, outcome = version.plan, version.outcome
     groups: Sequence[Sequence[Node]] = outcome.wrong_groups
     if not groups and outcome.result and outcome.result.example:
-        groups = [[plan.graph.by_index[index] for index in reduce(outcome.result).graph.by_index]]
+        groups = [[all_by_index(plan.graph)[index] for index in reduce(outcome.result).graph.by_index]]
     groups = [nodes for group in groups or [list(plan.home)] if (nodes := _to_blame(plan, group))]
     if not groups:
         return []
@@ -89,7 +90,7 @@ def _suspects(version: Version) -> list[Sequence[Node]]:
 def _to_blame(plan: Plan, wrong: Sequence[Node]) -> list[Node]:
     """A host operator goes wrong only on what an accelerator hands it."""
     given = given_to_the_toolchain(plan)
-    makers = (plan.graph.producer.get(value) for node in wrong for value in node.operands)
+    makers = (all_producers(plan.graph).get(value) for node in wrong for value in node.operands)
     return [node for node in wrong if node in given] or [node for node in makers if node and node in given]
 
 

@@ -39,7 +39,7 @@ class Cut:
 
 def cut_off_processing(inputs: Any, whole: Cut) -> Cut:
     plan = whole.version.plan
-    head, tail = around_the_network(plan, (row.node for row in plan.host_rows))
+    head, tail = around_the_network(plan.alone, (row.node for row in plan.alone.host_rows))
     if not head and not tail:
         return whole
     sentences = [

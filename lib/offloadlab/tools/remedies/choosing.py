@@ -8,6 +8,7 @@ from itertools import islice
 
 from offloadlab.base.errors import Error, SetupError
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir.control import all_producers
 from offloadlab.partitioning import Plan, repartition
 from offloadlab.passes.edits import Edit, apart, apply, is_plain
 from offloadlab.tools.remedies.evidence import arithmetics_of, holds
@@ -117,7 +118,7 @@ class Chooser:
         return self._trial(plan, part, values), trials
 
     def _trial(self, plan: Plan, part: Graph, values: Mapping[Value, Array] | None) -> _Trial | None:
-        faulty = tuple(plan.graph.producer[value].index in part.by_index for value in plan.faults)
+        faulty = tuple(all_producers(plan.graph)[value].index in part.by_index for value in plan.faults)
         key = (_structure(part, with_scales=values is not None), plan.targets, faulty)
         if key not in self._trials:
             inputs = (

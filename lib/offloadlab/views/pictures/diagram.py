@@ -1,8 +1,9 @@
 """One graph or plan as a Graphviz drawing.
 
 Element ids: `op-12` for operator 12, `region-0` for a region (its cluster, or its box when collapsed),
-`run-12-40` for the operators from 12 to 40 in one box, `input-0`, `output-0`, and `glue` for what a pass
-added. An id that would repeat gets `_2`, `_3` and so on.
+`run-12-40` for the operators from 12 to 40 in one box, `input-0`, `output-0`, `subgraph` for the frame
+around that of a loop or branch, and `glue` for what a pass added. An id that would repeat gets
+`_2`, `_3` and so on.
 """
 
 from __future__ import annotations
@@ -19,8 +20,9 @@ import graphviz
 from offloadlab.base.words import count
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import amount
-from offloadlab.ir import CALL, OPAQUE, Graph, Node, Value
-from offloadlab.partitioning import Plan
+from offloadlab.ir import CALL, Graph, Node, Value
+from offloadlab.ir.control import Body, Role, all_by_index, all_nodes, control_of, is_unknown, with_subgraphs
+from offloadlab.partitioning import Plan, Region
 from offloadlab.views import captions, style
 from offloadlab.views.html import printable
 from offloadlab.views.pictures.boxes import Box, Flow, Item, boxes_of, flow_of, too_long, with_neighbours
@@ -34,6 +36,8 @@ _MOST_GAPS_APART = 12
 _MOST_TERMINALS = 24
 _LINE_LENGTH = 40
 _NEUTRAL = "#F1F3F5"
+
+_Sheet = tuple[Flow, Sequence[Box]]
 
 
 def diagram(
@@ -54,29 +58,36 @@ def diagram(
     plan = None if isinstance(subject, Graph) else captions.plan_of(subject)
     faults = _faults(subject) if isinstance(subject, Comparison) else {}
     gaps = captions.gaps(subject)
-    centre = {graph.by_index[index] for index in show or faults if index in graph.by_index}
-    if plan is None:
-        flow = flow_of(graph, {node for node in graph.nodes if node.op == CALL})
+    by_index = all_by_index(graph)
+    centre = {by_index[index] for index in show or faults if index in by_index}
+    if plan is None or before:
+        calls = {node for node in graph.nodes if node.op == CALL and plan is None}
+        flows = {part: flow_of(part, calls) for part in with_subgraphs(graph)}
     else:
-        flow = flow_of(graph) if before else flow_of(plan.main, _region_calls(plan))
+        flows = {part.graph: flow_of(part.main, _region_calls(part)) for part in plan.parts}
+    items = [item for flow in flows.values() for item in flow.items]
     visible = None
-    if collapsed is None and len(flow.items) > (_WHOLE_PLAN if plan else _WHOLE_GRAPH):
-        hosts = [node for node in graph.nodes if node not in plan.home] if plan and plan.regions else []
-        glue = [item.node for item in flow.items if item.node.index is None]
-        visible = with_neighbours(flow, {*centre, *hosts, *glue})
-        visible |= {graph.by_index[index] for index in gaps if len(gaps) <= _MOST_GAPS_APART}
+    if collapsed is None and len(items) > (_WHOLE_PLAN if plan else _WHOLE_GRAPH):
+        hosts = [node for node in all_nodes(graph) if node not in plan.home] if plan and plan.regions else []
+        glue = [item.node for item in items if item.node.index is None]
+        visible = set[Node]().union(
+            *(with_neighbours(flow, {*centre, *hosts, *glue}) for flow in flows.values())
+        )
+        visible |= {by_index[index] for index in gaps if len(gaps) <= _MOST_GAPS_APART}
+        visible |= {item.node for item in items if control_of(item.node)}
     painter = (
         _Painter(None, fills or {}, {}, {}, "before-")
         if before
         else _Painter(plan, fills or {}, faults, gaps, "")
     )
     closed = {call for call, region in painter.regions.items() if region.index in (collapsed or ())}
-    return painter.paint(flow, boxes_of(flow, visible, closed, centre), closed)
+    sheets = {part: (flow, boxes_of(flow, visible, closed, centre)) for part, flow in flows.items()}
+    return painter.paint(graph, sheets, closed)
 
 
-def _region_calls(plan: Plan) -> dict[Node, int]:
+def _region_calls(plan: Plan) -> dict[Node, Region]:
     calls = (node for node in plan.main.nodes if node.op == CALL and node not in plan.graph.position)
-    return {call: place for place, call in enumerate(calls)}
+    return dict(zip(calls, plan.regions, strict=False))
 
 
 def _faults(result: Comparison) -> dict[int, str]:
@@ -99,7 +110,9 @@ class _Painter:
     ) -> None:
         self._plan, self._fills, self._faults, self._prefix = plan, fills, faults, prefix
         self._gaps = gaps
-        self.regions = {call: plan.regions[k] for call, k in _region_calls(plan).items()} if plan else {}
+        self.regions = (
+            {call: r for part in plan.parts for call, r in _region_calls(part).items()} if plan else {}
+        )
         splits = [split for split in plan.splits if split.blockers] if plan else []
         self._paths = [{node: place for place, node in enumerate(split.path)} for split in splits]
         self._blockers = {node for split in splits for node in split.blockers}
@@ -107,13 +120,43 @@ class _Painter:
         self._tooltips: dict[str, str] = {}
         self._used: Counter[str] = Counter()
 
-    def paint(self, flow: Flow, boxes: Sequence[Box], closed: Collection[Node]) -> Drawing:
+    def paint(self, main: Graph, sheets: Mapping[Graph, _Sheet], closed: Collection[Node]) -> Drawing:
         font = {"fontname": "Helvetica", "fontcolor": style.INK}
         dot = graphviz.Digraph(
             graph_attr={"ranksep": "0.2", "nodesep": "0.22", "pad": "0.08", "bgcolor": "white", **font},
             node_attr={"shape": "box", "fontsize": "12", "margin": "0.11,0.06", "height": "0.3", **font},
             edge_attr={"fontsize": "10", "arrowsize": "0.6", **font, "fontcolor": style.MUTED},
         )
+        pending = self._graph(dot, *sheets[main], closed)[1]
+        entrances: dict[Graph, tuple[str, str]] = {}
+        for caller, role, body in pending:
+            # One that gives only constants has nothing to draw.
+            if not sheets[body.graph][1] and not body.graph.inputs:
+                continue
+            if body.graph not in entrances:
+                frame = self._subgraph_frame(body.name)
+                first, inner = self._graph(frame, *sheets[body.graph], closed)
+                dot.subgraph(frame)
+                entrances[body.graph] = first, frame.name
+                pending += inner
+            first, frame_name = entrances[body.graph]
+            look = {"style": "dashed", "color": style.MUTED, "lhead": frame_name, "minlen": "2"}
+            dot.edge(caller, first, f"  {role}", **look)
+        dot.graph_attr.update({"compound": "true"} if entrances else {})
+        return render(dot.source, self._tooltips)
+
+    def _subgraph_frame(self, title: str) -> graphviz.Digraph:
+        name = self._name("subgraph", [f"subgraph {title}"])
+        label = f"<<b>{_text(textwrap.shorten(title, 200)[:_LINE_LENGTH])}</b>>"
+        attributes = {"id": name, "label": label, "labeljust": "l", "fontsize": "11", "margin": "10"}
+        return graphviz.Digraph(
+            f"cluster_{name}", graph_attr=attributes | {"style": "rounded,dashed", "color": style.MUTED}
+        )
+
+    def _graph(
+        self, dot: graphviz.Digraph, flow: Flow, boxes: Sequence[Box], closed: Collection[Node]
+    ) -> tuple[str, list[tuple[str, Role, Body]]]:
+        """Draws one graph. Gives its first box, and each subgraph with the box that runs it."""
         name_of: dict[Item | Value, str] = {}
         name_of.update(zip(flow.graph.inputs, self._terminals(dot, "input", flow.graph.inputs), strict=True))
         for cluster, group in groupby(boxes, lambda box: box.cluster):
@@ -125,7 +168,9 @@ class _Painter:
             if framed:
                 dot.subgraph(parent)
         self._connect(dot, flow, name_of)
-        return render(dot.source, self._tooltips)
+        callers = ((name_of[item], control) for item in flow.items if (control := control_of(item.node)))
+        called = [(name, role, body) for name, control in callers for role, body in control.bodies.items()]
+        return next(iter(name_of.values()), ""), called
 
     def _connect(self, dot: graphviz.Digraph, flow: Flow, name_of: Mapping[Item | Value, str]) -> None:
         edges: dict[tuple[str, str], dict[Value, None]] = {}
@@ -143,7 +188,10 @@ class _Painter:
         for place, ((tail, head), values) in enumerate(edges.items()):
             start = tail
             if (tail, head) in stubbed:
-                start, origin = f"stub{place}", self._tooltips[tail].partition("\n")[0].partition(" (")[0]
+                start, origin = (
+                    f"stub{place}-{head}",
+                    self._tooltips[tail].partition("\n")[0].partition(" (")[0],
+                )
                 dot.node(
                     start, f"<from {_text(origin)}>", shape="plain", fontsize="10", fontcolor=style.MUTED
                 )
@@ -234,7 +282,7 @@ class _Painter:
         title = node.label if node.index is None else f"{node.index}  {node.label}"
         remarks = [self._faults[node.index]] if node.index in self._faults else []
         remarks += [self._gaps[node.index]] if node.index in self._gaps else []
-        remarks += ["opaque"] if node.op == OPAQUE else []
+        remarks += ["opaque"] if is_unknown(node) else []
         reasons = self._reasons([node])
         tooltip = [str(node), node.name, *(f"→ {value.type}" for value in node.outputs), *remarks, *reasons]
         if self._plan and box.cluster is None and node.index is not None:

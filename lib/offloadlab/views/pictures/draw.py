@@ -16,6 +16,7 @@ from offloadlab.base.files import PathLike, write_atomically
 from offloadlab.base.words import count
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph, structural_equal
+from offloadlab.ir.control import all_nodes
 from offloadlab.partitioning import Plan, Region
 from offloadlab.views import captions, html, style
 from offloadlab.views.html import tag
@@ -139,7 +140,7 @@ def draw(
     collapsed = None if collapse else ()
     if plan is None and isinstance(graph, Graph | Region):
         alone = graph.graph if isinstance(graph, Region) else graph
-        running = sum(not node.is_folded for node in alone.nodes)
+        running = sum(not node.is_folded for node in all_nodes(alone))
         summary = f"{alone.origin.name or 'A graph'}: {count(running, 'operator')}.{_folded(alone)}"
         return Picture({"": diagram(alone, collapsed=collapsed)}, {}, (summary,))
     subject = graph if plan is None else plan
@@ -165,7 +166,7 @@ def draw(
 
 
 def _folded(graph: Graph) -> str:
-    folded = sum(node.is_folded for node in graph.nodes)
+    folded = sum(node.is_folded for node in all_nodes(graph))
     return f" Not drawn: {count(folded, 'operator')} folded into constants." if folded else ""
 
 

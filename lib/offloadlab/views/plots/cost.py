@@ -42,7 +42,7 @@ def cycles(plan: Plan | Comparison, ax: Axes | None = None) -> Axes:
     ax.yaxis.set_major_formatter(ticker.EngFormatter(sep=" "))
     total = max(1, sum(estimates.values()))
     costliest = sorted(estimates.items(), key=lambda pair: -pair[1])[:3]
-    nodes = placed.graph.by_index
+    nodes = {row.index: row.node for row in placed.operators}
     marks = ((index, n, f"{index} {nodes[index].label}: {n / total:.0%}") for index, n in costliest if n)
     chart.point_out(ax, marks, style.INK)
     if placed.cost.npu_cycles is not None:

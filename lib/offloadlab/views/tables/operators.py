@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from markupsafe import Markup
 
 from offloadlab import ops
-from offloadlab.base.words import count
+from offloadlab.base.words import count, listing
 from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.ir import OPAQUE
+from offloadlab.ir.control import bodies_of, is_unknown
 from offloadlab.partitioning import Plan, Row
 from offloadlab.views import captions, html, style
 from offloadlab.views.captions import Subject
@@ -27,7 +27,9 @@ def operator_table(subject: Subject) -> html.Panel:
     most_cycles = max(plan.cost.cycles.values(), default=0)
     columns: dict[str, Callable[[Row], object]] = {
         "#": lambda row: row.index,
-        "Operator": lambda row: html.tight(row.op),
+        "Operator": lambda row: html.join(
+            html.tight(row.op), row.subgraph and html.tag("div", html.muted(f"in {row.subgraph}"))
+        ),
         "Name": lambda row: html.clipped(row.name, short[row.name]),
         "Result": lambda row: html.join(*(html.tag("div", v.type.brief) for v in row.node.outputs[:4])),
         "Placement": lambda row: _placement(plan, row),
@@ -113,9 +115,11 @@ def _placement(plan: Plan, row: Row) -> Markup:
 def _why(row: Row, result: OperatorResult | None) -> Markup:
     lines: list[object] = [html.muted(row.accepted)] if row.accepted else []
     lines += row.reasons
+    if names := [body.name for body in bodies_of(row.node)]:
+        lines.append(html.muted(f"runs {listing(names)}"))
     if row.placement == "folded":
         lines.append("a constant")
-    elif row.node.op == OPAQUE:
+    elif is_unknown(row.node):
         ran = f"; runs on {result.runs_on or 'no runtime here'}" if result else ""
         lines.append(html.tag("i", f"opaque{ran}"))
     if result and result.coverage in GAPS:
@@ -127,7 +131,12 @@ def _why(row: Row, result: OperatorResult | None) -> Markup:
 
 def gap(result: OperatorResult) -> Markup:
     """For an operator that was not exercised or not compared: that, and why."""
-    why = result.why_not_compared or "its results were constant, saturated or not finite"
+    idle = (
+        "no sample ran its subgraph"
+        if result.runs == 0
+        else "its results were constant, saturated or not finite"
+    )
+    why = result.why_not_compared or idle
     return html.join(html.tag("b", GAPS[str(result.coverage)]), f": {why}")
 
 

@@ -9,7 +9,8 @@ from offloadlab.base.words import count
 from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats, amount
-from offloadlab.ir import OPAQUE, Node, Quant
+from offloadlab.ir import Node, Quant
+from offloadlab.ir.control import is_unknown
 from offloadlab.ir.text import attribute_text
 from offloadlab.views import captions, html, style
 from offloadlab.views.coverage import GAPS
@@ -23,6 +24,7 @@ def detail(result: Comparison, operator: OperatorResult) -> html.Panel:
     return html.panel(
         html.facts(
             {
+                "Subgraph": operator.subgraph,
                 "Placement": _placement(result, operator),
                 "Why": _why(operator),
                 "Error": _errors(operator),
@@ -89,7 +91,7 @@ def _attributes(node: Node) -> Markup:
         html.tag("span", html.muted(f"{key} "), attribute_text(value)[:200], style="display:inline-block")
         for key, value in node.attrs.items()
     ]
-    opaque = [html.tag("i", "opaque")] if node.op == OPAQUE else []
+    opaque = [html.tag("i", "opaque")] if is_unknown(node) else []
     return Markup(" &ensp;").join([*opaque, *pairs]) or html.muted("none")
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from offloadlab.base.errors import InputError
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Graph
+from offloadlab.ir.control import all_by_index
 from offloadlab.views.pictures.diagram import diagram
 
 _MOST_UNCOLLAPSED = 100
@@ -63,7 +64,7 @@ class GraphView:
     def revealing(self, index: int) -> GraphView:
         """One in which that operator has a box of its own. Folded operators never have."""
         plan = self.result.plan
-        node = plan.graph.by_index[index]
+        node = all_by_index(plan.graph)[index]
         # Laying a graph out is the slow part, so a drawing that exists is kept if it will do.
         if node.is_folded or ("svg" in vars(self) and str(index) in _OPERATOR_ID.findall(self.svg)):
             return self
