@@ -75,6 +75,13 @@ def test_an_input_without_a_finite_number_is_unchecked(filling, quantized):
     assert ol.compare(plan.graph, data, outputs=ol.run(plan.graph, data)).verdict == "unchecked"
 
 
+def test_runtimes_that_treat_an_input_of_nan_differently_are_no_mismatch():
+    plan = on_xnnpack(ops.avg_pool2d(ol.input("x", (1, 4, 4, 2)), (4, 4)))
+    result = ol.compare(plan, np.full((1, 4, 4, 2), np.nan, np.float32))
+    assert not np.isnan(result.example.actual[0]).any() and np.isnan(result.example.expected[0]).all()
+    assert result.verdict == "unchecked"
+
+
 def test_a_model_that_no_generated_sample_exercises_is_unchecked():
     result = ol.compare(on_xnnpack(ops.softmax(ol.input("x", (8, 1)))), allow_unchecked=True)
     assert result.answer.startswith("Not passed (unchecked): the inputs exercised no offloaded operator.")

@@ -127,6 +127,9 @@ class Prober:
                 is_known = is_same and accumulated[probe].within_tolerance
                 local[probe] = accumulated[probe] if is_known else judge.local(probe, alone)
                 overflowed += [probe] * judge.overflows(probe, alone)
+            if probe.graph.inputs and void.issuperset(probe.graph.inputs):
+                # No format says what a clamp or a quantizer makes of NaN, and runtimes differ.
+                local[probe] = _excused(local[probe])
             if not so_far.is_varied(probe):
                 spreads |= spreads_of(judge, probe, alone, coverage.was_idle(probe, traced, void))
         _blame_overflows(local, overflowed, traced)
@@ -237,6 +240,10 @@ def spreads_of(
     return {(probe, value): spread(value, y) for value, y in zip(probe.graph.outputs, alone, strict=True)}
 
 
+def _excused(stats: ErrorStats) -> ErrorStats:
+    return ErrorStats(stats.integer, tolerance=stats.tolerance, sample=stats.sample)
+
+
 def _blame_overflows(local: dict[Probe, ErrorStats], overflowed: Sequence[Probe], traced: Values) -> None:
     """An operator that disagrees about an infinite operand is not at fault, but the one that overflowed.
 
@@ -249,5 +256,5 @@ def _blame_overflows(local: dict[Probe, ErrorStats], overflowed: Sequence[Probe]
             source = origin[value]
             origin.update(dict.fromkeys(probe.graph.outputs, source))
             if not stats.within_tolerance:
-                local[probe] = ErrorStats(stats.integer, tolerance=stats.tolerance, sample=stats.sample)
+                local[probe] = _excused(stats)
                 local[source] = replace(local[source], largest=math.inf, excess=math.inf)
