@@ -24,6 +24,7 @@ from .base.errors import TargetError as TargetError
 from .base.errors import UnsupportedError as UnsupportedError
 from .base.errors import WorkerError as WorkerError
 from .base.version import __version__ as __version__
+from .comparison.budget import Budget as Budget
 from .comparison.fidelity.fidelity import Fidelity as Fidelity
 from .comparison.result import Comparison as Comparison
 from .comparison.verify import verify as verify
@@ -40,10 +41,12 @@ from .partitioning import require as require
 from .partitioning.command_engine import CommandEngine as CommandEngine
 from .partitioning.modelled import ModelledEngine as ModelledEngine
 from .passes.quantization import quantize as quantize
+from .reports.firmware import export as export
 from .tools.advise import advise as advise
 from .tools.baseline import regressions as regressions
 from .tools.check import Check as Check
 from .tools.check import check as check
+from .tools.fit import fit as fit
 from .tools.fix import fix as fix
 from .tools.reduce import reduce as reduce
 from .tools.sweep import sweep as sweep

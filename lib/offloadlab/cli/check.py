@@ -3,16 +3,20 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import write_atomically
 from offloadlab.cli._shared import TARGET_HELP, assignment, check_destinations, indices, named_shape, numbers
 
+if TYPE_CHECKING:
+    from offloadlab.tools.check import Check
+
 Record = Mapping[str, Any]
 
 _DATASET_OPTIONS = ("classes", "limit", "resize", "channels", "layout", "mean", "std")
+_BUDGET = ("sram", "flash", "fps", "clock")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -84,6 +88,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="FILE.json", help="fail if anything got worse than in this earlier result")
     add("--margin", type=float, default=0.05, metavar="M", help="the growth allowed (default: 0.05)")
 
+    add = parser.add_argument_group("what the board has").add_argument
+    add("--sram", metavar="SIZE", help="such as 512K, 512KiB or 2MB; K is 1,024 bytes")
+    add("--flash", metavar="SIZE", help="the most that the compiled file may take")
+    add("--fps", metavar="N", help="the fewest runs a second, by the toolchain's estimate")
+    add("--clock", metavar="HZ", help="the accelerator's, such as 400MHz (default: its configuration's)")
+    add("--fit", action="store_true", help="search the target's options for the fastest plan within those")
+
     add = parser.add_argument_group("files to write").add_argument
     add("--json", metavar="FILE", help="the result")
     add("--report", metavar="FILE.html", help="the check notebook, run on this model, as one offline page")
@@ -91,6 +102,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    def result_of(parameters: Record) -> Record:
+        return with_report(parameters, args.report) if args.report else checked(parameters).result.to_dict()
+
+    return conclude(args, result_of)
+
+
+def conclude(args: argparse.Namespace, result_of: Callable[[Record], Record]) -> int:
+    """Prints the result for the parameters of `ol.check`, writes its files, and gives the exit status."""
     from offloadlab.comparison import result_reader, result_writer
     from offloadlab.tools import baseline
     from offloadlab.tools.check import Gates
@@ -102,8 +121,7 @@ def run(args: argparse.Namespace) -> int:
     check_destinations({"--json": args.json, "--report": args.report, "--summary": args.summary}, read)
     baseline.check_margin(args.margin)
     earlier = result_reader.read_result(args.baseline) if args.baseline else None
-    parameters = _parameters(args)
-    result = _with_report(parameters, args.report) if args.report else _without_report(parameters)
+    result = result_of(_parameters(args))
     if args.json:
         result_writer.save(result, args.json)
 
@@ -132,6 +150,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
     dataset |= {"sequence": True} if args.sequence and args.inputs else {}
     if args.compiled and not args.model:
         raise InputError("--compiled needs the model that it was compiled from: check MODEL --compiled FILE.")
+    budget = {name: getattr(args, name) for name in _BUDGET if getattr(args, name) is not None}
     same = ("model", "target", "host", "inputs", "labels", "outputs", "arithmetic", "atol", "rtol", "device")
     gates = ("baseline", "margin", "require_evidence", "allow_unchecked", "min_agreement")
     return {
@@ -141,18 +160,20 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         "state": dict(args.state or ()),
         "weights": not args.no_weights,
         "dataset_options": dataset,
+        "budget": budget or None,
+        "fit": args.fit,
     }
 
 
-def _with_report(parameters: Record, path: str) -> Record:
+def with_report(parameters: Record, path: str) -> Record:
     from offloadlab.reports.check import check_report
 
     return check_report(parameters, path)
 
 
-def _without_report(parameters: Record) -> Record:
+def checked(parameters: Record) -> "Check":
     from offloadlab.tools.check import check
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        return check(**parameters).result.to_dict()
+        return check(**parameters)

@@ -79,7 +79,11 @@ def _text(frame: pandas.DataFrame) -> str:
     def cell(value: Any) -> str:
         return "" if pandas.isna(value) else f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    numbers = ["operators", "offloaded", "regions", "local_error", "output_error", "npu_cycles", "sram_bytes"]
+    numbers = ["operators", "offloaded", "regions", "local_error", "output_error", "npu_cycles"]
+    numbers += ["npu_ms", "ram_bytes", "file_bytes"]
+    times = frame["npu_ms"].astype(object).map(cell)
+    is_bound = (times != "") & (frame["offloaded"] < frame["operators"]).fillna(False)
+    frame = frame.assign(npu_ms=times.mask(is_bound, "at least " + times))
     header = ["model", "target", "options", "verdict", *numbers, "engine", "evidence", "reason"]
     rows = [[cell(value) for value in row] for row in frame[header].itertuples(index=False)]
     return table(header, rows, right=numbers)

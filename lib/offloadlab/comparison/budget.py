@@ -29,6 +29,10 @@ class Budget:
         fps: The fewest runs a second.
         clock: The accelerator's clock: hertz, or text such as "400MHz". By default, that of the target's
             configuration.
+
+    Example:
+        >>> ol.Budget(sram="512K", clock="400MHz").sram
+        524288
     """
 
     sram: int | None
@@ -107,8 +111,7 @@ def _memory(name: Literal["sram", "flash"], memory: str, allowed: int, needed: i
     gap = count(abs(allowed - needed), "byte")
     outcome = f"{gap} over" if needed > allowed else f"{gap} to spare"
     sentence = (
-        f"{memory[0].upper()}{memory[1:]}: the limit is {in_bytes(allowed)}, and the model needs "
-        f"{in_bytes(needed)}: {outcome}."
+        f"{memory[0].upper()}{memory[1:]}: {in_bytes(allowed)} allowed, {in_bytes(needed)} needed: {outcome}."
     )
     return Limit(name, allowed, needed, sentence, f"the model needs {gap} more {memory} than the budget has.")
 
@@ -123,8 +126,8 @@ def _time(plan: Plan, budget: Budget, fps: float, time: float) -> Limit:
     else:
         outcome = f"{gap} to spare"
     sentence = (
-        f"Time: {fps:,g} fps allows {in_milliseconds(allowed)}, and the estimate is "
-        f"{time_phrase(plan.cost.npu_cycles, time, bool(hosts))}: {outcome}."
+        f"Time: {in_milliseconds(allowed)} allowed for {fps:,g} fps, "
+        f"{time_phrase(plan.cost.npu_cycles, time, bool(hosts))} estimated: {outcome}."
     )
     shortfall = f"a run takes {'at least ' * bool(hosts)}{gap} longer than {fps:,g} fps allows."
     return Limit("fps", allowed, time, sentence, shortfall)
@@ -177,8 +180,8 @@ def _unknown(plan: Plan, limit: str, figure: str) -> TargetError:
         why = "Without a target there are no figures: name the one that the outputs come from."
     elif plan.cost.sram_bytes is not None and not plan.whole:
         why = (
-            "Its regions are compiled one by one, as after pruning, forcing, packing or injecting, so there "
-            "is no one file to measure. Use host= alone to keep operators off the accelerator."
+            "Its regions are compiled one by one, so there is no one file to measure. If it is pruned, "
+            "forced, packed or injected, leave that out."
         )
     elif plan.deployment or plan.no_reference:
         why = "A compiled file does not hold it: give its source, and the options that it was compiled with."

@@ -339,7 +339,7 @@ def _was_compiled_by_region(old: Record, new: Record) -> bool:
         targets = [(target["name"], target["options"]) for target in result.get("targets", ())]
         return result["model"].get("sha256"), targets, [row["placement"] for row in result["operators"]]
 
-    is_pinned = any(PINNED in row["reasons"] for row in old["operators"])
+    is_pinned = any(PINNED.message in row["reasons"] for row in old["operators"])
     is_whole = new["cost"].get("ram_bytes") is not None
     return is_pinned and is_whole and "ram_bytes" not in old["cost"] and plan(old) == plan(new)
 

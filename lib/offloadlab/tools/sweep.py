@@ -37,6 +37,7 @@ Row = dict[str, Any]
 
 _COUNTS = ("operators", "offloaded", "regions", "npu_cycles", "sram_bytes", "flash_bytes", "boundary_bytes")
 _ERRORS = ("local_error", "output_error")
+_ON_A_BOARD = {"ram_bytes": "Int64", "file_bytes": "Int64", "npu_ms": "Float64"}
 COLUMNS = (
     "model",
     "target",
@@ -45,6 +46,7 @@ COLUMNS = (
     "passed",
     *_COUNTS,
     *_ERRORS,
+    *_ON_A_BOARD,
     "engine",
     "evidence",
     "reason",
@@ -238,7 +240,7 @@ def _failed(error: BaseException) -> Row:
 def _frame(rows: Sequence[Row], resumed: int) -> pandas.DataFrame:
     import pandas
 
-    types = dict.fromkeys(_COUNTS, "Int64") | dict.fromkeys(_ERRORS, "Float64")
+    types = dict.fromkeys(_COUNTS, "Int64") | dict.fromkeys(_ERRORS, "Float64") | _ON_A_BOARD
     frame = pandas.DataFrame(rows, columns=COLUMNS).astype(types)
     frame.attrs["resumed"] = resumed
     return frame

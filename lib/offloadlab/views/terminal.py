@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from offloadlab.base.words import index_ranges
+from offloadlab.base.words import count, index_ranges
+from offloadlab.comparison.budget import cost_phrases
 from offloadlab.views import coverage, processor
 
 Record = Mapping[str, Any]
@@ -46,17 +47,17 @@ def result_text(result: Record) -> str:
     """The answer, what ran, the host's reasons and the operator table of a result's `to_dict()`."""
     reasons = _long_reasons(result)
     blocks = [
-        _wrapped(result["answer"]),
-        _wrapped(facts_of(result)),
+        wrapped(result["answer"]),
+        wrapped(facts_of(result)),
         _reason_list(reasons),
         _operators(result, list(reasons)),
     ]
     # After a long table, the answer has left the screen.
-    blocks += [_wrapped(result["answer"][:1])] if len(result["operators"]) > _ROWS_ON_SCREEN else []
+    blocks += [wrapped(result["answer"][:1])] if len(result["operators"]) > _ROWS_ON_SCREEN else []
     return "\n\n".join(filter(None, blocks))
 
 
-def _wrapped(sentences: Iterable[str]) -> str:
+def wrapped(sentences: Iterable[str]) -> str:
     """Names and paths stay whole, however long."""
     wrapper = textwrap.TextWrapper(
         _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
@@ -79,26 +80,18 @@ def _reason_list(reasons: Mapping[str, Sequence[Record]]) -> str:
         f"[{number}] {reason.removesuffix('.')}. At {index_ranges(row['index'] for row in rows)}."
         for number, (reason, rows) in enumerate(reasons.items(), 1)
     ]
-    return _wrapped(["Why operators stay on the host:", *lines]) if lines else ""
+    return wrapped(["Why operators stay on the host:", *lines]) if lines else ""
 
 
 def _cost(result: Record) -> list[str]:
     cost = result["cost"]
     if not result["regions"]:
         return []
-    parts = [
-        f"{cost[key]:,} {unit}"
-        for key, unit in (
-            ("npu_cycles", "NPU cycles (estimated)"),
-            ("sram_bytes", "bytes of SRAM"),
-            ("flash_bytes", "bytes of flash"),
-            ("boundary_bytes", "bytes across region boundaries"),
-        )
-        if cost[key] is not None
-    ]
     on_host = any(row["placement"] == "host" for row in result["operators"])
+    estimates = list(cost_phrases(cost, on_host, lambda size: count(size, "byte")))
+    parts = [*estimates, f"{count(cost['boundary_bytes'], 'byte')} across region boundaries"]
     unknown = "; the host operators' time is unknown" if on_host and cost["npu_cycles"] is not None else ""
-    return [f"Cost: {', '.join(parts)}{unknown}"]
+    return [f"Cost{' (estimated)' * bool(estimates)}: {', '.join(parts)}{unknown}"]
 
 
 def _operators(result: Record, listed: Sequence[str]) -> str:

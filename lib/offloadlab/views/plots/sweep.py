@@ -70,6 +70,8 @@ def _cell(ax: Axes, x: int, y: int, row: Any) -> None:
         **_TEXT,
     )
     cycles = "" if pandas.isna(row.npu_cycles) else f", {row.npu_cycles / 1000:,.0f} k cycles"
+    if not pandas.isna(time := getattr(row, "npu_ms", None)):
+        cycles = f", {'≥ ' * bool(row.offloaded < row.operators)}{time:.3g} ms"
     if row.regions:
         ax.text(x, y + 0.15, f"{row.evidence}{cycles}", fontsize=7.5, **_TEXT)
     for share, colour in ((1, "white"), (row.offloaded / max(row.operators, 1), style.ACCELERATOR)):

@@ -54,7 +54,7 @@ def verdict(result: Comparison) -> Markup:
         "details",
         html.tag("summary", " · ".join(filter(None, parts))),
         html.tag("ul", *(html.tag("li", text) for text in (*findings(result), *notes))),
-        html.facts(target_facts(result) | cost_facts(plan)) if plan.targets else None,
+        html.facts(target_facts(result) | cost_facts(plan, result.budget)) if plan.targets else None,
     )
     title = html.tag("p", f"{'✓' if result.passed else '✗'} {headline(result)}")
     engine = html.tag("div", captions.evidence(result), class_="evidence")

@@ -13,6 +13,7 @@ from typing import Any
 from offloadlab import backends, examples, formats, partitioning
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
+from offloadlab.comparison.budget import check_budget
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets.inputs import samples_for
@@ -116,6 +117,9 @@ class Experiment:
             arithmetic=None if first.arithmetic == first.plan.arithmetic else first.arithmetic,
             device=first.device if plan.targets == first.plan.targets else None,
         )
+        if plan.targets == first.plan.targets:
+            check_budget(plan, first.budget)
+            result = replace(result, budget=first.budget)
         return Experiment(result, selection, first)
 
 
