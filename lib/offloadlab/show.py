@@ -5,6 +5,7 @@ A graph, a plan and a result also display themselves whole. These functions show
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from offloadlab._arguments import expect
@@ -18,6 +19,7 @@ from offloadlab.tools.check import Check
 from offloadlab.views import captions, html
 from offloadlab.views.html import Panel
 from offloadlab.views.tables import comparison, fidelity
+from offloadlab.views.tables import side_by_side as columns
 from offloadlab.views.tables.commands import command_table
 from offloadlab.views.tables.graph import summary as graph_summary
 from offloadlab.views.tables.operators import operator_table, reason_table
@@ -34,6 +36,7 @@ __all__ = [
     "outputs",
     "reasons",
     "samples",
+    "side_by_side",
     "summary",
     "table",
     "warning",
@@ -95,6 +98,18 @@ def operators(plan: Plan | Comparison) -> Panel:
         A table with a row for each operator. Above 600, it keeps faulty and host operators first.
     """
     return operator_table(plan)
+
+
+def side_by_side(plans: Iterable[Plan | Comparison] | Mapping[str, Plan | Comparison]) -> Panel:
+    """Placement, cycles, time and memory of several plans, such as one model's on two accelerators.
+
+    Args:
+        plans: Plans, or results, which add their verdicts. In a dict, the keys name the columns.
+
+    Returns:
+        A table with a column for each.
+    """
+    return columns.panel(captions.named_plans(plans, "ol.show.side_by_side"))
 
 
 def outputs(result: Comparison) -> Panel:

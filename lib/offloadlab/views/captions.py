@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
 from offloadlab.base.errors import Error, InputError
@@ -63,6 +63,32 @@ def model_name(plan: Plan) -> str:
     return (
         html.printable(origin.name) or f"{'an' if origin.format[0] in 'aeiou' else 'a'} {origin.format} graph"
     )
+
+
+def named_plans(plans: Iterable[Subject] | Mapping[str, Subject], caller: str) -> dict[str, Subject]:
+    """Each by its target, and by the options in which it differs from the others on that target."""
+    if isinstance(plans, Mapping):
+        named = {str(name): subject for name, subject in plans.items()}
+    else:
+        subjects = list(plans) if isinstance(plans, Iterable) else [plans]
+        placed = [plan_of(subject) for subject in subjects]
+        named = {}
+        for subject, plan in zip(subjects, placed, strict=True):
+            name = _plan_name(plan, placed)
+            named[f"{name} ({len(named) + 1})" if name in named else name] = subject
+    if not named:
+        raise InputError(f"{caller} needs at least one plan.")
+    return named
+
+
+def _plan_name(plan: Plan, others: list[Plan]) -> str:
+    target = plan.targets[0]
+    peers = [other.targets[0].settings for other in others if other.targets[0].name == target.name]
+    own = [str(value) for key, value in target.settings.items() if any(p.get(key) != value for p in peers)]
+    model = (
+        [plan.graph.origin.name] if any(o.graph.origin.name != plan.graph.origin.name for o in others) else []
+    )
+    return ", ".join([*model, target.name, *own])
 
 
 def tone_of(result: Comparison) -> html.Tone:

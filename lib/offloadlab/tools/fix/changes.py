@@ -12,7 +12,7 @@ from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import Plan
 from offloadlab.passes.edits import Edit, effort
 from offloadlab.tools.remedies.evidence import LOCAL_SAMPLES
-from offloadlab.tools.remedies.standing import Outcome
+from offloadlab.tools.remedies.standing import Outcome, sram_of
 
 
 @public
@@ -95,8 +95,8 @@ def _gains(before: Version, plan: Plan, outcome: Outcome) -> tuple[str, ...]:
         "regions": (len(old.regions), len(plan.regions)),
         "cycles": (old.cost.npu_cycles, plan.cost.npu_cycles),
     }
-    if old.cost.sram_bytes and plan.cost.sram_bytes and plan.cost.sram_bytes > 1.05 * old.cost.sram_bytes:
-        pairs["SRAM bytes"] = (old.cost.sram_bytes, plan.cost.sram_bytes)
+    if sram_of(plan) > 1.05 * sram_of(old) > 0:
+        pairs["SRAM bytes"] = (sram_of(old), sram_of(plan))
     changed = [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None and a != b]
     parts = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b < a]
     prices = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b > a]

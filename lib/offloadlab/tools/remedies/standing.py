@@ -29,6 +29,11 @@ _PRICE_OF_SRAM = 0.2
 _REPAYS_A_REGION = 0.01
 
 
+def sram_of(plan: Plan) -> int:
+    """The true figure where the target has it, else the toolchain's own, else 0."""
+    return plan.cost.ram_bytes or plan.cost.sram_bytes or 0
+
+
 @dataclass(frozen=True)
 class Standing:
     host_operators: int
@@ -52,7 +57,7 @@ class Standing:
             total,
             offloaded / max(total, 1),
             plan.cost.npu_cycles,
-            plan.cost.sram_bytes or 0,
+            sram_of(plan),
             effort(plan.graph.nodes),
             all(target.merge != "none" for target in plan.targets),
         )
