@@ -2,7 +2,7 @@ import pandas
 import pytest
 
 import offloadlab as ol
-from tests.support.views import digits_result
+from tests.support.views import digits_result, soup
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +30,23 @@ def test_flipped_samples_are_drawn_from_the_dataset_that_ran(graph):
 
 def test_a_plan_without_a_command_stream_says_so():
     assert repr(ol.show.commands(digits_result())).startswith("There is no command stream")
+
+
+def test_plans_side_by_side_are_compared_in_time(graph):
+    plans = [ol.partition(graph, name) for name in ("ethos-u55-128", "ethos-u85-128", "ethos-n78")]
+    page = soup(ol.show.side_by_side([ol.compare(plans[0]), *plans[1:]]))
+    rows = {first.text: [cell.text for cell in rest] for first, *rest in page.select("tr")}
+    assert rows[""] == ["ethos-u55-128", "ethos-u85-128", "ethos-n78"]
+    assert rows["Verdict"] == ["exact", "unknown", "unknown"]
+    assert rows["Regions"] == ["2", "1", "2"]
+    assert rows["Time"] == [
+        f"at least {plans[0].cost.npu_cycles / 5e5:.4g} ms at 500 MHz",
+        f"{plans[1].cost.npu_cycles / 1e6:.4g} ms at 1 GHz",
+        "unknown",
+    ]
+    assert "&lt;b&gt;" in ol.show.side_by_side({"<b>": plans[2]}).html
+    with pytest.raises(ol.InputError, match="side_by_side needs at least one plan"):
+        ol.show.side_by_side([])
 
 
 def test_text_stays_text():

@@ -6,7 +6,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import offloadlab as ol
+from offloadlab import ops
 from offloadlab.backends.ethos_u.configurations import ACCELERATORS
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.formats import TFLITE
 from offloadlab.ops.arithmetic import short_multiplier
 from offloadlab.ops.kernel_steps import stored_bounds
 from offloadlab.tools.conformance import models
@@ -175,6 +178,21 @@ def test_int16_dense_differs_only_where_vela_multiplies_scales_in_float32():
     expected = short_multiplier(in_float32 / layer.output.quant.scale)(sums)
     expected = expected.clip(*stored_bounds(layer.attrs["activation"], layer.output.type))
     np.testing.assert_array_equal(result.example.actual[0].ravel(), expected.ravel())
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-512"])
+def test_an_int8_product_differs_only_where_vela_s_multiplier_is_a_float32(accelerator):
+    """The scales are those of a SiLU in a YOLOv8n. Every pair of values is tried."""
+    a = ol.input("a", (1, 256, 256, 1), "int8", scale=0.15266944468021393, zero_point=16)
+    b = ol.input("b", a.shape, "int8", scale=1 / 256, zero_point=-128)
+    y = ops.multiply(a, b, scale=0.06772913783788681, zero_point=-124)
+    pairs = np.mgrid[-128:128, -128:128].astype(np.int8).reshape(2, *a.shape)
+    plan = ol.partition(ol.graph(y), accelerator)
+    (product,) = read_payload(plan.regions[0].artifact.payload).operations()
+    exact, stream = a.quant.scale * b.quant.scale / y.quant.scale, product.output.scale
+    assert stream.multiplier / 2**stream.shift == float(np.float32(exact)) != exact
+    (found,), (expected,) = ol.run(plan, list(pairs)), micro_outputs(TFLITE.write(plan.graph), list(pairs))
+    assert np.abs(found.astype(int) - expected)[found != expected].tolist() == [1, 1, 1]
 
 
 def test_int16_softmax_has_litert_s_tables_and_not_tflite_micro_s():

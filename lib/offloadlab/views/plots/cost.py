@@ -8,13 +8,11 @@ from typing import Any
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.budget import milliseconds, time_phrase
 from offloadlab.comparison.result import Comparison
 from offloadlab.partitioning import Plan
 from offloadlab.views import captions, style
-from offloadlab.views.captions import Subject
 from offloadlab.views.plots import chart
 
 _MARKERS = "osD^vPX"
@@ -64,7 +62,7 @@ def memory(
     Returns:
         The axes.
     """
-    named = _named(plans)
+    named = captions.named_plans(plans, "ol.plot.memory")
     ax, title = chart.axes_or_new(ax, (9.6, 4.4)), "Memory against cycles"
     engines = (captions.engine_of(s, t) for s in named.values() for t in captions.plan_of(s).targets)
     remarks = ["; ".join(dict.fromkeys(engines)) + "."]
@@ -99,29 +97,3 @@ def memory(
     if unknown := [name for name in named if name not in points]:
         remarks.append(f"No estimate for {listing(unknown, most=4)}.")
     return chart.finish(ax, title, "\n".join(remarks), "estimated accelerator cycles", "SRAM, in KiB")
-
-
-def _named(plans: Iterable[Subject] | Mapping[str, Subject]) -> dict[str, Subject]:
-    """Each by its target, and by the options in which it differs from the others on that target."""
-    if isinstance(plans, Mapping):
-        named = {str(name): subject for name, subject in plans.items()}
-    else:
-        subjects = list(plans) if isinstance(plans, Iterable) else [plans]
-        placed = [captions.plan_of(subject) for subject in subjects]
-        named = {}
-        for subject, plan in zip(subjects, placed, strict=True):
-            name = _name(plan, placed)
-            named[f"{name} ({len(named) + 1})" if name in named else name] = subject
-    if not named:
-        raise InputError("ol.plot.memory needs at least one plan.")
-    return named
-
-
-def _name(plan: Plan, others: list[Plan]) -> str:
-    target = plan.targets[0]
-    peers = [other.targets[0].settings for other in others if other.targets[0].name == target.name]
-    own = [str(value) for key, value in target.settings.items() if any(p.get(key) != value for p in peers)]
-    model = (
-        [plan.graph.origin.name] if any(o.graph.origin.name != plan.graph.origin.name for o in others) else []
-    )
-    return ", ".join([*model, target.name, *own])
