@@ -1,8 +1,9 @@
 import pandas
 import pytest
+from bs4 import BeautifulSoup
 
 import offloadlab as ol
-from tests.support.views import digits_result, soup
+from tests.support.views import digits_result
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def test_a_plan_without_a_command_stream_says_so():
 
 def test_plans_side_by_side_are_compared_in_time(graph):
     plans = [ol.partition(graph, name) for name in ("ethos-u55-128", "ethos-u85-128", "ethos-n78")]
-    page = soup(ol.show.side_by_side([ol.compare(plans[0]), *plans[1:]]))
+    page = BeautifulSoup(ol.show.side_by_side([ol.compare(plans[0]), *plans[1:]]).html, "html.parser")
     rows = {first.text: [cell.text for cell in rest] for first, *rest in page.select("tr")}
     assert rows[""] == ["ethos-u55-128", "ethos-u85-128", "ethos-n78"]
     assert rows["Verdict"] == ["exact", "unknown", "unknown"]
