@@ -234,8 +234,12 @@ def _known_faults(result: Measurements) -> Iterator[str]:
     for operator in result.culprits:
         node, probe = operator.row.node, operator.probe
         # A fault that was injected is not the toolchain's.
-        if node in plan.home and probe and plan.faults.keys().isdisjoint(probe.graph.outputs):
-            wrong[plan.home[node][0].target, plan.part_of[node].graph].update(probe.nodes)
+        if probe and plan.faults.keys().isdisjoint(probe.graph.outputs):
+            graph = plan.part_of[node].graph
+            # A host operator can go wrong on what an accelerator hands it.
+            suspects = [node] if node in plan.home else [graph.producer.get(x) for x in node.operands]
+            for target in {plan.home[each][0].target for each in suspects if each and each in plan.home}:
+                wrong[target, graph].update(probe.nodes)
     for (target, graph), nodes in wrong.items():
         yield from target.known_faults(nodes, graph, {row.node for row in plan.host_rows})
 

@@ -40,7 +40,7 @@ def cases(*outcomes):
     found = [
         pytest.param(fault, name, accelerator, id=f"{name} on {accelerator}")
         for fault in faults.FAULTS
-        if fault.outcome in outcomes and fault.name != "boolean-to-host"
+        if fault.outcome in outcomes
         for name in EXAMPLES[fault.name]
         for accelerator in ([ONLY_ON[fault.name]] if fault.name in ONLY_ON else [U55, U85])
         if accelerator.startswith(fault.npus.prefixes)
