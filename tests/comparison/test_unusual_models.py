@@ -60,7 +60,7 @@ def test_variables_are_not_called_missing_from_litert():
     sketch.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="v", container="")
     sketch.operator("ADD", [x, x], [total], "Add").operator("ASSIGN_VARIABLE", [handle, total], [])
     result = ol.compare(ol.partition(ol.load(sketch.data), "xnnpack"))
-    assert result.coverage.compared == (1,) and "uses variables" in result.answer
+    assert result.coverage.compared == (1,) and result.verdict == "exact"
     assert "was not asked" in str(result.operators[0].reasons[0])
 
 

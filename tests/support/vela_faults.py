@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from offloadlab.tools.conformance import models
 from offloadlab.tools.conformance.models import SAME, VALID
 from offloadlab.tools.conformance.models import rare_layers as u85
+from tests.support import streaming
 
 
 def chain(*layers, shape=(1, 6, 8, 4), dtype="int8", activation=0):
@@ -235,6 +236,7 @@ EXAMPLES = {
     "boolean-from-host": {"host, select": partial(chain, _select_by_the_host)},
     "boolean-to-host": {"greater, host": partial(chain, _boolean_as_float)},
     "boolean-output-reused": {"output, select": _boolean_output_reused},
+    "fractional-cell-clip": {"lstm": partial(streaming.lstm, steps=8, clip=0.7)},
     "table-past-buffer": {
         "depth multiplier, table": partial(chain, _multiplied, _logistic),
         "transpose, table": partial(chain, _swap, _logistic),

@@ -9,16 +9,23 @@ from operator import add
 import numpy as np
 
 from offloadlab import reference
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.comparison import float_bounds, indices, noise
 from offloadlab.comparison.limits import allowed_error, last_bit, scale_of
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ops.arithmetic import FLOAT32_RATIOS
 from offloadlab.partitioning import Tolerance
 from offloadlab.partitioning.interfaces import LAST_BITS
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
+
+
+@cached
+def _with_float32_ratios(graph: Graph) -> reference.Program:
+    return reference.Program(graph, FLOAT32_RATIOS, fallback=True, second_opinion=False)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,12 @@ class Judge:
                     stats = self._measure(
                         probe, value, self._ties_aside(probe, chooser, value, wanted), wanted
                     )
+                elif (
+                    value.quant
+                    and self.arithmetic == FLOAT32_RATIOS.name
+                    and any(node.op == "lstm" for node in probe.nodes)
+                ):
+                    stats = self._with_other_rounding(probe, value, wanted, place)
                 # A quantized result has its step for that.
                 elif value.quant is None and (bounds := self._float_bounds(probe)):
                     stats = self._with_bound(probe, value, wanted, bounds[place])
@@ -101,6 +114,22 @@ class Judge:
         allowed = np.maximum(allowed_error(expected, tolerance), bound)
         stats = measure(self.traced[value], expected, value.type, tolerance, self.sample, allowed)
         return replace(stats, explained=int(stats.within_tolerance))
+
+    def _with_other_rounding(self, probe: Probe, value: Value, expected: Array, place: int) -> ErrorStats:
+        """An LSTM enlarges one step of rounding in a gate, at once and again with every time step.
+
+        So it may be as far off as it is when its multipliers are worked out in float32, which is as right.
+        """
+        other = _with_float32_ratios(probe.graph).run(self._given(probe))[place]
+        tolerance = self.tolerance(probe, value)
+        allowed = tolerance.steps + np.abs(other.astype(np.int64) - expected)
+        stats = measure(self.traced[value], expected, value.type, tolerance, self.sample, allowed)
+        is_that = measure(self.traced[value], other, value.type, tolerance, self.sample).within_tolerance
+        return (
+            replace(stats, explained=1)
+            if is_that
+            else self._measure(probe, value, self.traced[value], expected)
+        )
 
     def _given(self, probe: Probe) -> list[Array]:
         return [self.traced[value] for value in probe.graph.inputs]

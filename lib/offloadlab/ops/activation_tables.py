@@ -149,21 +149,20 @@ def _sigmoid_knots() -> Array:
 
 
 def _sigmoid_or_tanh_int16(node: Node) -> Transform:
-    """Both interpolate in one sigmoid table, as tanh(x) = 2 sigmoid(2x) - 1, with x in units of 1/12288."""
-    scale, is_sigmoid, knots, centre = (
-        _scales(node)[0],
-        node.op == "sigmoid",
-        _sigmoid_knots(),
-        centred(node.input(0)),
-    )
-    for usual in (2**-12,) if is_sigmoid else (2**-12, 2**-11):
+    scale, curve, centre = _scales(node)[0], int16_curve(node.op), centred(node.input(0))
+    for usual in (2**-12,) if node.op == "sigmoid" else (2**-12, 2**-11):
         scale = usual if abs(math.log2(scale / usual)) < 1e-3 else scale
     shift = next((bits for bits in range(31) if scale * 12288 * 2**bits > 32767 / 2), 31)
-    multiplier, bits = int(scale * 12288 * 2**shift), 9 if is_sigmoid else 8
-    top = 0x7FFF << 10 if is_sigmoid else 0xFFFF << 8
+    multiplier = int(scale * 12288 * 2**shift)
+    return lambda data: curve((centre(data) * multiplier + (1 << shift >> 1)) >> shift)
 
-    def kernel(data: Array) -> Array:
-        x = (centre(data) * multiplier + (1 << shift >> 1)) >> shift
+
+def int16_curve(function: str) -> Transform:
+    """Both interpolate in one sigmoid table, as tanh(x) = 2 sigmoid(2x) - 1, with x in units of 1/12288."""
+    is_sigmoid, knots = function == "sigmoid", _sigmoid_knots()
+    bits, top = (9, 0x7FFF << 10) if is_sigmoid else (8, 0xFFFF << 8)
+
+    def kernel(x: Array) -> Array:
         piece, along = np.divmod(np.abs(x), 1 << bits)
         low, high = knots.take(piece, mode="clip"), knots.take(piece + 1, mode="clip")
         y = np.where(piece >= 255, top, (low << bits) + along * (high - low))

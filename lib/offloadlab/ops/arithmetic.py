@@ -1,7 +1,7 @@
 """The named arithmetics: every rounding step in which runtimes differ is chosen here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -135,6 +135,8 @@ class Arithmetic:
     """Whether quantized operators other than products dequantize, work in floats and quantize again."""
     fixed_point_sigmoid_tanh: bool = False
     """Whether int8 sigmoid and tanh are computed in fixed point rather than tabulated from floats."""
+    lstm_by_series: bool = False
+    """Whether an int8 LSTM computes its activations by a 16-bit series, and not from TFLite's table."""
     table_dtype: type = np.float64
     """The precision in which the tables of int16 softmax are computed."""
     saturates_casts: bool = False
@@ -154,6 +156,7 @@ LITERT = Arithmetic(
     wide=short_multiplier,
     wide_dense=in_float64,
     saturates_casts=True,
+    lstm_by_series=True,
 )
 TFLITE_MICRO = Arithmetic(
     "tflite-micro",
@@ -164,6 +167,8 @@ TFLITE_MICRO = Arithmetic(
     fixed_point_sigmoid_tanh=True,
     table_dtype=np.float32,
 )
+FLOAT32_RATIOS = replace(TFLITE_MICRO, product_ratio=_float32_ratio)
+"""Not one to ask for by name. It divides scales in float32, as some compilers and LiteRT's LSTM do."""
 ONNX = Arithmetic(
     "onnx",
     in_float32,

@@ -49,6 +49,8 @@ class Executable:
 
     Operators between two such values share one error. Without it, units are compiled and run one by one.
     """
+    initial: Mapping[Value, Array] = field(default_factory=dict)
+    """For a whole model: the hidden state that it starts with, where that may not be the graph's own."""
 
 
 class _Deferred:
@@ -101,7 +103,7 @@ class WholeModel:
     """
 
     compile: Callable[[Device | None, str, bool], Executable]
-    """Takes the device, and the reference's arithmetic and fallback. Inputs and outputs are the model's."""
+    """Takes the device, and the reference's arithmetic and fallback. It runs the model's `step`."""
     cost: Cost = field(default_factory=Cost)
     host_kernels: str | None = None
     """What runs the host operators, if it is not the reference. They are then compared as well."""

@@ -97,9 +97,13 @@ def compile_plan(
 @cached
 def _compiled_plan(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Compiled:
     check_compilable(plan, device)
-    return Compiled(
-        plan.graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults, plan.graph.initial
-    )
+    graph = plan.graph
+    if not plan.whole:
+        return Compiled(graph, tuple(_stages(plan, device, arithmetic, fallback)), plan.faults, graph.initial)
+    whole = plan.whole.compile(device, arithmetic, fallback)
+    assert whole.trace is not None, "a whole model cannot be traced unit by unit"
+    stage = _Stage(graph.step.inputs, graph.step.outputs, whole.run, whole.trace)
+    return Compiled(graph, (stage,), plan.faults, {**graph.initial, **whole.initial})
 
 
 @cached
@@ -121,11 +125,6 @@ def check_compilable(plan: Plan, device: Device | None) -> None:
 
 
 def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) -> Iterator[_Stage]:
-    if plan.whole:
-        whole = plan.whole.compile(device, arithmetic, fallback)
-        assert whole.trace is not None, "a whole model cannot be traced unit by unit"
-        yield _Stage(plan.graph.step.inputs, plan.graph.step.outputs, whole.run, whole.trace)
-        return
     main, support = plan.main, plan.host_support
     regions = iter(plan.regions)
     waiting: list[Node] = []

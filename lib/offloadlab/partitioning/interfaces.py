@@ -213,7 +213,9 @@ class Region(Caching):
 
     @property
     def boundary_bytes(self) -> int:
-        return sum(value.type.nbytes for value in (*self.inputs, *self.outputs))
+        # Hidden state that a region reads or gives directly stays where it is, and does not cross.
+        resident = {value for state in self.model.hidden_state for value in (state.before, state.after)}
+        return sum(value.type.nbytes for value in (*self.inputs, *self.outputs) if value not in resident)
 
     def packed(self) -> Region:
         return self if self.packing else replace(self, packing=packing_of(self.graph, self.name))

@@ -228,7 +228,13 @@ class Plan(Displayable, Caching):
             for node in (_call_nodes(step) if isinstance(step, Region) else _on_host(step, exported))
         )
         folded = sorted(self.graph.folded_ancestors(running), key=self.graph.position.__getitem__)
-        return Graph(self.graph.inputs, self.graph.outputs, (*folded, *running), self.graph.origin.derived())
+        return Graph(
+            self.graph.inputs,
+            self.graph.outputs,
+            (*folded, *running),
+            self.graph.origin.derived(),
+            self.graph.state,
+        )
 
     @cached_property
     def splits(self) -> tuple[Split, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from offloadlab.ir import Graph, Node, Value
+from offloadlab.ir.rewrite import with_pairs_of
 from offloadlab.passes.edits import apart
 
 
@@ -40,7 +41,10 @@ def downstream(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
 
 
 def cut(graph: Graph, head: Set[Node], tail: Set[Node]) -> Pieces:
-    """`head` must hold all that its nodes depend on, and `tail` all that depends on its own."""
+    """`head` must hold all that its nodes depend on, and `tail` all that depends on its own.
+
+    Neither may touch the model's state.
+    """
     running = [node for node in graph.nodes if not node.is_folded]
     body = [node for node in running if node not in head and node not in tail]
     inputs, outputs = graph.inputs, graph.outputs
@@ -55,7 +59,7 @@ def cut(graph: Graph, head: Set[Node], tail: Set[Node]) -> Pieces:
         outputs = _in_order(crossing, feeding)
     if head:
         wanted = (*(x for node in body for x in node.operands), *outputs)
-        crossing = [x for x in wanted if not x.is_constant and (x in inputs or graph.producer[x] in head)]
+        crossing = [x for x in wanted if not x.is_constant and (x in inputs or graph.producer.get(x) in head)]
         fed = [
             {y for node in downstream(graph, graph.consumers.get(x, ())) & head for y in node.outputs} | {x}
             for x in inputs
@@ -63,7 +67,7 @@ def cut(graph: Graph, head: Set[Node], tail: Set[Node]) -> Pieces:
         inputs = _in_order(crossing, fed)
     return Pieces(
         _piece(graph, head, graph.inputs, inputs) if head else None,
-        replace(graph.part(body, outputs), inputs=inputs),
+        with_pairs_of(graph, replace(graph.part(body, outputs), inputs=inputs, state=graph.hidden_state)),
         _piece(graph, tail, outputs, graph.outputs) if tail else None,
     )
 

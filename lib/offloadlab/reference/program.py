@@ -20,6 +20,7 @@ from offloadlab.reference.control_flow import RunBody
 from offloadlab.reference.runtimes import (
     Absent,
     fallback_kernel,
+    loaded_whole,
     needs_whole_model,
     numpy_kernel,
     second_opinion_kernel,
@@ -81,7 +82,8 @@ class Program:
         running = [node for node in graph.nodes if not node.is_folded]
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
             raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
-        if fallback and any(map(needs_whole_model, running)) and graph.origin.data:
+        self._is_whole = bool(fallback and any(map(needs_whole_model, running)) and graph.origin.data)
+        if self._is_whole:
             self._steps = [_Instruction(*whole_model(graph), False, [])]
         else:
             self._steps = [
@@ -112,6 +114,8 @@ class Program:
 
     def run_sequence(self, frames: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
         """`run` for each frame, with the state that the one before has left."""
+        if self._is_whole and not self.graph.hidden_state:
+            return in_sequence(self.graph, loaded_whole(self.graph), frames)
         return in_sequence(self.graph, _program(self.graph.step, *self._options).run, frames)
 
     def trace_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[dict[Value, Array]]:

@@ -89,7 +89,7 @@ def _format_of(node: Node) -> formats.Format:
 def needs_whole_model(node: Node) -> bool:
     """Whether the node cannot run alone: it reads or gives variable handles or strings, or has no output."""
     passed = (value for value in (*node.operands, *node.outputs) if not value.is_constant)
-    return not node.outputs or any(value.dtype == "object" for value in passed)
+    return (node.op == OPAQUE and not node.outputs) or any(value.dtype == "object" for value in passed)
 
 
 def has_body(node: Node) -> bool:
@@ -98,12 +98,16 @@ def has_body(node: Node) -> bool:
     return node.op == OPAQUE and not control_of(node) and (names_subgraph or node.label in _CONTROL_FLOW)
 
 
+def loaded_whole(graph: Graph) -> Runner:
+    """A TFLite file on LiteRT, which keeps its tables and resource variables from one run to the next."""
+    return _on_litert(graph, graph.origin.data or b"", "the model")
+
+
 def whole_model(graph: Graph) -> tuple[Node, registry.Kernel]:
-    """A TFLite file as one operator, loaded anew for each run so that it starts from its initial state."""
-    data = graph.origin.data or b""
+    """That file as one operator, loaded anew for each run so that it starts from its initial state."""
 
     def kernel(*arrays: Array) -> list[Array]:
-        return _on_litert(graph, data, "the model")(arrays)
+        return loaded_whole(graph)(arrays)
 
     return Node(OPAQUE, graph.inputs, graph.outputs), kernel
 

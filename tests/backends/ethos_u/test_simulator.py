@@ -114,7 +114,7 @@ def test_an_index_out_of_range_is_an_error():
         (assemble(copy_of_4x4(POOL=7)), "POOL at offset .* pooling mode 7"),
         (assemble(copy_of_4x4(OFM_PRECISION=0x4101)), "rounding mode 1"),
         (assemble(copy_of_4x4(IFM_UPSCALE=3)), "upscaling mode 3"),
-        (assemble(copy_of_4x4(ACTIVATION=4)), "built-in sigmoid.*host="),
+        (assemble(copy_of_4x4(ACTIVATION=4)), "built-in sigmoid only for int16"),
         (assemble(copy_of_4x4(ACTIVATION=9)), "activation function 9"),
         (assemble(copy_of_4x4(OFM_BASE0=70)), "0x46 to 0x56 are out of range: arena has 0x50"),
         (assemble(copy_of_4x4(IFM_REGION=5)), "region 5"),

@@ -329,14 +329,12 @@ def test_forcing_what_vela_refuses_raises_with_the_reason():
         ol.compare(plan_of(wide_pool(SAME), (1, 16, 16, 8), force=True))
 
 
-def test_a_sixteen_bit_tanh_is_named_and_runs_when_pinned():
+def test_a_sixteen_bit_tanh_runs_on_the_built_in_curve():
     def build(net, x):
         return models.unary(net, models.conv(net, x), "TANH")
 
     result = ol.compare(plan_of(build, (1, 4, 4, 3), "int16"))
-    assert result.verdict == "unchecked" and "built-in tanh" in result.answer
-    assert result.to_dict()["cost"]["npu_cycles"] > 0
-    assert ol.compare(plan_of(build, (1, 4, 4, 3), "int16", host=[1])).passed
+    assert result.verdict == "exact" and result.coverage.compared == (0, 1)
 
 
 def test_a_built_graph_with_a_spelled_out_convolution():

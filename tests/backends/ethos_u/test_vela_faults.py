@@ -79,15 +79,16 @@ def test_the_manual_s_tables_are_current():
 @cases("mismatch")
 def test_it_is_a_mismatch_at_that_operator_and_litert_sides_with_the_reference(fault, name, accelerator):
     plan, data = plan_of(name, accelerator), EVERY[name]()
-    result = ol.compare(plan)
+    # The oracles are given one sample, so a model with state gets no sequence.
+    result = ol.compare(plan, random_inputs(plan.graph) if plan.graph.state else None)
     match = match_of(fault, plan.graph, accelerator, {row.node for row in plan.host_rows})
     assert result.verdict == "mismatch"
     assert all(set(match.nodes) & set(culprit.probe.nodes) for culprit in result.culprits) and result.culprits
     assert f"fits a known fault of Vela {faults.VELA_VERSION} ({fault.name})" in result.answer
 
     inputs = list(result.example.inputs)
-    # LiteRT rounds a dense layer once, where TFLite Micro and the reference round twice.
-    oracle = micro_outputs if name.startswith("dense") else litert_outputs
+    # LiteRT rounds a dense layer and an LSTM otherwise than TFLite Micro and the reference do.
+    oracle = micro_outputs if name.startswith(("dense", "lstm")) else litert_outputs
     np.testing.assert_array_equal(result.example.expected[0], oracle(data, inputs)[0])
     direct = ol.run(by_vela(data, accelerator=accelerator), inputs)[0]
     np.testing.assert_array_equal(result.example.actual[0], direct)

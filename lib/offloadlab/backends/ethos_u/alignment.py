@@ -30,7 +30,7 @@ def align(source: Graph, compiled: Graph, meaning: Mapping[Value, Value], tasks:
     latest = list(accumulate((place[node] if is_npu_operator(node) else -1 for node in compiled.nodes), max))
 
     # What has no known home runs as late as its readers allow.
-    needed_by = dict.fromkeys(source.outputs, len(compiled.nodes) - 1)
+    needed_by = dict.fromkeys(source.step.outputs, len(compiled.nodes) - 1)
     homes: dict[Node, int] = {}
     for node in reversed(source.nodes):
         deadlines = [needed_by[value] for value in node.outputs if value in needed_by]

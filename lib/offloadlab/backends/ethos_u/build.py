@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u import compiled, schedules, state
 from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
 from offloadlab.backends.ethos_u.options import weights_in_sram
@@ -19,9 +20,9 @@ from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
 from offloadlab.base.errors import ModelError, TargetError
-from offloadlab.formats.tflite import needs
+from offloadlab.formats.tflite import needs, variables
 from offloadlab.formats.tflite.editing import Place, places
-from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir import Array, Graph, Node, State, Value
 from offloadlab.partitioning import Cost, Executable
 
 
@@ -36,10 +37,15 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
     except ModelError as error:
         reason = source.with_real_names(str(error).removesuffix(" Export the model again."))
         raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
-    tensors = (*model.inputs, *model.producer)
-    meaning = {value: source.by_name[value.name] for value in tensors if value.name in source.by_name}
-    # Vela's database numbers the operators of every subgraph from 0, and does not say which is meant.
-    tasks = compilation.tasks if len(source.file.model.subgraphs) == 1 else None
+    meaning = source.means(model, source.by_name) | state.meaning_of(source, model, attrgetter("name"))
+    subgraphs = source.file.model.subgraphs
+    tasks = compilation.tasks if len(subgraphs) == 1 else None
+    if len(subgraphs) == 2 and variables.initialisers(source.file, subgraphs[0]) == [1]:
+        tasks = schedules.tasks_of(source.hiding(hidden), compilation, 0, len(subgraphs))
+        # The initialising subgraph runs only once, and is no part of a frame's cost.
+        compilation = replace(
+            compilation, cycles=compilation.cycles - sum(t.cycles for t in compilation.tasks)
+        )
     return Build(source, model, meaning, compilation, tasks, hidden=tuple(hidden))
 
 
@@ -83,7 +89,13 @@ class Build:
         pins = [p for p in places(self.source.file) if p.subgraph == 0 and p.position in positions]
         if not pins:
             return self
-        again = compile_source(self.source, self.compilation.options, (*self.hidden, *pins))
+        options = self.compilation.options
+        if any(pin.label in variables.OPS for pin in pins):
+            # A U85 takes all of a model's variables or none, and Vela crashes if it is shown only some uses.
+            pins = [pin for pin in pins if pin.label not in variables.OPS]
+            ignored = filter(None, (options.ignore_ops, "READ_VARIABLE,ASSIGN_VARIABLE,VAR_HANDLE"))
+            options = replace(options, ignore_ops=",".join(ignored))
+        again = compile_source(self.source, options, (*self.hidden, *pins))
         return replace(again, failure=self.failure)
 
     @cached_property
@@ -191,6 +203,7 @@ class Build:
         model, serialized = self.model, self.source.serialized
         pairs = (*self.meaning.items(), *paired(model.outputs, serialized.outputs, self.meaning))
         copies = {self.source.originals.get(original.name): copy for copy, original in pairs}
+        copies |= {self.source.originals[s.after.name]: copy.after for copy, s in self._state}
         wanted = [value for value in results if value in self.source.graph.producer and not value.is_constant]
         if not all(value in copies for value in wanted):
             return None
@@ -203,23 +216,43 @@ class Build:
         if not all(compiled.is_npu_operator(node) or reference.runtime_of(node) for node in nodes):
             return None
         file = replace(model.origin.encoding, boundary=(model.inputs, outputs))
-        return Graph(model.inputs, outputs, tuple(reversed(nodes)), replace(model.origin, encoding=file))
+        given = {value for node in nodes for value in node.outputs}
+        kept = tuple(s if s.after in given else replace(s, after=s.before) for s in model.state)
+        return Graph(
+            model.inputs, outputs, tuple(reversed(nodes)), replace(model.origin, encoding=file), kept
+        )
+
+    @cached_property
+    def _state(self) -> Sequence[tuple[State, State]]:
+        return state.pairs(self.source, self.model, self.meaning)
 
     def executable(
         self, arithmetic: str | None = None, fallback: bool = True, part: tuple[Graph, Graph] | None = None
     ) -> Executable:
-        """Takes and gives the source graph's tensors. `part` is a part of that, with its `model_up_to`."""
+        """Runs the source graph's `step`. `part` is a part of that graph, with its `model_up_to`."""
         graph, model = part or (self.source.graph, self.model)
         program, serialized = compiled.prepare(model, arithmetic, fallback), self.source.serialized
         inputs = paired(self.model.inputs, serialized.inputs, self.meaning)
         outputs = paired(self.model.outputs, serialized.outputs, self.meaning)
-        outputs += [(copy, self.meaning[copy]) for copy in model.outputs if copy not in self.model.outputs]
+        outputs += [
+            (copy, self.meaning[copy]) for copy in model.outputs if copy not in self.model.step.outputs
+        ]
+        outputs += [
+            (copy.after, original.after) for copy, original in self._state if copy.after in model.producer
+        ]
+        outputs += state.updated_inputs(self.source, self.model, inputs)
+        originals = self.source.originals
 
         def execute(arrays: Sequence[Array], tapped: bool) -> dict[Value, Array]:
-            values = dict(zip(serialized.inputs, arrays, strict=True))
+            known = dict(zip(graph.step.inputs, arrays, strict=True))
+            values = dict(zip(serialized.inputs, arrays, strict=False))
+            for kept in serialized.hidden_state:
+                # State that the compiled model lacks stays as it is.
+                values[kept.before] = values[kept.after] = known[originals[kept.name]]
+            held = {copy.before: values[s.before].reshape(copy.before.shape) for copy, s in self._state}
             given = [values[original].reshape(copy.shape) for copy, original in inputs]
             tap_for = (lambda node, memory: Recorder(self._taps[node], memory, values)) if tapped else None
-            found = program.trace(given, tap_for)
+            found = program.trace(given, tap_for, held)
             for copy, original in (*(self.meaning.items() if tapped else ()), *outputs):
                 is_known = copy in found or copy.is_constant
                 if is_known and (copy.type.size, copy.dtype) == (original.type.size, original.dtype):
@@ -228,12 +261,14 @@ class Build:
 
         def run(arrays: Sequence[Array]) -> list[Array]:
             values = self.source.in_graph(execute(arrays, tapped=False))
-            return [np.array(values.get(value, value.data)) for value in graph.outputs]
+            return [np.array(values.get(value, value.data)) for value in graph.step.outputs]
 
         def trace(arrays: Sequence[Array]) -> dict[Value, Array]:
             return self.source.in_graph(self._through_reshapes(execute(arrays, tapped=True)))
 
-        return Executable(run, trace)
+        return Executable(
+            run, trace, self.source.in_graph(state.initial(self.source, self.model, self.meaning))
+        )
 
     def _through_reshapes(self, values: dict[Value, Array]) -> dict[Value, Array]:
         """A reshape that Vela gave no work has the same bytes on both sides."""

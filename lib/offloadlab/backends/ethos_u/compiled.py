@@ -2,7 +2,7 @@
 `ethos-u` operators on the simulator, and the operators between them on its kernels, or else the reference."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError, WorkerError
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.formats import tflite
-from offloadlab.formats.tflite import needs
-from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
+from offloadlab.formats.tflite import needs, variables
+from offloadlab.formats.tflite.parsing import parse
+from offloadlab.formats.tflite.schema_values import operator_name
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value, in_sequence
 
 ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
@@ -40,6 +42,14 @@ def is_compiled(graph: Graph) -> bool:
 
 def payload(node: Node) -> bytes:
     return _stored(node, _PAYLOAD).tobytes()
+
+
+def payloads_in(data: bytes, subgraph: int) -> list[bytes]:
+    """Those of one subgraph of a compiled file."""
+    file = tflite.File(parse(data, "Vela's output"), data)
+    codes, graph = file.model.operatorCodes, file.model.subgraphs[subgraph]
+    on_npu = (op for op in graph.operators or () if operator_name(codes[op.opcodeIndex]) == "ethos-u")
+    return [file.buffer(graph.tensors[op.inputs[_PAYLOAD]].buffer).tobytes() for op in on_npu]
 
 
 def constants(node: Node) -> Array:
@@ -67,10 +77,11 @@ def _program(graph: Graph, arithmetic: str, fallback: bool) -> "Program":
 
 
 class Program:
-    def __init__(self, graph: Graph, arithmetic: str, fallback: bool) -> None:
+    def __init__(self, graph: Graph, arithmetic: str, fallback: bool, first_tensor: int = 0) -> None:
+        """`first_tensor` is where the graph's tensors start in the memory plan of all subgraphs."""
         self._graph = graph
         self._lock = threading.Lock()
-        offsets, on_npu = _arena_offsets(graph), npu_operators(graph)
+        offsets, on_npu = _arena_offsets(graph, first_tensor), npu_operators(graph)
         # The scratch tensor should span the arena, but Vela can leave a result sticking out of it.
         self._arena = _region([offset + value.type.nbytes for value, offset in offsets.items()])
         self._fast = _region([node.input(_SCRATCH_FAST).type.nbytes for node in on_npu])
@@ -78,10 +89,6 @@ class Program:
             value: np.ndarray(value.shape, value.dtype, self._arena, offset)
             for value, offset in offsets.items()
         }
-        file = graph.origin.encoding
-        tensors = file.model.subgraphs[0].tensors
-        self._variables = [value for value in offsets if tensors[file.tensor_index[value]].isVariable]
-        """The state of LSTMs, which starts every run at its zero point."""
         shared = {node.input(_CONSTANTS): node for node in on_npu}
         stored = {value: constants(node) for value, node in shared.items()}
         self._simulators = {node: self._simulator(node, stored[node.input(_CONSTANTS)]) for node in on_npu}
@@ -103,16 +110,40 @@ class Program:
         values = self.trace(inputs)
         return [np.array(values.get(value, value.data)) for value in self._graph.outputs]
 
+    def run_sequence(self, frames: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        return in_sequence(self._graph, self.run_step, frames, initial_state(self._graph))
+
+    def run_step(self, inputs: Sequence[Array]) -> list[Array]:
+        """As `run`, for the graph's `step`."""
+        values = self.trace_step(inputs)
+        return [np.array(values.get(value, value.data)) for value in self._graph.step.outputs]
+
+    def trace_step(self, inputs: Sequence[Array]) -> dict[Value, Array]:
+        own = len(self._graph.inputs)
+        return self.trace(
+            inputs[:own], None, dict(zip(self._graph.step.inputs[own:], inputs[own:], strict=True))
+        )
+
+    def arena_after(self, inputs: Sequence[Array]) -> Array:
+        self.trace(inputs)
+        return self._arena.copy()
+
     def trace(
-        self, inputs: Sequence[Array], tap_for: Callable[[Node, Memory], Tap] | None = None
+        self,
+        inputs: Sequence[Array],
+        tap_for: Callable[[Node, Memory], Tap] | None = None,
+        state: Mapping[Value, Array] | None = None,
     ) -> dict[Value, Array]:
-        """The tensors of the compiled model. One in the arena is given as it was when last needed."""
+        """The tensors of the compiled model. One in the arena is given as it was when last needed.
+
+        Of the arena only the state outlives a frame. What is not in `state` is as in the first.
+        """
+        held = {**initial_state(self._graph), **(state or {})}
         values: dict[Value, Array] = {}
         with self._lock:
             self._arena.fill(UNWRITTEN)
             self._fast.fill(UNWRITTEN)
-            for value in self._variables:
-                self._places[value].fill(value.type.zero_point)
+            self._store(list(held), list(held.values()), values)
             self._store(self._graph.inputs, inputs, values)
             for node in self._graph.nodes:
                 if simulator := self._simulators.get(node):
@@ -123,7 +154,7 @@ class Program:
                     self._fetch(node.operands, values)
                     results = self._host[node](*(x and values.get(x, x.data) for x in node.inputs))
                     self._store(node.outputs, results, values)
-            self._fetch(self._graph.outputs, values)
+            self._fetch([y for y in self._graph.step.outputs if y not in held], values)
         return values
 
     def _store(self, tensors: Sequence[Value], arrays: Sequence[Array], values: dict[Value, Array]) -> None:
@@ -136,6 +167,29 @@ class Program:
         for tensor in tensors:
             if tensor in self._places and not tensor.is_constant:
                 values[tensor] = self._places[tensor].copy()
+
+
+@cached
+def initial_state(graph: Graph) -> dict[Value, Array]:
+    """The hidden state in the first frame.
+
+    TFLite Micro resets variable tensors. Other state in the arena is as the initialising subgraphs leave it.
+    """
+    file, initial = graph.origin.encoding, graph.initial
+    if not initial:
+        return initial
+    offsets, subgraphs = _arena_offsets(graph), file.model.subgraphs
+    unset = [x for x in initial if x in offsets and not subgraphs[0].tensors[file.tensor_index[x]].isVariable]
+    if not unset:
+        return initial
+    arena = _region([offsets[value] + value.type.nbytes for value in unset])
+    arena.fill(UNWRITTEN)
+    for index in variables.initialisers(file, subgraphs[0]):
+        first_tensor = sum(len(subgraph.tensors or ()) for subgraph in subgraphs[:index])
+        if is_compiled(initialiser := tflite.initialiser(file, index)):
+            left = Program(initialiser, ARITHMETIC, True, first_tensor).arena_after(())[: len(arena)]
+            np.copyto(arena[: len(left)], left, where=left != UNWRITTEN)
+    return initial | {x: np.ndarray(x.shape, x.dtype, arena, offsets[x]) for x in unset}
 
 
 def _inner_masks(node: Node, graph: Graph) -> list[Value]:
@@ -154,11 +208,11 @@ def _region(ends: Sequence[int]) -> Array:
     return np.empty(max(ends, default=0), np.uint8)
 
 
-def _arena_offsets(graph: Graph) -> dict[Value, int]:
+def _arena_offsets(graph: Graph, first_tensor: int = 0) -> dict[Value, int]:
     file = graph.origin.encoding
     if not isinstance(file, tflite.File) or file.boundary != (graph.inputs, graph.outputs):
         raise UnsupportedError("A model that Vela has compiled runs only whole, as it was loaded.")
-    offsets = needs.planned_offsets(file)
+    offsets = needs.planned_offsets(file)[first_tensor:]
     if len(offsets) <= max(file.tensor_index.values()):
         raise StreamError(
             f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "

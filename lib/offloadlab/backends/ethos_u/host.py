@@ -4,6 +4,7 @@ from offloadlab import reference
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Graph, Node, missing_weights
 from offloadlab.ops.registry import Kernel
+from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning.hosts import HostRuntime
 from offloadlab.reference import micro
 from offloadlab.workers import micro as micro_worker
@@ -30,7 +31,8 @@ class Micro(HostRuntime):
 
     def _tried(self, node: Node) -> Kernel | micro.Refused | None:
         cannot_run_alone = reference.needs_whole_model(node) or reference.has_body(node)
-        if self.absence or cannot_run_alone or missing_weights(node.operands):
+        # A variable's operators only copy, and it is the runner that holds what they copy.
+        if self.absence or is_variable_operator(node) or cannot_run_alone or missing_weights(node.operands):
             return None
         try:
             return micro.kernel_for(node)

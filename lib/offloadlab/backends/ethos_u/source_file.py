@@ -12,7 +12,7 @@ from functools import cached_property
 
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats import tflite
-from offloadlab.formats.tflite import editing
+from offloadlab.formats.tflite import editing, variables
 from offloadlab.ir import Array, Graph, Node, Value
 
 PLAIN_NAME = re.compile(r"\b((?:s\d+)?t\d+)(?:_\w+)?\b")
@@ -46,12 +46,31 @@ class SourceFile:
     @cached_property
     def by_name(self) -> Mapping[str, Value]:
         serialized = self.serialized
-        return {value.name: value for value in (*serialized.inputs, *serialized.producer)}
+        return {value.name: value for value in (*serialized.step.inputs, *serialized.producer)}
 
     @cached_property
     def originals(self) -> Mapping[str, Value]:
         """The graph's own values, by plain name."""
-        return {f"t{index}": value for value, index in self.written.tensors.items()}
+        # An update of state has no tensor of its own, and nor has a resource variable.
+        updates = {}
+        for operator in self.serialized.nodes:
+            for place, value in enumerate(reversed(operator.outputs), 1):
+                if value.name.endswith(variables.NEXT):
+                    updates[value.name] = self.nodes_of(operator)[0].outputs[-place]
+        tensors = {f"t{index}": x for x, index in self.written.tensors.items() if x not in updates.values()}
+        hidden = (state for state in self.graph.hidden_state if state.before not in self.written.tensors)
+        return tensors | updates | {state.name: state.before for state in hidden}
+
+    def means(self, model: Graph, by_name: Mapping[str, Value]) -> dict[Value, Value]:
+        """For the tensors of a compiled model that have those names, the file's.
+
+        Vela gives the name of a variable tensor to each of the results that it writes there.
+        """
+        tensors = self.file.model.subgraphs[0].tensors
+        state = {x for x, index in self.file.tensor_index.items() if tensors[index].isVariable}
+        state -= self.serialized.producer.keys()
+        results = (y for y in model.producer if by_name.get(y.name) not in state)
+        return {value: by_name[value.name] for value in (*model.inputs, *results) if value.name in by_name}
 
     @cached_property
     def constant_outputs(self) -> Sequence[Value]:

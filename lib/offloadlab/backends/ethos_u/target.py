@@ -11,7 +11,7 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
-from offloadlab.backends.ethos_u import faults, options, remarks, tuning
+from offloadlab.backends.ethos_u import faults, options, remarks, state, tuning
 from offloadlab.backends.ethos_u.board_file import board_file
 from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.engine import EthosUEngine
@@ -26,11 +26,15 @@ from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.ir import Graph, Node
+from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning import Cost, Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.partitioning.deployment import Deployment
 
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
+_VARIABLE = Refusal(
+    "it keeps the model's variables, which TFLite Micro does on the host", "variable", kind="operator"
+)
 _SEVERAL_SUBGRAPHS = (
     "The model has several subgraphs. Only the first is placed here, and each of its regions is compiled "
     "and costed on its own."
@@ -169,7 +173,7 @@ class EthosU(Toolchain):
             notes.append(remedy)
         if build.is_estimated and build.alignment.on_npu:
             notes.append(remarks.memory_note(build))
-        return build, defects
+        return build, (*defects, *state.defects(source, build.model, build.meaning))
 
     def _refusals(self, build: Build, is_float: bool) -> dict[int, list[Refusal]]:
         refusals: dict[int, list[Refusal]] = {}
@@ -186,6 +190,8 @@ class EthosU(Toolchain):
             return [_REMOVED]
         if build.failure and not set(build.failure.nodes).isdisjoint(build.source.nodes_of(operator)):
             return [_FAILS, *reasons(operator, None)]
+        if is_variable_operator(operator):
+            return [_VARIABLE]
         if complaint := build.complaints.get(operator):
             found, *others = reasons(operator, complaint.finding, complaint.constraint)
             if complaint.finding.startswith(remarks.DYNAMIC_FINDING):
@@ -197,7 +203,7 @@ class EthosU(Toolchain):
 
 
 def _part(build: Build, whole: WholeModel, graph: Graph) -> WholeModel | None:
-    model = build.model_up_to(graph.outputs)
+    model = build.model_up_to(graph.step.outputs)
     if model is None:
         return None
     return replace(

@@ -6,6 +6,7 @@ from offloadlab import formats, reference
 from offloadlab.backends.xnnpack.engine import XnnpackEngine, delegated, executable, observable
 from offloadlab.formats import tflite
 from offloadlab.ir import Graph, Node
+from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.reference import micro
 from offloadlab.workers import litert
@@ -32,20 +33,26 @@ class Xnnpack(Toolchain):
 
     def place(self, graph: Graph) -> Placement:
         stuck = {node for node in graph.nodes if node.source and reference.runtime_of(node) in _NOT_LITERT}
+        # What is written of a part has plain copies in their place, which XNNPACK might take.
+        stuck |= set(filter(is_variable_operator, graph.nodes))
         if stuck:
             # LiteRT would refuse the whole file, so it is asked about the rest.
             rest = graph.part(node for node in graph.nodes if node not in stuck)
             regions = _ask(rest)
             refusals = {
-                node.index: (_NOT_ASKED if reference.needs_whole_model(node) else _NO_KERNEL,)
+                node.index: (
+                    _NOT_ASKED
+                    if reference.needs_whole_model(node) or is_variable_operator(node)
+                    else _NO_KERNEL,
+                )
                 for node in stuck
                 if node.index is not None
             }
             return Placement(_groups(regions), refusals, are_regions=False, notes=self._notes)
-        regions = _ask(graph)
+        regions = _ask(graph.step)
         offloaded = set().union(*regions)
         whole = WholeModel(
-            lambda device, _arithmetic, _fallback: executable(graph, offloaded, device),
+            lambda device, _arithmetic, _fallback: executable(graph.step, offloaded, device),
             host_kernels="LiteRT's optimized kernels",
         )
         return Placement(_groups(regions), notes=self._notes, whole=whole)

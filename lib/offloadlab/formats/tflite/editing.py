@@ -141,6 +141,21 @@ def with_constant_outputs(compiled: bytes, source: bytes) -> bytes:
     return pack(model)
 
 
+def with_swapped(data: bytes, one: int, other: int) -> bytes:
+    """Two subgraphs change places, and all that refers to them follows."""
+    model, moved = _editable(data), {one: other, other: one}
+    model.subgraphs = [model.subgraphs[moved.get(index, index)] for index in range(len(model.subgraphs))]
+    tables = list(model.signatureDefs or ())
+    for operator in (operator for subgraph in model.subgraphs for operator in subgraph.operators):
+        # Operators with equal options share one object.
+        operator.builtinOptions = copy.copy(operator.builtinOptions)
+        tables += filter(None, [operator.builtinOptions])
+    for table in tables:
+        for key in (key for key in vars(table) if key.lower().endswith("subgraphindex")):
+            setattr(table, key, moved.get(getattr(table, key), getattr(table, key)))
+    return pack(model)
+
+
 def with_unpacked_constants(data: bytes) -> bytes:
     """Constants of 4 or 2 bits get a byte for each number."""
     model = _editable(data)

@@ -1,5 +1,6 @@
 """Reads the main subgraph of a TFLite file: one node per operator."""
 
+import copy
 import hashlib
 import math
 import struct
@@ -12,7 +13,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count
-from offloadlab.formats.tflite import opaque, tensors
+from offloadlab.formats.tflite import opaque, tensors, variables
 from offloadlab.formats.tflite.inputs import as_constant, check_names, dynamic_axes, with_shape
 from offloadlab.formats.tflite.operators.reading import ReadContext
 from offloadlab.formats.tflite.operators.registry import OPERATORS
@@ -20,10 +21,11 @@ from offloadlab.formats.tflite.parsing import parse
 from offloadlab.formats.tflite.schema_values import is_custom, numbers, operator_name, text
 from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
 from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
-from offloadlab.ir import OPAQUE, Graph, Node, Origin, Source, TensorType, Value, topological
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Origin, Source, State, TensorType, Value, topological
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import LITERT
 from offloadlab.ops.kernel_steps import MixedTypesError
+from offloadlab.ops.variables import ASSIGN, is_variable_operator
 
 # What following the offsets of a damaged flatbuffer raises.
 _DAMAGE = (struct.error, AttributeError, KeyError, *registry.NONSENSE)
@@ -49,7 +51,7 @@ def read(
         origin = Origin(
             "tflite", name, hashlib.sha256(data).hexdigest(), unchanged, reader.notes(), reader.file
         )
-        return Graph(inputs, outputs, nodes, origin)
+        return Graph(inputs, outputs, nodes, origin, reader.state())
     except ModelError as error:
         raise ModelError(f"Cannot load {name or 'the model'}. {error}") from None
     except _DAMAGE as error:
@@ -57,6 +59,30 @@ def read(
             f"{title} is a TFLite file that is cut short or damaged: parts of it point outside its "
             f"{len(data):,} bytes, or at nonsense. Download or export it again."
         ) from error
+
+
+def initialiser(file: File, index: int) -> Graph:
+    """A subgraph that CALL_ONCE runs. Its state ends with what it assigns."""
+    model = copy.copy(file.model)
+    model.subgraphs = [file.model.subgraphs[index]]
+    origin = Origin("tflite", encoding=File(model, file.data))
+    if not model.subgraphs[0].tensors:
+        return Graph((), (), (), origin)
+    reader = _Reader(origin.encoding)
+    return Graph((), (), reader.nodes(), origin, reader.state())
+
+
+def _initial_contents(file: File, is_compiled: bool) -> dict[str, Array] | None:
+    """By variable. None if a source model's initialising subgraphs do more than assign constants."""
+    indices = variables.initialisers(file, file.model.subgraphs[0])
+    nodes = [node for index in indices for node in initialiser(file, index).nodes if not node.is_folded]
+    assigned = {node.attrs["variable"]: node.input(0).data for node in nodes if node.op == ASSIGN}
+    known = {name: data for name, data in assigned.items() if data is not None}
+    return (
+        known
+        if is_compiled or (len(known) == len(assigned) and all(map(is_variable_operator, nodes)))
+        else None
+    )
 
 
 def _is_compiled(file: File, codes: Sequence[tuple[str, bool]]) -> bool:
@@ -69,6 +95,11 @@ def _is_compiled(file: File, codes: Sequence[tuple[str, bool]]) -> bool:
     filled = {*numbers(main.inputs), *(t for operator in operators for t in numbers(operator.outputs)), -1}
     unfilled = (main.tensors[t] for operator in custom for t in numbers(operator.inputs) if t not in filled)
     return any(not tensor.isVariable and not len(file.buffer(tensor.buffer)) for tensor in unfilled)
+
+
+def _updates(operands: Sequence[Any], updated: Sequence[int]) -> tuple[Value, ...]:
+    """The new values of the variable tensors at those positions."""
+    return tuple(replace(operands[at], name=operands[at].name + variables.NEXT, data=None) for at in updated)
 
 
 class _Reader:
@@ -84,7 +115,7 @@ class _Reader:
         self.compiled = _is_compiled(file, self.codes)
         self.values: dict[int, Value] = {}
         self.unusable: set[Value] = set()
-        """Variables, and tensors that are not plain numbers, which only opaque operators may touch."""
+        """Tensors that are not plain numbers, which only opaque operators may touch."""
         self.oddities: dict[str, list[str]] = {}
         """For each harmless fault of the file, the tensors or operators that have it."""
         self.bound: list[str] = []
@@ -92,6 +123,17 @@ class _Reader:
         self.rebound: dict[int, int] = {}
         """For each input size that the caller changed: from the size in the file to the new one."""
         self.types = [self._type(index) for index in range(len(self.tensors))]
+        self.variables = variables.variable_tensors(file, self.main, self.compiled)
+        self.starts: dict[int, Value] = {}
+        """The value with which each variable tensor starts a frame."""
+        is_explicit = variables.can_be_explicit(file, self.main, self.types)
+        initial = _initial_contents(file, self.compiled) if is_explicit else None
+        self.resources = None if initial is None else variables.Resources(file, initial)
+        """None if the operators on resource variables have to stay opaque."""
+
+    def state(self) -> tuple[State, ...]:
+        updated = (State.from_zero(x.name, x, self.values[t]) for t, x in sorted(self.starts.items()))
+        return (*updated, *(self.resources.state if self.resources else ()))
 
     def _title(self, index: int) -> str:
         return f"Tensor {index} ({self.names[index][:80]!r})"
@@ -138,13 +180,13 @@ class _Reader:
 
     def _keep(self, index: int, value: Value) -> Value:
         # Several compiled operators may each fill a part of one tensor. Each gives a value of its own.
-        if index in self.values and not self.compiled:
+        if index in self.values and not (self.compiled or index in self.variables):
             raise ModelError(f"{self._title(index)} is written twice. Export the model again.")
         self.values[index], self.file.tensor_index[value] = value, index
         tensor = self.tensors[index]
         if not tensors.is_plain(tensor):
             blockwise = tensor.quantization is not None and tensor.quantization.details is not None
-            if tensor.isVariable or blockwise or not tensors.has_dtype(tensor):
+            if blockwise or not tensors.has_dtype(tensor):
                 self.unusable.add(value)
         return value
 
@@ -187,6 +229,9 @@ class _Reader:
                 raise ModelError(
                     f"{self._title(index)} {error}. Download or export the model again."
                 ) from None
+        if index in self.variables and tensors.has_dtype(tensor):
+            self.starts[index] = self._keep(index, self._value(index, type))
+            return self.starts[index]
         if not (by_opaque or tensor.isVariable):
             raise ModelError(
                 f"{self._title(index)} has no data, and nothing gives it. Export the model again."
@@ -224,8 +269,12 @@ class _Reader:
         name, custom = self.codes[operator.opcodeIndex]
         known = name in OPERATORS and not custom
         operands = tuple(None if t == -1 else self.operand(t, by_opaque=not known) for t in needed)
+        updated = tuple(variables.updated_operands(name, custom, self.variables, needed))
         try:
-            node = self._known_node(index, name, operator, operands, written) if known else None
+            if self.resources and name in variables.OPS and not custom:
+                results = [self._keep(t, self._value(t, self.types[t])) for t in written]
+                return self.resources.node(index, name, operator, operands, results)
+            node = self._known_node(index, name, operator, operands, written, updated) if known else None
         except (ModelError, *registry.NONSENSE) as error:
             if not self.compiled:
                 hint = f" {self.bound[0]}" if self.bound and not str(error).endswith("data.") else ""
@@ -234,13 +283,19 @@ class _Reader:
                 )
                 raise ModelError(f"Operator {index} ({name}) has no meaning. {reason}{hint}") from None
             node = None
-        node = node or self._opaque_node(index, name, custom, operator, operands, written)
-        for t, value in zip(written, node.outputs, strict=True):
+        node = node or self._opaque_node(index, name, custom, operator, operands, written, updated)
+        for t, value in zip([*written, *(needed[place] for place in updated)], node.outputs, strict=True):
             self._keep(t, value)
         return node
 
     def _known_node(
-        self, index: int, name: str, operator: Any, operands: tuple[Value | None, ...], written: list[int]
+        self,
+        index: int,
+        name: str,
+        operator: Any,
+        operands: tuple[Value | None, ...],
+        written: list[int],
+        updated: tuple[int, ...],
     ) -> Node | None:
         """The node for a registered operator. None if this variant of it has to stay opaque."""
         if not self.unusable.isdisjoint(operands) or not all(
@@ -251,18 +306,25 @@ class _Reader:
         if known.options and not isinstance(options, known.options):
             options = known.options()
         declared, names = [self.types[t] for t in written], [self.names[t] for t in written]
+        state = _updates(operands, updated)
+        inner = [self.types[t] for t in numbers(operator.intermediates)]
         try:
-            spec = known.read(ReadContext(name, operands, options, declared))
+            spec = known.read(
+                ReadContext(name, operands, options, [*declared, *(x.type for x in state)], inner)
+            )
             op, attrs, positions = spec.op or known.op, spec.attrs, tuple(spec.inputs)
             inputs = tuple(operands[i] if i < len(operands) else None for i in positions)
             if known.check_scales:
                 known.check_scales([x.type for x in inputs[:2] if x], declared[0])
             changed = op == "reshape" and self._rebind_reshape(inputs, attrs, written[0])
-            types = self._result_types(op, inputs, attrs, written, known.chooses_dtype)
+            types = self._result_types(op, inputs, attrs, written, known.chooses_dtype, len(state))
         except (UnsupportedVariantError, MixedTypesError):
             return None
-        serialized = SerializedOperator(self.file, operator, operands, positions, op, attrs, types)
+        serialized = SerializedOperator(self.file, operator, operands, positions, op, attrs, types, updated)
         source = Source("tflite", name, None if changed else serialized)
+        if state:
+            outputs = (*map(Value, types, names), *state)
+            return Node(op, inputs, outputs, attrs, index, names[0], source).defining()
         if op == "shape":
             shape = np.array(operands[0] and operands[0].shape, types[0].dtype)
             return Node(
@@ -308,15 +370,16 @@ class _Reader:
         attrs: Mapping[str, Any],
         written: list[int],
         chooses_dtype: bool,
+        updates: int,
     ) -> tuple[TensorType, ...]:
         """Shapes are inferred, as LiteRT infers them; dtypes and quantization are the file's."""
         if op == "shape":
             return (TensorType((len(inputs[0].shape),), self.types[written[0]].dtype),)
         inferred = registry.infer(op, inputs, attrs)
-        if len(inferred) != len(written):
+        if len(inferred) != len(written) + updates:
             raise ModelError(f"It lists {count(len(written), 'output')}, but gives {len(inferred)}.")
         types = []
-        for t, found in zip(written, inferred, strict=True):
+        for t, found in zip(written, inferred, strict=False):
             declared = self.types[t]
             opaque_unless(declared.dtype == found.dtype or chooses_dtype)
             opaque_unless(
@@ -330,7 +393,7 @@ class _Reader:
                     )
                 declared = replace(declared, shape=found.shape)
             types.append(declared)
-        return tuple(types)
+        return (*types, *inferred[len(written) :])
 
     def _opaque_node(
         self,
@@ -340,6 +403,7 @@ class _Reader:
         operator: Any,
         operands: tuple[Value | None, ...],
         written: list[int],
+        updated: tuple[int, ...],
     ) -> Node:
         types = opaque.result_types(name, operator, [self.types[t] for t in written])
         if any(
@@ -352,9 +416,10 @@ class _Reader:
         for t, type in zip(written, types, strict=True):
             tensors.check_size(type, self._title(t))
         outputs = tuple(self._value(t, type) for t, type in zip(written, types, strict=True))
+        outputs += _updates(operands, updated)
         attrs = opaque.attributes(operator, name if custom else None)
         serialized = SerializedOperator(
-            self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types)
+            self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types), updated
         )
         label = outputs[0].name if outputs else ""
         return Node(

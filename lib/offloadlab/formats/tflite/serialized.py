@@ -26,6 +26,8 @@ class File:
     """The input tensors whose shape or contents the caller chose. They have no dynamic axis any more."""
     is_resized: bool = False
     """Whether any of those has another size than in the file."""
+    used_too_early: set[str] = field(default_factory=set)
+    """The variables whose first frames go wrong, as they are used before CALL_ONCE initialises them."""
 
     def is_all_of(self, graph: Graph) -> bool:
         """Whether the graph is as it was read from this file, and no piece or rewrite of that."""
@@ -80,3 +82,5 @@ class SerializedOperator:
     attrs: Mapping[str, Any]
     results: tuple[Any, ...]
     """The types of the node's outputs."""
+    updated: tuple[int, ...] = ()
+    """Which operands are variable tensors that it writes to. The node's last outputs are their new values."""

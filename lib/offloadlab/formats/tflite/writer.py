@@ -9,11 +9,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.tflite import descriptions, dynamic
+from offloadlab.formats.tflite import descriptions, dynamic, variables
 from offloadlab.formats.tflite.dynamic import Step
 from offloadlab.formats.tflite.lowering import lower
 from offloadlab.formats.tflite.opaque import calls_subgraphs
-from offloadlab.formats.tflite.operators.registry import OPERATORS
+from offloadlab.formats.tflite.operators.registry import OPERATORS, WRITERS
 from offloadlab.formats.tflite.operators.writing import OperatorSpec
 from offloadlab.formats.tflite.packing import AlignedBuffer, pack
 from offloadlab.formats.tflite.schema_values import TYPE_CODES, numbers
@@ -21,6 +21,7 @@ from offloadlab.formats.tflite.serialized import File, SerializedOperator, Seria
 from offloadlab.formats.tflite.versions import version_of
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, Value
 from offloadlab.ops.registry import NONSENSE
+from offloadlab.ops.variables import is_variable_operator
 from offloadlab.units import fuse_graph, fused_units
 
 
@@ -149,7 +150,9 @@ class _Writer:
         read = {value for node, _ in work if not node.is_folded for value in node.operands}
         for node, sources in work:
             needs_bias = self.plain_names and node.op in ("conv2d", "dense") and not node.optional_input(2)
-            if not needs_bias and (original := _unchanged_original(node)):
+            if is_variable_operator(node):
+                yield from self._variable_steps(node, sources)
+            elif not needs_bias and (original := _unchanged_original(node)):
                 operands = list(original.operands)
                 for position, value in zip(original.input_positions, node.inputs, strict=True):
                     if position < len(operands):
@@ -157,6 +160,18 @@ class _Writer:
                 yield Step(operands, node.outputs, original, sources)
             elif not node.is_folded or (_dequantizes_weights(node) and node.output in read):
                 yield from (Step(spec.inputs, spec.outputs, spec, sources) for spec in lower(node))
+
+    def _variable_steps(self, node: Node, sources: tuple[Node, ...]) -> Iterator[Step]:
+        """Where the state is among the inputs and outputs, as in a part of a model, only copies are left."""
+        hidden = {state.name for state in self.graph.hidden_state}
+        if self.is_whole or (
+            variables.state_name(node.attrs["variable"]) in hidden if node.outputs else hidden
+        ):
+            assert node.source is not None, "only a file has variables"
+            yield Step(*variables.as_in_file(node, node.source.encoding), node.source.encoding, sources)
+        elif node.outputs:
+            copied = Node("reshape", node.inputs, node.outputs, {"shape": node.output.shape})
+            yield from (Step(spec.inputs, spec.outputs, spec, sources) for spec in WRITERS["reshape"](copied))
 
     def _nodes(self) -> Iterator[tuple[Node, tuple[Node, ...]]]:
         """What is to be written, each with the graph's nodes that it stands for."""
@@ -283,7 +298,11 @@ class _Writer:
         file = original.file
         operator = self._copied_operator(file, original.operator)
         operator.inputs = [self._tensor(value) for value in step.inputs]
-        operator.outputs = [self._tensor(value) for value in step.outputs]
+        results = len(step.outputs) - len(original.updated)
+        operator.outputs = [self._tensor(value) for value in step.outputs[:results]]
+        for place, value in zip(original.updated, step.outputs[results:], strict=True):
+            self.indices[value] = operator.inputs[place]
+            self.main.tensors[operator.inputs[place]].isVariable = True
         if not self.is_whole and operator.intermediates is not None:
             tensors = file.model.subgraphs[0].tensors
             operator.intermediates = [

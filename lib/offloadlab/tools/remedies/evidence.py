@@ -8,7 +8,7 @@ import numpy as np
 from offloadlab import reference
 from offloadlab.base.errors import Error
 from offloadlab.datasets.random_inputs import random_inputs
-from offloadlab.ir import Array, Graph
+from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.partitioning import Plan, Tolerance
 from offloadlab.passes.edits import Edit, apply
 from offloadlab.passes.ends import downstream
@@ -30,12 +30,19 @@ def judges(graph: Graph, arithmetics: Sequence[str]) -> dict[str, Callable[[Grap
     found: dict[str, Callable[[Graph], Runner]] = {
         f"the reference in {name} arithmetic": partial(_on_the_reference, name) for name in arithmetics
     }
-    # The reference hands a model with variables to its runtime, and can do that only with the file as it was.
+    # The reference hands a model with tables or strings to its runtime, and only with the file as it was.
     return own_runtime(graph) | ({} if any(map(reference.needs_whole_model, graph.nodes)) else found)
 
 
 def _on_the_reference(arithmetic: str, graph: Graph) -> Runner:
-    return reference.prepare(graph, arithmetic).run
+    program, carrier = reference.prepare(graph.step, arithmetic), Carrier(graph)
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        outputs = program.run(carrier.inputs(arrays))
+        carrier.keep(outputs)
+        return outputs[: len(graph.outputs)]
+
+    return run
 
 
 def results(

@@ -37,8 +37,13 @@ def _network(plan: Plan) -> set[Node]:
         layers = {node for unit in (*heavy, *learned) if macs([unit]) for node in unit.nodes}
     else:
         layers = set(max(plan.regions, key=lambda region: len(region.nodes)).nodes)
+    state = {value for kept in plan.graph.state for value in (kept.before, kept.after)}
     stateful = {
-        node for node in plan.graph.nodes if reference.needs_whole_model(node) or _has_variables(node)
+        node
+        for node in plan.graph.nodes
+        if reference.needs_whole_model(node)
+        or not node.outputs
+        or not state.isdisjoint((*node.operands, *node.outputs))
     }
     return layers | stateful if layers else set()
 
@@ -46,11 +51,6 @@ def _network(plan: Plan) -> set[Node]:
 def _has_many_weights(node: Node) -> bool:
     """A classifier is part of the network however cheap it is. A few weights may only decode boxes."""
     return ops.has(node, ops.Trait.WEIGHTED) and node.input(1).type.size > _FEW_WEIGHTS
-
-
-def _has_variables(node: Node) -> bool:
-    """A recurrent layer keeps its state in tensors that look like constants, but are stored otherwise."""
-    return ops.macs(node) is None and any(x.is_constant and x.encoding is not None for x in node.operands)
 
 
 def _with_whole_units(plan: Plan, nodes: Set[Node]) -> set[Node]:

@@ -403,6 +403,14 @@ FAULTS = (
         _passes_booleans_on,
     ),
     Fault(
+        "fractional-cell-clip",
+        _ALL,
+        "mismatch",
+        "an LSTM whose cell_clip is not a whole number",
+        "the clip is rounded down, and below 1 the cell is not clipped at all",
+        (Step(["UNIDIRECTIONAL_SEQUENCE_LSTM"], lambda node, _: node.attrs.get("cell_clip", 0) % 1 > 0),),
+    ),
+    Fault(
         "table-past-buffer",
         _SMALL_U55,
         "error",

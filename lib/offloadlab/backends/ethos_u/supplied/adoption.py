@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from offloadlab.backends.ethos_u import compiled
+from offloadlab.backends.ethos_u import compiled, state
 from offloadlab.backends.ethos_u.build import Build, build_of, compile_source, paired
 from offloadlab.backends.ethos_u.configurations import COMMON_MEMORY_MODES, COMMON_SYSTEMS
 from offloadlab.backends.ethos_u.simulator.commands import Hardware
@@ -129,7 +129,11 @@ def _compiler(model: Graph) -> object:
 
 
 def _skeleton(model: Graph) -> list[object]:
-    return [len(model.inputs), *((node.label, list(map(_essence, node.outputs))) for node in model.nodes)]
+    return [
+        len(model.inputs),
+        len(model.state),
+        *((node.label, list(map(_essence, node.outputs))) for node in model.nodes),
+    ]
 
 
 def _computations(node: Node) -> dict[int, tuple[object, ...]]:
@@ -144,7 +148,7 @@ def _outline(model: Graph) -> list[object]:
 
 def _twin(ours: Build, model: Graph) -> Build:
     """Our build with the user's bytes in it."""
-    tensors = zip((*model.inputs, *model.producer), (*ours.model.inputs, *ours.model.producer), strict=True)
+    tensors = zip(*((*graph.step.inputs, *graph.producer) for graph in (model, ours.model)), strict=True)
     meaning = {theirs: ours.meaning[value] for theirs, value in tensors if value in ours.meaning}
     twin = replace(ours, model=model, meaning=meaning)
     if differences.commands(ours.model) == differences.commands(model):
@@ -172,7 +176,9 @@ def _meaning_by_name(source: SourceFile, model: Graph) -> dict[Value, Value]:
     ]
     uses = Counter(name for name, _ in named)
     unique = {name: value for name, value in named if name and uses[name] == 1}
-    return {value: unique[value.name] for value in (*model.inputs, *model.producer) if value.name in unique}
+    return source.means(model, unique) | state.meaning_of(
+        source, model, lambda s: source.originals[s.name].name
+    )
 
 
 def _stranger(model: Graph, why: str) -> TargetError:

@@ -27,7 +27,7 @@ def plan_of(model: Graph, target: BaseTarget) -> Plan:
 
     def executable(_: object, arithmetic: str, fallback: bool) -> Executable:
         program = compiled.prepare(model, arithmetic, fallback)
-        return Executable(program.run, program.trace)
+        return Executable(program.run_step, program.trace_step, compiled.initial_state(model))
 
     return Plan(
         model,

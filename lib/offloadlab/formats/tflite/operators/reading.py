@@ -1,6 +1,6 @@
 """What an operator's `read` function takes and gives."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,7 +30,8 @@ class ReadContext:
     options: Any
     """The schema's options object, with its defaults if the file has none."""
     results: list[TensorType]
-    """The types that the file declares for its outputs."""
+    """The types that the file declares for its outputs, then those of the state that it updates."""
+    intermediates: Sequence[TensorType] = ()
 
     def operand(self, position: int) -> Value:
         value = self.operands[position] if position < len(self.operands) else None

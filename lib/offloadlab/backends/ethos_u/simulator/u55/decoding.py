@@ -155,11 +155,9 @@ def _table(function: str | int | None, source: np.dtype, result: np.dtype, shram
     if function is None:
         return None
     if isinstance(function, str):
-        raise UnsupportedError(
-            f"the hardware's built-in {function}, which LSTMs and 16-bit TANH and "
-            "LOGISTIC use, has no published definition and is not simulated. To check the rest, keep those "
-            "operators on the host, with ol.partition(graph, target, host=[index])."
-        )
+        if result != np.int16:
+            raise UnsupportedError(f"the simulator knows the built-in {function} only for int16 results.")
+        return Table(function, 0, None)
     address, lowest = shram_bytes - _TABLE_AREA + _TABLE_SLOT * function, int(np.iinfo(source).min)
     if source.itemsize == 1:
         return Table("lookup", lowest, Span(SHRAM, address, 256 * result.itemsize))
