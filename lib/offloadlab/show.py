@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "answer",
     "commands",
+    "conformance",
     "flipped_samples",
     "layers",
     "operators",
@@ -207,6 +208,25 @@ def table(frame: pandas.DataFrame) -> Panel:
     if not isinstance(frame, pandas.DataFrame):
         raise InputError(f"ol.show.table takes a pandas DataFrame, not {type(frame).__name__}.")
     return frame_table(frame)
+
+
+def conformance(table: pandas.DataFrame) -> Panel:
+    """A conformance run: its failures by cause, and by operator what was taken, refused, right and wrong.
+
+    Args:
+        table: What `ol.conformance` returned, or some of its rows.
+
+    Returns:
+        A banner with the answer, and the two tables.
+    """
+    import pandas
+
+    from offloadlab.tools.conformance.findings import Findings
+    from offloadlab.views.tables.conformance import panel
+
+    if not isinstance(table, pandas.DataFrame) or not {"cause", "taken", "verdict"} <= set(table.columns):
+        raise InputError("ol.show.conformance takes the table that ol.conformance returns, with its columns.")
+    return panel(Findings(table))
 
 
 def warning(text: str) -> Panel:

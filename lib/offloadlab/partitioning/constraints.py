@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -69,30 +69,50 @@ def violations(constraints: Iterable[Constraint], unit: Unit) -> list[Refusal]:
     return [found for constraint in constraints for found in constraint(unit)]
 
 
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """The common kind of constraint: something read from the unit must be within a limit."""
+
+    subject: str
+    read: Callable[[Unit], Any]
+    holds: Callable[[Any], bool]
+    limit: str
+    allowed: Collection[Any] = ()
+
+    def __call__(self, unit: Unit) -> tuple[Refusal, ...]:
+        found = self.read(unit)
+        return () if self.holds(found) else (refusal(self.subject, found, self.limit, self.allowed),)
+
+
+requirement = Requirement
+
+
+@dataclass(frozen=True, eq=False)
+class _Combined:
+    parts: Sequence[Constraint]
+    check: Constraint
+
+    def __call__(self, unit: Unit) -> Iterable[Refusal]:
+        return self.check(unit)
+
+
+def declared(constraints: Iterable[Constraint]) -> Iterator[Requirement]:
+    """The limits that are known without a unit. A plain function names its own only when it refuses."""
+    for constraint in constraints:
+        if isinstance(constraint, Requirement):
+            yield constraint
+        elif isinstance(constraint, _Combined):
+            yield from declared(constraint.parts)
+
+
 def when(applies: Callable[[Unit], bool], *constraints: Constraint) -> Constraint:
     """Constraints that hold for some units only."""
-    return lambda unit: violations(constraints, unit) if applies(unit) else ()
+    return _Combined(constraints, lambda unit: violations(constraints, unit) if applies(unit) else ())
 
 
 def in_stages(first: Sequence[Constraint], then: Sequence[Constraint]) -> Constraint:
     """`then` is examined only once all of `first` holds, so it may rely on that."""
-    return lambda unit: violations(first, unit) or violations(then, unit)
-
-
-def requirement(
-    subject: str,
-    read: Callable[[Unit], Any],
-    holds: Callable[[Any], bool],
-    limit: str,
-    allowed: Collection[Any] = (),
-) -> Constraint:
-    """The common kind of constraint: something read from the unit must be within a limit."""
-
-    def check(unit: Unit) -> tuple[Refusal, ...]:
-        found = read(unit)
-        return () if holds(found) else (refusal(subject, found, limit, allowed),)
-
-    return check
+    return _Combined((*first, *then), lambda unit: violations(first, unit) or violations(then, unit))
 
 
 def require(

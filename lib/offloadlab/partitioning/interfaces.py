@@ -126,6 +126,10 @@ class BaseTarget(ABC):
         """
         return ()
 
+    def fault_names(self, graph: Graph, verdict: str) -> Sequence[str]:
+        """The known faults that fit a model which is as small as can be, and ends in that verdict."""
+        return ()
+
     def __repr__(self) -> str:
         return f"<target {self.name}{''.join(f', {key}={value!r}' for key, value in self.settings.items())}>"
 

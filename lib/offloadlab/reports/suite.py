@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from xml.etree import ElementTree
 
 from offloadlab.base.files import write_atomically
+from offloadlab.base.junit import Test, report
 from offloadlab.reports import export, index, running
 from offloadlab.reports.running import Run
-from offloadlab.views import html
 
 _AT_ONCE = 2
 _CELL_SECONDS = 1800
@@ -25,8 +24,8 @@ def run_all(paths: Sequence[Path], out: Path) -> Iterator[Run]:
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
         for run in pool.map(_run, paths):
-            report = export.report(run, code=True, siblings=siblings, label=index.label(run))
-            write_atomically(out / f"{run.name}.html", report)
+            page = export.report(run, code=True, siblings=siblings, label=index.label(run))
+            write_atomically(out / f"{run.name}.html", page)
             unfinished.remove(run.name)
             index.write(out, unfinished)
             yield run
@@ -40,20 +39,11 @@ def _run(path: Path) -> Run:
 
 
 def junit(runs: Sequence[Run]) -> bytes:
-    totals = {
-        "tests": str(len(runs)),
-        "failures": str(sum(run.failure is not None for run in runs)),
-        "errors": "0",
-        "time": f"{sum(run.seconds for run in runs):.3f}",
-    }
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals, name="offloadlab notebooks")
-    for run in runs:
-        named = {"classname": "notebooks", "name": html.printable(run.name), "time": f"{run.seconds:.3f}"}
-        case = ElementTree.SubElement(suite, "testcase", named)
-        if run.failure:
-            failure = ElementTree.SubElement(
-                case, "failure", type=run.failure.kind, message=export.cause(run)
-            )
-            failure.text = html.printable(run.failure.cell.source)
-    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return report("offloadlab notebooks", list(map(_test, runs)))
+
+
+def _test(run: Run) -> Test:
+    if run.failure is None:
+        return Test("notebooks", run.name, None, seconds=run.seconds)
+    source = run.failure.cell.source
+    return Test("notebooks", run.name, "failure", run.failure.kind, export.cause(run), source, run.seconds)

@@ -1,9 +1,9 @@
-"""Where a sweep's cells run: local processes, a Dask cluster, or any executor of the caller's."""
+"""Where parallel jobs run: local processes, a Dask cluster, or any executor of the caller's."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -13,11 +13,18 @@ from offloadlab.workers.timeouts import connect_timeout
 
 Key = TypeVar("Key")
 Job = Callable[[], Any]
+Outcomes = Generator[tuple[Key, Any], None, None]
 
 _WAIT_FOR_WORKER_SECONDS = 60
 
 
-def on_executor(executor: Executor, jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
+def outcomes(jobs: Mapping[Key, Job], executor: Executor | None, scheduler: str | None) -> Outcomes[Key]:
+    if scheduler:
+        return on_cluster(scheduler, jobs)
+    return on_executor(executor, jobs) if executor else on_local_processes(jobs)
+
+
+def on_executor(executor: Executor, jobs: Mapping[Key, Job]) -> Outcomes[Key]:
     """Each job's result as it finishes, or the exception that stood in its way."""
     futures = {executor.submit(job): key for key, job in jobs.items()}
     try:
@@ -28,22 +35,26 @@ def on_executor(executor: Executor, jobs: Mapping[Key, Job]) -> Iterator[tuple[K
             future.cancel()
 
 
-def on_local_processes(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
-    """One process that dies breaks the whole pool, so the jobs it took down are run again one by one."""
+def on_local_processes(jobs: Mapping[Key, Job]) -> Outcomes[Key]:
+    """One process that dies breaks the whole pool. The jobs that were running then run again, alone."""
     from loky import cpu_count
 
-    interrupted = []
-    with _pool(min(cpu_count(), len(jobs))) as pool:
-        for key, outcome in on_executor(pool, jobs):
-            if isinstance(outcome, BrokenExecutor):
-                interrupted.append(key)
-            else:
-                yield key, outcome
-    for key in interrupted:
-        with _pool(1) as pool:
-            for _, outcome in on_executor(pool, {key: jobs[key]}):
-                died = WorkerError("Its process died, also when it ran alone; perhaps it ran out of memory.")
-                yield key, died if isinstance(outcome, BrokenExecutor) else outcome
+    waiting = dict(jobs)
+    while waiting:
+        processes = min(cpu_count(), len(waiting))
+        with _pool(processes) as pool:
+            for key, outcome in on_executor(pool, dict(waiting)):
+                if not isinstance(outcome, BrokenExecutor):
+                    del waiting[key]
+                    yield key, outcome
+        # Jobs start in order, so the one that died is among the first that are left.
+        for key in list(waiting)[:processes]:
+            with _pool(1) as pool:
+                for _, outcome in on_executor(pool, {key: waiting.pop(key)}):
+                    died = WorkerError(
+                        "Its process died, also when it ran alone: it crashed, or ran out of memory."
+                    )
+                    yield key, died if isinstance(outcome, BrokenExecutor) else outcome
 
 
 @contextmanager
@@ -68,7 +79,7 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Any]]:
+def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Outcomes[Key]:
     """Dask gives the jobs of a worker that dies to the others."""
     try:
         from distributed import Client

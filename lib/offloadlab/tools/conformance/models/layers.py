@@ -28,6 +28,7 @@ def binary(net: Net, x: Tensor, other: Tensor | None = None) -> Tensor:
 
 def unary(net: Net, x: Tensor, name: str | None = None) -> Tensor:
     name = name or net.random.choice(UNARY)
+    name = "ABS" if (name, x.dtype) == ("QUANTIZE", "float32") else name
     if name == "LEAKY_RELU":
         return net.op(
             name, [x], net.tensor(x.shape), "LeakyRelu", alpha=net.random.choice([0.1, 0.3, 1.5, -0.2])
@@ -49,12 +50,16 @@ def softmax(net: Net, x: Tensor) -> Tensor:
     return net.op("SOFTMAX", [x], _unit_range(net, x), "Softmax", beta=1.0)
 
 
-def reduction(net: Net, x: Tensor, name: str | None = None, axes: Shape | None = None) -> Tensor:
+def reduction(
+    net: Net, x: Tensor, name: str | None = None, axes: Shape | None = None, keep_dims: bool = True
+) -> Tensor:
     name = name or net.random.choice(["MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"])
     axes = axes or net.random.choice([[1], [2], [3], [3] if name == "SUM" else [1, 2]])
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    shape = [
+        1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dims or axis not in axes
+    ]
     y = net.like(x, shape) if "REDUCE" in name or net.random.random() < 0.3 else net.tensor(shape)
-    return net.op(name, [x, net.integers(axes)], y, "Reducer", keepDims=True)
+    return net.op(name, [x, net.integers(axes)], y, "Reducer", keepDims=keep_dims)
 
 
 def arg_max(net: Net, x: Tensor, axis: int = 3) -> Tensor:
@@ -147,6 +152,8 @@ def residual(net: Net, x: Tensor) -> Tensor:
 
 
 def on_host(net: Net, x: Tensor) -> Tensor:
+    if x.dtype == "float32":
+        return net.op("NEG", [x], net.like(x))
     real = net.op("DEQUANTIZE", [x], net.tensor(x.shape, dtype="float32"))
     return net.op(
         "QUANTIZE", [net.op("NEG", [real], net.tensor(x.shape, dtype="float32"))], net.tensor(x.shape)
