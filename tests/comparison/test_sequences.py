@@ -76,7 +76,7 @@ def test_state_of_another_scale_is_converted_with_a_note(tmp_path):
     graph = ol.load(tmp_path / "m.tflite", state={"h": 0})
     (sums,) = ol.run(graph, ol.Dataset(np.full((3, 1, 2), 2.0, "float32"), sequence=True))
     assert (sums[:, 0, 0] + 7).tolist() == [2, 4, 6]
-    assert "a plain copy would change it" in graph.origin.notes[-1]
+    assert "a plain copy would change it" in ol.compare(ol.partition(graph, "xnnpack")).answer
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,41 @@ def test_state_of_another_scale_is_converted_with_a_note(tmp_path):
 def test_bad_pairs_are_named(state, message):
     with pytest.raises(InputError, match=message):
         ol.load(model_bytes(RECURRENT, w=WEIGHTS), state=state)
+
+
+def test_an_array_of_one_frame_s_shape_serves_every_frame(graph):
+    frames = ol.Dataset({"h": FRAMES[-1], "x": FRAMES}, sequence=True)
+    np.testing.assert_allclose(ol.run(graph, frames)[0], list(by_hand(FRAMES[-1])), atol=1e-6)
+
+
+def test_drift_that_only_a_bound_objects_to_is_plotted_and_cannot_be_reduced(plan):
+    leaking = ol.inject(plan, 2, lambda y: y + 2e-5)
+    errors = ol.compare(leaking, SEQUENCE).to_dict()["drift"]["state"][0]
+    result = ol.compare(leaking, SEQUENCE, atol=(errors[0] + max(errors)) / 2)
+    assert result.verdict == "mismatch" and not result.culprits
+    lines = {line.get_label(): line.get_ydata() for line in ol.plot.drift(result).lines}
+    assert lines["state"].tolist() == errors
+    assert "not a sequence" in ol.plot.drift(ol.compare(plan, ol.Dataset(FRAMES))).texts[0].get_text()
+    with pytest.raises(InputError, match="needs the whole model and the whole sequence"):
+        ol.reduce(result)
+
+
+def test_the_explorer_shows_one_frame_with_the_state_of_those_before(plan):
+    explorer = ol.explore(ol.inject(plan, 0, lambda y: y / 2), SEQUENCE)
+    whole = explorer.result.to_dict()["drift"]["outputs"][0]
+    for frame in (0, 3):
+        explorer.set(sample=frame)
+        assert explorer.result.outputs[0].error == whole[frame] and explorer.result.passed == (frame == 0)
+    explorer.set(seed=1)
+    assert "first shows in frame 1," in explorer.result.answer
+
+
+def test_quantizing_calibrates_the_state_over_the_sequence(graph):
+    quantized = ol.quantize(graph, SEQUENCE)
+    (state,) = quantized.state
+    found = quantized.outputs[0].type.real(ol.run(quantized, SEQUENCE)[0])
+    np.testing.assert_allclose(found, ol.run(graph, SEQUENCE)[0], atol=0.04)
+    assert state.before is quantized.inputs[0]
 
 
 def test_the_command_takes_state_and_a_sequence(tmp_path):

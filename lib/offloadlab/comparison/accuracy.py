@@ -223,7 +223,8 @@ def _is_probability(graph: Graph, value: Value) -> bool:
 
 def _classifying_output(graph: Graph) -> Value | None:
     """None unless there is exactly one."""
-    outputs = dict.fromkeys(graph.outputs)
+    state = {kept.after for kept in graph.state}
+    outputs = dict.fromkeys([y for y in graph.outputs if y not in state] or graph.outputs)
     scores = [
         v for v in outputs if v.type.size > 1 and v.type.size == max(v.shape) and not chooser_of(v, graph)
     ]

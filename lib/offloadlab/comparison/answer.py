@@ -255,7 +255,7 @@ def _recording(result: Measurements) -> Iterator[str]:
     for output in result.wrong_indices if is_unexplained else ():
         yield f"{_output_name(result, output)} holds indices, which must be exact apart from ties."
     is_far = any(not output.is_close and output not in result.wrong_indices for output in result.outputs)
-    if is_unexplained and is_far and not result.is_bounded:
+    if is_unexplained and is_far and not result.is_bounded and not recording.other_reading:
         yield (
             "Outputs alone cannot tell a fault from rounding that builds up. Check that inputs and outputs "
             "are in the same order, and pass atol= if a difference of this size is acceptable."
@@ -303,7 +303,10 @@ def _worst(stats: Sequence[ErrorStats]) -> str:
 def _caveats(result: Measurements) -> Iterator[str]:
     if not result.samples:
         return
-    samples = count(result.samples, "successive frame" if result.frames else "sample")
+    samples = count(
+        result.samples,
+        "successive frame" if len(result.frames) > 1 else "frame" if result.frames else "sample",
+    )
     yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
     running = [operator for operator in result.operators if operator.placement != "folded"]
     # Operators that did not run, and gaps in the coverage, have been named with their own reasons.
@@ -321,7 +324,7 @@ def _caveats(result: Measurements) -> Iterator[str]:
         yield f"The target computes floats in {precision}, and they are judged by that precision."
     if bounded := [operator for operator in running if operator.local and operator.local.explained]:
         yield (
-            f"{named(bounded)} {verb(bounded, 'is', 'are')} past the usual float tolerance, but within "
+            f"{named(bounded)} {verb(bounded, 'is', 'are')} past the usual tolerance, but within "
             f"the bound on what rounding can cause for these inputs.{by_type(bounded)}"
         )
     if hybrid := [operator for operator in running if operator.local and is_dynamic_range(operator.row.node)]:

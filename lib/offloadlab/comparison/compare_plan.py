@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import tee
+from itertools import islice, tee
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,7 +51,9 @@ def compare_plan(
     allow_unchecked: bool = False,
     min_agreement: float | None = None,
     metric: Metric | None = None,
+    only_frame: int | None = None,
 ) -> Comparison:
+    """With `only_frame`, the frames of a sequence before that one run only to build up the state."""
     check_tolerances(atol, rtol)
     check_min_agreement(min_agreement, plan.graph, metric)
     started = time.perf_counter()
@@ -65,7 +67,9 @@ def compare_plan(
         outcome = replace(outcome, obstacle=obstacle)
     elif plan.regions:
         check_compilable(plan, device)
-        outcome = _Job(plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol), metric).run()
+        outcome = _Job(
+            plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol), metric, only_frame
+        ).run()
     errors, scorer = outcome.errors, outcome.scorer
     measured = {output.value: output for output in errors.outputs}
     return Comparison(
@@ -146,6 +150,7 @@ class _Job:
     device: Device | None
     bounds: Bounds | None
     metric: Metric | None
+    only_frame: int | None
 
     def run(self) -> _Outcome:
         """Each failure is traced to its operators, and the comparison starts again without them."""
@@ -200,6 +205,12 @@ class _Job:
             example = _for_model(example, run.graph, self.plan.graph)
             scorer.add(example.sample, example.expected, example.actual)
 
+        if self.samples.sequence and self.only_frame is not None:
+            remaining = iter(self.samples)
+            for arrays in islice(remaining, self.only_frame):
+                run.skip_frame(arrays)
+            score(run.add_frame(next(remaining)))
+            return _Outcome(run.plan, run.errors, self.samples.source, scorer, frames=run.frames)
         if self.samples.sequence:
             with progress(self.samples, len(self.samples), "Comparing") as frames:
                 for arrays in frames:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from offloadlab import reference
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.stats import ErrorStats, amount
 from offloadlab.datasets import Samples
@@ -62,11 +63,17 @@ def state_notes(graph: Graph, samples: Samples) -> Iterator[str]:
     """What became of the model's state between these samples."""
     tensors = count(len(graph.state), "state tensor")
     given = [repr(s.name) for s in graph.state if s.before in graph.inputs and samples.gives(s.before)]
+    for state in (state for state in graph.state if state.is_converted):
+        yield (
+            f"Input {state.before.name!r} is {state.before.type}, but the output that it takes is "
+            f"{state.after.type}. The state is converted between frames here, and the application must do "
+            "that too: a plain copy would change it."
+        )
     if samples.sequence and graph.state:
         yield f"The model's {tensors} went from each frame to the next."
         if given and len(samples) > 1:
             yield f"What the data gives for {listing(given, most=4)} was used in the first frame only."
-    elif samples.sequence:
+    elif samples.sequence and not any(map(reference.needs_whole_model, graph.nodes)):
         yield (
             "The samples are a sequence, but the model has no state to carry. If an input is to take an "
             "output of the frame before, pair them with state= or --state IN=OUT."

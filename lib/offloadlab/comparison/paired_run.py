@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from offloadlab import reference
@@ -23,6 +24,7 @@ from offloadlab.comparison.output_error import Bounds, output_results
 from offloadlab.comparison.probes import Probe
 from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.partitioning import Plan, compile_plan
+from offloadlab.partitioning.execution import Compiled
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
@@ -72,8 +74,16 @@ class PairedRun:
         """If `add` has failed, the reference's trace of that sample."""
         self.frames: list[Frame] = []
         """The errors of each frame, if `add_frame` is used."""
-        self._ours: Carrier | None = None
         self._theirs = Carrier(plan.graph)
+        self._skipped = 0
+
+    @property
+    def _accelerator(self) -> Compiled:
+        return compile_plan(self.plan, self._device, self._arithmetic).step
+
+    @cached_property
+    def _ours(self) -> Carrier:
+        return Carrier(self.plan.graph, self._accelerator.initial)
 
     def fresh(self, inputs: Sequence[Array]) -> list[Array]:
         """What `reference` takes for the model's inputs and its initial state."""
@@ -83,22 +93,26 @@ class PairedRun:
         """Runs both sides on the next frame, each with the state that it has left itself."""
         expected = self.reference.trace(self._theirs.inputs(inputs))
         example, found = self._measure(inputs, expected)
-        assert self._ours is not None
         self._ours.keep(example.actual)
         self._theirs.keep(example.expected)
         self.frames.append(_frame(self.plan.graph, found))
         return example
+
+    def skip_frame(self, inputs: Sequence[Array]) -> None:
+        """The same, only for the state that it leaves."""
+        self.unfinished = expected = self.reference.trace(self._theirs.inputs(inputs))
+        self._ours.keep(self._accelerator.run(self._ours.inputs(inputs)))
+        self._theirs.keep(outputs_of(self.graph, expected))
+        self._skipped, self.unfinished = self._skipped + 1, None
 
     def add(self, inputs: Sequence[Array], expected: Values) -> Example:
         """Runs the plan on one more sample, for which `expected` is the reference's trace."""
         return self._measure(inputs, expected)[0]
 
     def _measure(self, frame: Sequence[Array], expected: Values) -> tuple[Example, Errors]:
-        graph, sample = self.graph, self.errors.samples
+        graph, sample = self.graph, self._skipped + self.errors.samples
         self.unfinished = expected
-        accelerator = compile_plan(self.plan, self._device, self._arithmetic).step
-        self._ours = self._ours or Carrier(self.plan.graph, accelerator.initial)
-        inputs = self._ours.inputs(frame)
+        accelerator, inputs = self._accelerator, self._ours.inputs(frame)
         actual, traced = accelerator.run(inputs), accelerator.trace(inputs)
         example = Example.copying(sample, inputs, actual, outputs_of(graph, expected))
         if graph.state:

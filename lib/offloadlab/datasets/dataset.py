@@ -182,6 +182,7 @@ class Samples:
             source, self.labels = dataset._label(source.typed(values, role))
             if self._normalisation and not all(value.type.is_float for value in values):
                 raise InputError(f"{dataset.source} holds integers as stored, so mean and std do not apply.")
+        source = _with_steady_arrays(source, values, role) if self.sequence and role == "input" else source
         source = _as_one_sample(source, values, role, moved) or source
         self._source, self._size = source, min(source.size, dataset._limit or source.size)
         self._records, steps = (source.records, []) if source.records else self._images(dataset)
@@ -355,6 +356,27 @@ def _check_label_count(labels: Labels, source: Source) -> None:
             f"{source.description}, but {count(len(labels.numbers), 'label')} in {labels.source}. "
             "Give one label for each sample."
         )
+
+
+def _with_steady_arrays(source: Source, values: Sequence[Value], role: str) -> Source:
+    """In a sequence, an array with the shape of one frame, such as a sample rate, serves all of them."""
+    if len(source.stacked) < 2:
+        return source
+    pairs = zip(conversion.keys_for(values, source.stacked, role), values, strict=True)
+    steady = {
+        key: source.stacked[key].whole()
+        for key, x in pairs
+        if conversion.has_shape(source.stacked[key].shape, x)
+    }
+    if len(steady) in (0, len(source.stacked)):
+        return source
+    rest = stacked_source(source.description, {k: v for k, v in source.stacked.items() if k not in steady})
+
+    def records() -> Iterator[Record]:
+        assert rest.records is not None
+        return ({**record, **steady} for record in rest.records())
+
+    return replace(rest, records=records, stacked={})
 
 
 def _as_one_sample(

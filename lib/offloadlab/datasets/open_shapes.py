@@ -1,6 +1,7 @@
 """The sizes that a dataset gives to the axes which a model's file leaves open."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from offloadlab.base.errors import InputError
 from offloadlab.datasets import images
@@ -26,7 +27,9 @@ def fits(dataset: Dataset, graph: Graph) -> bool:
 
 def shapes_in(dataset: Dataset, declared: DeclaredShapes) -> dict[str, Shape]:
     """For the inputs with an open axis, by name. Empty if the first sample cannot fit them."""
-    for reading in _readings(dataset._source, declared, dataset._layout):
+    for reading in chain(
+        _readings(dataset._source, declared, dataset._layout), _as_frames(dataset, declared)
+    ):
         found = {
             name: _fitted(reading.get(name, reading.get(place)), wanted)
             for place, (name, wanted) in enumerate(declared.items())
@@ -35,6 +38,16 @@ def shapes_in(dataset: Dataset, declared: DeclaredShapes) -> dict[str, Shape]:
         if None not in found.values():
             return {name: shape for name, shape in found.items() if shape is not None}
     return {}
+
+
+def _as_frames(dataset: Dataset, declared: DeclaredShapes) -> Iterator[dict[Key, Shape]]:
+    """In a sequence, some arrays may serve all frames. Those have no more axes than their input."""
+    if dataset.sequence:
+        ranks: dict[Key, int] = {
+            k: len(shape or ()) for at, (name, shape) in enumerate(declared.items()) for k in (at, name)
+        }
+        stacks = dataset._source.stacked.items()
+        yield {key: stack.shape[len(stack.shape) > ranks.get(key, 0) :] for key, stack in stacks}
 
 
 def _readings(source: Source, declared: DeclaredShapes, layout: str | None) -> Iterator[dict[Key, Shape]]:

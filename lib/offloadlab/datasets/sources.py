@@ -80,7 +80,7 @@ def stacked_source(description: str, found: Mapping[Key, Stack]) -> Source:
         for rows in zip(*(stack.rows() for stack in found.values()), strict=True):
             yield dict(zip(found, rows, strict=True))
 
-    size = next((stack.shape[0] if stack.shape else 1 for stack in found.values()), 0)
+    size = next((stack.shape[0] for stack in found.values() if stack.shape), int(bool(found)))
     return Source(description, size, records, found)
 
 

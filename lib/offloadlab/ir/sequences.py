@@ -60,15 +60,7 @@ def with_pairs(graph: Graph, pairs: Mapping[Any, str | int]) -> Graph:
                 f"{state.after.name!r}, which is {state.after.type.brief}. Check the pairs in state=, and "
                 "give any dynamic axes their sizes with shapes=."
             )
-    notes = [
-        f"Input {state.before.name!r} is {state.before.type}, but output {state.after.name!r} is "
-        f"{state.after.type}. The state is converted between frames here, and the application must do that "
-        "too: a plain copy would change it."
-        for state in paired
-        if state.is_converted
-    ]
-    origin = replace(graph.origin, notes=(*graph.origin.notes, *notes))
-    return replace(graph, state=(*graph.state, *paired), origin=origin)
+    return replace(graph, state=(*graph.state, *paired))
 
 
 def can_carry(before: Value, after: Value) -> bool:

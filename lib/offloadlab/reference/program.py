@@ -11,7 +11,7 @@ import numpy as np
 from offloadlab import formats
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import Error, UnsupportedError
-from offloadlab.ir import CALL, Array, Graph, Node, Value, in_sequence, missing_weights
+from offloadlab.ir import CALL, Array, Carrier, Graph, Node, Value, in_sequence, missing_weights
 from offloadlab.ir.control import Body, control_of
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
@@ -117,6 +117,17 @@ class Program:
         if self._is_whole and not self.graph.hidden_state:
             return in_sequence(self.graph, loaded_whole(self.graph), frames)
         return in_sequence(self.graph, _program(self.graph.step, *self._options).run, frames)
+
+    def frame_tracer(self) -> Callable[[Sequence[Array]], dict[Value, Array]]:
+        """A `trace` that carries the state from each call to the next."""
+        carrier, step = Carrier(self.graph), _program(self.graph.step, *self._options)
+
+        def trace(frame: Sequence[Array]) -> dict[Value, Array]:
+            values = step.trace(carrier.inputs(frame))
+            carrier.keep([values[value] for value in step.graph.outputs])
+            return values
+
+        return trace
 
     def trace_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[dict[Value, Array]]:
         return map(self._with_constants, self._execute_many(samples, keep=True))

@@ -79,7 +79,8 @@ def reduce(result: Comparison, folder: PathLike | None = None, *, tensors: bool 
     """Shrink a mismatch to the smallest part of the model that still shows it.
 
     Each part is partitioned and compiled anew, and given the values that it had in the failing run. So a
-    fault that needs several operators to run together keeps all of them.
+    fault that needs several operators to run together keeps all of them. Of a sequence, the frame that went
+    worst is taken, and the state that it started with is among the part's inputs.
 
     Args:
         result: A comparison whose verdict is "mismatch".
@@ -111,6 +112,11 @@ def reduce(result: Comparison, folder: PathLike | None = None, *, tensors: bool 
     suspects = dict.fromkeys(operator.probe for operator in result.culprits if operator.probe)
     starts = ([unit for unit in units if unit.nodes[-1] in probe.nodes] for probe in suspects)
     shrink(next(filter(search.fails, filter(None, starts)), units), search.fails)
+    if result.frames and search.smallest is result and not search.fails(units):
+        raise InputError(
+            "This mismatch does not show in one frame that is given its state, so it needs the whole model "
+            "and the whole sequence. ol.plot.drift(result) shows how it builds up."
+        )
     if tensors and (example := search.smallest.example):
         shrink_tensors(search.smallest.plan.graph, example.inputs, search.fails_resized)
     case = Case(search.smallest, result.plan.graph, search.attempts)

@@ -198,7 +198,10 @@ def _named(models: Sequence[Any]) -> list[tuple[str, Any]]:
 
 def _fingerprint(graph: Graph, inputs: Any) -> str:
     digest = hashlib.sha256(f"{graph.origin.sha256}".encode())
-    for sample in samples_for(graph, inputs):
+    samples = samples_for(graph, inputs)
+    if graph.state:
+        digest.update(repr((samples.sequence, [(s.before.name, s.after.name) for s in graph.state])).encode())
+    for sample in samples:
         for array in sample:
             digest.update(array.tobytes())
     return digest.hexdigest()

@@ -70,6 +70,10 @@ def quantize(
     stated = stated_ranges(ready, ranges or {})
     seen = observe(ready, samples, with_histograms=calibration != "minmax")
     measured = {value: range_of(each, calibration, activations) for value, each in seen.items()}
+    # Both ends of a state get one range, so that the application can copy the one to the other.
+    for state in ready.state:
+        if state.before in measured and state.after in measured:
+            measured[state.before] = measured[state.after] = measured[state.before] | measured[state.after]
     divisors = {value for value, each in seen.items() if each.least > _LEAST_DIVISOR * each.greatest > 0}
     how = "" if calibration == "minmax" else f" by {calibration} calibration"
     note = f"Quantized to {activations}{how} on {count(len(samples), 'sample')}, {samples.source}."

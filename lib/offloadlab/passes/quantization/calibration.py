@@ -59,7 +59,9 @@ class Observed:
 def observe(graph: Graph, samples: Samples, with_histograms: bool) -> dict[Value, Observed]:
     found: dict[Value, Observed] = {}
     logits = {node.input(0): node.attrs["axis"] for node in graph.nodes if node.op == "softmax"}
-    with progress(reference.prepare(graph).trace_many(samples), len(samples), "Calibrating") as traces:
+    program = reference.prepare(graph)
+    traced = map(program.frame_tracer(), samples) if samples.sequence else program.trace_many(samples)
+    with progress(traced, len(samples), "Calibrating") as traces:
         for sample, trace in enumerate(traces):
             for value, data in trace.items():
                 if value.dtype != "float32" or value.is_constant:

@@ -32,6 +32,7 @@ def choices(experiment: Experiment) -> dict[str, Any]:
         "targets": sorted(set(names)),
         "target": name_of(experiment.plan),
         "samples": experiment.available,
+        "noun": experiment.noun,
         "sample": experiment.selection.sample,
         "seed": experiment.selection.seed,
         "host": list(experiment.plan.host),
@@ -46,7 +47,7 @@ def verdict(result: Comparison) -> Markup:
     tone = captions.tone_of(result)
     parts = [captions.model_name(plan), plan.summary.removesuffix(".") if plan.targets else None]
     if result.samples:
-        parts.append(f"{count(result.samples, 'sample')}, {result.source}")
+        parts.append(f"{count(result.samples, 'frame' if result.frames else 'sample')}, {result.source}")
     if plan.faults:
         parts.append("fault injected")
     notes = [engine.note for engine in result.engines.values() if engine.note]

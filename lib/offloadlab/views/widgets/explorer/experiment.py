@@ -16,7 +16,7 @@ from offloadlab.base.words import count
 from offloadlab.comparison.budget import check_budget
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
-from offloadlab.datasets.inputs import samples_for
+from offloadlab.datasets.inputs import generated_sequence, samples_for
 from offloadlab.datasets.random_inputs import random_inputs
 from offloadlab.ir import Graph
 from offloadlab.partitioning import BaseTarget, Plan
@@ -53,6 +53,11 @@ class Experiment:
         data = self.selection.data
         return 0 if data is None else len(samples_for(self.plan.graph, data))
 
+    @property
+    def noun(self) -> str:
+        """What one of them is called."""
+        return "frame" if getattr(self.selection.data, "sequence", False) else "sample"
+
     def with_target(self, target: str | BaseTarget) -> Experiment:
         if target == name_of(self.first.plan):
             return self._replanned(self.first.plan.targets, self.plan.host)
@@ -74,9 +79,8 @@ class Experiment:
             raise InputError("There are no samples to choose from. Pass inputs to ol.explore, or set a seed.")
         if not isinstance(sample, Integral) or not 0 <= int(sample) < self.available:
             which = "without a number" if sample == "" else sample
-            raise InputError(
-                f"There is no sample {which}: the inputs have {count(self.available, 'sample')}, from 0."
-            )
+            there = count(self.available, self.noun)
+            raise InputError(f"There is no {self.noun} {which}: the inputs have {there}, from 0.")
         return self._run(self.plan, Selection(self.selection.data, sample=int(sample)))
 
     def with_seed(self, seed: int) -> Experiment:
@@ -169,10 +173,17 @@ def _first_run(plan: Plan, selection: Selection) -> Experiment:
 
 
 def _compared(plan: Plan, selection: Selection, **options: Any) -> Comparison:
+    if selection.seed is not None and plan.graph.state:
+        return compare_plan(plan, generated_sequence(plan.graph, selection.seed), **options)
     if selection.seed is not None:
         arrays, source = random_inputs(plan.graph, selection.seed), f"random (seed {selection.seed})"
     elif selection.sample is not None:
         samples = samples_for(plan.graph, selection.data)
+        if samples.sequence:
+            result = compare_plan(plan, selection.data, only_frame=selection.sample, **options)
+            return replace(
+                result, source=f"frame {selection.sample} of {samples.source}, after those before it"
+            )
         arrays = next(islice(samples, selection.sample, None))
         source = f"{samples.name(selection.sample) or f'number {selection.sample}'} of {samples.source}"
     else:

@@ -268,7 +268,7 @@ class ExplorerView {
     offer(target, choices.targets.map((name) => [name]), choices.target);
     offer(colour, choices.colours.map((name) => [name]), this.model.get("_paint").by);
     const total = choices.samples.toLocaleString("en");
-    const several = [["all", `all ${total} samples`], ["sample", "one sample"]];
+    const several = [["all", `all ${total} ${choices.noun}s`], ["sample", `one ${choices.noun}`]];
     const given = choices.samples > 1 ? several : [["all", choices.samples ? "as given" : "generated"]];
     const kind = choices.seed !== null ? "seed" : choices.sample !== null && choices.samples > 1 ? "sample" : "all";
     offer(inputs, [...given, ["seed", "random, seed"]], kind);
