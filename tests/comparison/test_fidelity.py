@@ -120,14 +120,14 @@ def test_a_pair_made_by_onnx_runtime_is_matched(form, tmp_path):
     assert result.passed and [layer.match.original.name for layer in result.layers] == ["image", *names]
 
 
-def test_tensors_behind_other_weights_are_listed_and_not_matched(pair):
+def test_a_layer_with_other_weights_is_blamed_and_what_follows_is_matched(pair):
     quantized, original = pair
     retrained = edited(
         original, lambda v: Value(v.type, "", -v.data if v.name == "head_conv2_weights" else v.data)
     )
     result = ol.compare(quantized, DIGITS, original=retrained)
-    assert [value.name for value in result.unmatched] == ["head_conv2", "flatten", "hidden", "logits"]
-    assert "No certain match for 4 tensors of the quantized model" in result.answer
+    assert [(layer.name, layer.fault) for layer in result.culprits] == [("head_conv2", "weights")]
+    assert not result.unmatched
 
 
 def test_models_that_are_no_pair_are_refused(pair, resnets):

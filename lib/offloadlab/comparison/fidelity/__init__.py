@@ -1,1 +1,1 @@
-"""A quantized model against its float original."""
+"""A converted or quantized model against its original."""

@@ -1,20 +1,20 @@
-"""Which tensor of the float model each tensor of the quantized one stands for, where that is certain."""
+"""Which tensor of the original each tensor of a model stands for, as far as names and structure tell."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import listing
+from offloadlab.comparison.fidelity.layouts import Match, usual_layouts
+from offloadlab.comparison.fidelity.twin import CONVERSIONS, varying
 from offloadlab.ir import OPAQUE, Graph, Node, Value
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.quantization import real_range
 from offloadlab.passes.fusion import fuse_followers
-
-CONVERSIONS = frozenset({"quantize", "dequantize", "requantize"})
-"""They change how a tensor is stored, not what it stands for."""
 
 # Converters fold these into the operator before them, whose result then takes their name.
 _FOLDED_AWAY = frozenset({*REAL_BOUNDS, "clip", "bias_add", "add", "multiply", "batch_norm"})
@@ -22,41 +22,32 @@ _FOLDED_AWAY = frozenset({*REAL_BOUNDS, "clip", "bias_add", "add", "multiply", "
 _NOT_COMPARED = frozenset({"activation", "value", "min", "max", "rounding"})
 
 
-@dataclass(frozen=True)
-class Match:
-    original: Value
-    by: str
-    """ "name", "structure" (the same operator with the same weights, on matched inputs) or "position"."""
+def match_inputs(graph: Graph, original: Graph) -> list[dict[Value, Match]]:
+    """Every input is matched, or it is an error. Where shapes leave the layout open, there are two ways."""
+    matches = match_interface(graph.inputs, original.inputs)
+    if len(matches) != len(graph.inputs) or len(matches) != len(original.inputs):
+        mine, theirs = (listing(map(repr, each.inputs), most=4) for each in (graph, original))
+        raise InputError(f"The model takes {mine}, but the original {theirs}. They are not a pair.")
+    options = {x: usual_layouts(x.shape, match.original.shape)[:2] for x, match in matches.items()}
+    ways = [{x: replace(matches[x], axes=axes[pick]) for x, axes in options.items()} for pick in (0, -1)]
+    return ways[: 1 + (ways[0] != ways[1])]
 
 
-def match(quantized: Graph, original: Graph) -> dict[Value, Match]:
-    """Every input is matched, or it is an error."""
-    matches = _match_interface(quantized.inputs, original.inputs)
-    if len(matches) != len(quantized.inputs) or len(matches) != len(original.inputs):
-        mine, theirs = (listing(map(repr, graph.inputs), most=4) for graph in (quantized, original))
-        raise InputError(f"The quantized model takes {mine}, but the original {theirs}. They are not a pair.")
-    outputs = _match_interface(quantized.outputs, original.outputs)
-    fused = fuse_followers(original)
-    named = _by_unique_name(tuple(original.producer))
-    own_names = _by_unique_name(tuple(quantized.producer))
-    for node in quantized.nodes:
-        if node.is_folded:
-            continue
+class Hints:
+    def __init__(self, graph: Graph, original: Graph) -> None:
+        self._original, self._fused = original, fuse_followers(original)
+        self._named = _by_unique_name(tuple(original.producer))
+        self._own_names = _by_unique_name(tuple(graph.producer))
+
+    def of(self, node: Node, value: Value, matches: Mapping[Value, Match]) -> Match | None:
+        """For a result of the node, given the matches of all that comes before it."""
         if node.op in CONVERSIONS and node.input(0) in matches:
-            matches[node.output] = matches[node.input(0)]
-            continue
-        counterpart = _same_operator(node, matches, (fused, original))
-        for place, value in enumerate(node.outputs):
-            same_name = named.get(value.name) if value.name in own_names else None
-            if (
-                same_name
-                and _fits(value, same_name)
-                and _is_plausible(node, original.producer[same_name], matches)
-            ):
-                matches[value] = Match(same_name, "name")
-            elif counterpart:
-                matches[value] = Match(counterpart.outputs[place], "structure")
-    return outputs | matches
+            return matches[node.input(0)]
+        same = self._named.get(value.name) if value.name in self._own_names else None
+        if same and _fits(value, same) and _is_plausible(node, self._original.producer[same], matches):
+            return Match(same, "name")
+        counterpart = _same_operator(node, matches, (self._fused, self._original))
+        return counterpart and Match(counterpart.outputs[node.outputs.index(value)], "structure")
 
 
 def _by_unique_name(values: Sequence[Value]) -> dict[str, Value]:
@@ -65,42 +56,46 @@ def _by_unique_name(values: Sequence[Value]) -> dict[str, Value]:
 
 
 def _fits(mine: Value, theirs: Value) -> bool:
-    alike = theirs.type.is_float if mine.quant or mine.type.is_float else mine.dtype == theirs.dtype
-    return mine.shape == theirs.shape and alike and not theirs.is_constant
+    are_real = [bool(value.quant or value.type.is_float) for value in (mine, theirs)]
+    return (
+        are_real[0] == are_real[1]
+        and bool(usual_layouts(mine.shape, theirs.shape))
+        and not theirs.is_constant
+    )
 
 
-def _match_interface(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Match]:
+def match_interface(mine: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Match]:
     """Inputs or outputs. Converters reorder them, so without names the shapes must leave no choice."""
-    named, own = _by_unique_name(theirs), _by_unique_name(mine)
-    found = {v: Match(named[n], "name") for n, v in own.items() if n in named and _fits(v, named[n])}
-    taken = {pair.original for pair in found.values()}
-    left, right = set(mine) - found.keys(), set(theirs) - taken
-    shapes = Counter(value.shape for value in left)
-    for value in left:
-        fitting = [other for other in right if _fits(value, other)]
-        if len(fitting) == 1 and shapes[value.shape] == 1:
-            found[value] = Match(fitting[0], "position")
-    return found
-
-
-def _varying(node: Node) -> list[Value]:
-    return [value for value in node.operands if not value.is_constant]
+    found: dict[Value, Match] = {}
+    for by, belong in (
+        ("name", lambda a, b: a.name == b.name != ""),
+        # As in "serving_default_image:0".
+        ("name", lambda a, b: b.name and re.search(rf"(^|[_/]){re.escape(b.name)}(:\d+)?$", a.name)),
+        ("position", lambda a, b: a.shape == b.shape),
+        ("position", lambda a, b: True),
+    ):
+        left, right = set(mine) - found.keys(), set(theirs) - {match.original for match in found.values()}
+        pairs = [(a, b) for a in left for b in right if _fits(a, b) and belong(a, b)]
+        times = Counter(value for pair in pairs for value in set(pair))
+        found |= {a: Match(b, by) for a, b in pairs if times[a] == times[b] == 1}
+    return {value: found[value] for value in mine if value in found}
 
 
 def _is_plausible(node: Node, producer: Node, matches: Mapping[Value, Match]) -> bool:
     """Whether a match by name fits the operators. Exporters number tensors, so names can agree by chance."""
     if node.op != producer.op:
         return producer.op in _FOLDED_AWAY or OPAQUE in (node.op, producer.op) or node.op in CONVERSIONS
-    return all(matches[value].original in producer.operands for value in _varying(node) if value in matches)
+    given = [matches[value] for value in varying(node) if value in matches]
+    return all(match.original in producer.operands for match in given)
 
 
 def _same_operator(node: Node, matches: Mapping[Value, Match], graphs: Sequence[Graph]) -> Node | None:
-    if not _varying(node) or any(value not in matches for value in _varying(node)):
+    if not varying(node) or any(value not in matches for value in varying(node)):
         return None
-    inputs = [matches[value].original for value in _varying(node)]
+    inputs = [matches[value].original for value in varying(node)]
     for graph in graphs:
         readers = graph.consumers.get(inputs[0], ())
-        same = [other for other in readers if _varying(other) == inputs and _same_computation(node, other)]
+        same = [other for other in readers if varying(other) == inputs and _same_computation(node, other)]
         if len(same) == 1:
             return same[0]
     return None
@@ -114,7 +109,7 @@ def _same_computation(node: Node, other: Node) -> bool:
     weights = zip(node.inputs[:2], other.inputs[:2], strict=False)
     return (
         mine == theirs
-        and all(map(_fits, node.outputs, other.outputs))
+        and all(a.shape == b.shape and _fits(a, b) for a, b in zip(node.outputs, other.outputs, strict=True))
         and _same_activation(node, other)
         and all(_same_constant(a, b) for a, b in weights if a and b and (a.is_constant or b.is_constant))
     )

@@ -1,11 +1,11 @@
-"""A quantized model against its float original."""
+"""A converted or quantized model against its original."""
 
 import math
 
 from offloadlab.base.words import count
-from offloadlab.comparison.fidelity.fidelity import Fidelity, Layer
+from offloadlab.comparison.fidelity.fidelity import Fidelity
+from offloadlab.comparison.fidelity.layer import Layer
 from offloadlab.comparison.stats import ErrorStats
-from offloadlab.ops.quantization import real_range
 from offloadlab.views import captions, html
 from offloadlab.views.tables.accuracy import accuracy_tables
 from offloadlab.views.tables.operators import MOST_ROWS
@@ -34,7 +34,7 @@ def layer_table(result: Fidelity) -> html.Panel:
             "" if layer.index is None else layer.index,
             html.tight(layer.op),
             html.clipped(layer.name, short[layer.name]),
-            "{:.3g} to {:.3g}".format(*real_range(layer.value.type)),
+            "{:.3g} to {:.3g}".format(*layer.holds) if layer.holds else html.muted(layer.value.dtype),
             f"{layer.span.low:.3g} to {layer.span.high:.3g}",
             f"{100 * layer.clipped_share:.2g}%" if layer.clipped else html.muted("–"),
             _decibels(layer.own),
@@ -43,7 +43,14 @@ def layer_table(result: Fidelity) -> html.Panel:
             html.tight(html.tag("b", f"✗ {layer.fault}")) if layer.value in blamed else "",
         ]
 
-    numbers = ["Scale holds", "Floats reach", "Clipped", "Own SQNR", "Accum. SQNR", "Largest error"]
+    numbers = [
+        "Scale holds",
+        "Floats reach" if result.was_quantized else "Original reaches",
+        "Clipped",
+        "Own SQNR",
+        "Accum. SQNR",
+        "Largest error",
+    ]
     caption = f"{result.evidence} Ranges and errors are in real units."
     if len(layers) < len(result.layers):
         caption += f" The noisiest of {count(len(result.layers), 'tensor')}; to_frame() has them all."
