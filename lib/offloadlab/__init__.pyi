@@ -40,6 +40,7 @@ from .partitioning import pattern as pattern
 from .partitioning import require as require
 from .partitioning.command_engine import CommandEngine as CommandEngine
 from .partitioning.modelled import ModelledEngine as ModelledEngine
+from .passes.conversion import convert as convert
 from .passes.quantization import quantize as quantize
 from .reports.firmware import export as export
 from .tools.advise import advise as advise

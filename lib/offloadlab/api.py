@@ -269,11 +269,11 @@ def compare(
 ) -> Comparison | Fidelity:
     """Run a plan on its engines and on the reference, and measure the error of every operator.
 
-    With `outputs=`, results recorded on hardware take the engines' place. With `original=`, a quantized
-    graph is compared with its float original instead, tensor by tensor in real units.
+    With `outputs=`, results recorded on hardware take the engines' place. With `original=`, a converted
+    or quantized graph is compared with the one that it was made from instead, tensor by tensor in real units.
 
     Args:
-        plan: The plan to run. With `outputs=` a graph will do. With `original=` it is the quantized graph.
+        plan: The plan to run. With `outputs=` a graph will do. With `original=` it is the new graph.
         inputs: A Dataset or its path, or one sample as for `ol.run`. By default, a seeded random sample,
             and up to seven patterns after it while some offloaded operator has not been exercised. A model
             with state gets a generated sequence.
@@ -284,7 +284,8 @@ def compare(
             By default, that of the plan's target or else of the model's format.
         device: The machine on which the engine runs. By default, this one.
         outputs: The outputs recorded on hardware for `inputs`, in any form that a Dataset reads.
-        original: The float graph from which the first argument was quantized.
+        original: The graph from which the first argument was converted or quantized, by any tool. Its format,
+            layout and precision may differ.
         allow_unchecked: Whether to pass although some offloaded operators could not be compared. The answer
             still names them.
         min_agreement: The least share, from 0 to 1, of the samples, pixels or boxes on which both sides must

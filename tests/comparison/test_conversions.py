@@ -10,7 +10,6 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.formats import TFLITE
 from offloadlab.ir import Value, rewrite
-from offloadlab.passes.conversion import convert
 from offloadlab.passes.edits import apart
 from tests.comparison.test_fidelity import edited
 from tests.support import onnx_models
@@ -72,7 +71,7 @@ def wrong_forms(graph, node):
 
 
 def test_a_right_conversion_passes_with_samples_in_either_layout(source):
-    converted = anonymous(convert(source, "tflite"))
+    converted = anonymous(ol.convert(source, "tflite"))
     for samples in (IMAGES, IMAGES.transpose(0, 2, 3, 1)):
         result = ol.compare(converted, samples, original=source)
         assert result.passed and not result.unmatched and len(result.layers) == len(converted.nodes)
@@ -85,7 +84,7 @@ def test_a_right_conversion_passes_with_samples_in_either_layout(source):
 
 
 def test_each_wrong_operator_is_named_and_no_other(source):
-    converted, tried = anonymous(convert(source, "tflite")), 0
+    converted, tried = anonymous(ol.convert(source, "tflite")), 0
     for node in converted.nodes:
         for wrong in wrong_forms(converted, node):
             result = ol.compare(wrong, IMAGES, original=source)
@@ -95,7 +94,7 @@ def test_each_wrong_operator_is_named_and_no_other(source):
 
 
 def test_two_wrong_operators_are_both_named_with_what_differs(source):
-    wrong = anonymous(convert(source, "tflite"))
+    wrong = anonymous(ol.convert(source, "tflite"))
     wrong = changed(wrong, wrong.nodes[0], attrs={"padding": (0, 0, 2, 2)})
     leaky = next(node for node in wrong.nodes if node.op == "leaky_relu")
     result = ol.compare(changed(wrong, leaky, attrs={"alpha": 0.5}), IMAGES, original=source)
@@ -135,7 +134,7 @@ def test_the_bundled_models_are_the_bundled_onnx_one(kind):
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
 def test_a_bad_scale_is_found_across_formats(source, activations):
-    converted = convert(source, "tflite")
+    converted = ol.convert(source, "tflite")
     good, bad = (
         ol.quantize(converted, IMAGES, activations=activations, ranges=r) for r in ({}, {"c3": (-0.3, 0.3)})
     )
@@ -147,7 +146,7 @@ def test_a_bad_scale_is_found_across_formats(source, activations):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_quantized_conversion_is_held_to_its_quantized_original(form, tmp_path):
     source = ol.load(onnx_models.quantized(onnx_models.classifier(), tmp_path, form))
-    converted = anonymous(convert(source, "tflite"))
+    converted = anonymous(ol.convert(source, "tflite"))
     assert ol.compare(converted, IMAGES, original=source).passed
     second = [node for node in converted.nodes if node.op == "conv2d"][1]
     wrong = changed(converted, second, attrs={"padding": (0, 0, 2, 2)})
@@ -166,5 +165,5 @@ def test_the_scales_inside_a_spelled_out_operator_are_blamed_as_such():
 
 def test_a_pair_of_other_precisions_that_others_made():
     halves = ol.load(corpus("blazeface_float16.tflite"))
-    floats_only = convert(replace(halves, origin=replace(halves.origin, format="built")), "tflite")
+    floats_only = ol.convert(replace(halves, origin=replace(halves.origin, format="built")), "tflite")
     assert ol.compare(halves, corpus("samples/blazeface_float16"), original=anonymous(floats_only)).passed

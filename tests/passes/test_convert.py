@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab.formats import TFLITE
-from offloadlab.passes.conversion import convert
 from tests.support import onnx_models
 from tests.support.needs import corpus
 from tests.support.onnx_models import floats, model_bytes, on_runtime
@@ -35,7 +34,7 @@ def inputs_for(converted, arrays):
 
 def checked(data, steps=0, arrays=None, **options):
     source = ol.load(data)
-    converted = convert(source, "tflite", **options)
+    converted = ol.convert(source, "tflite", **options)
     arrays = arrays or [floats(*value.shape).astype(value.dtype) for value in source.inputs]
     stored = inputs_for(converted, arrays)
     found = litert_outputs(TFLITE.write(converted), stored)
@@ -254,7 +253,7 @@ def test_the_layout_of_inputs_is_kept_on_request_and_data_for_either_fits():
 
 def test_half_precision_becomes_float32():
     data = net("c = Conv(x, w) y = Relu(c)", dtype="float16", w=W.astype(np.float16))
-    converted, x = convert(ol.load(data), "tflite"), floats(1, 4, 6, 6).astype(np.float16)
+    converted, x = ol.convert(ol.load(data), "tflite"), floats(1, 4, 6, 6).astype(np.float16)
     (found,) = litert_outputs(TFLITE.write(converted), inputs_for(converted, [x]))
     np.testing.assert_allclose(found, on_runtime(data, [x])[0], atol=5e-3)
     assert "float16 tensors are now float32" in " ".join(converted.origin.notes)
@@ -262,7 +261,7 @@ def test_half_precision_becomes_float32():
 
 def test_state_stays_paired():
     source = ol.load(net("y = Conv<pads=[1,1,1,1]>(x, w)", w=W), state={"x": "y"})
-    converted = convert(source, "tflite")
+    converted = ol.convert(source, "tflite")
     assert [(state.before.shape, state.after.shape) for state in converted.state] == [((1, 4, 6, 6),) * 2]
 
 
@@ -274,7 +273,7 @@ def test_all_that_cannot_be_converted_is_listed_at_once():
         w=floats(2, 2, 1, 1, 1),
     )
     with pytest.raises(ol.UnsupportedError, match="5 operators of the model") as caught:
-        convert(ol.load(data), "tflite")
+        ol.convert(ol.load(data), "tflite")
     lines = [line.split(":")[0].strip() for line in str(caught.value).split("\n")[1:-1]]
     assert lines == [
         "Hardmax, operators 0 and 2",
@@ -291,10 +290,10 @@ def test_bad_arguments_are_named(tmp_path):
         (("model.onnx", "tflite"), "takes a graph"),
     ):
         with pytest.raises(ol.InputError, match=message):
-            convert(*arguments)
+            ol.convert(*arguments)
     dynamic = ol.load(onnx_models.quantized(onnx_models.classifier(), tmp_path, "dynamic"))
     with pytest.raises(ol.UnsupportedError, match="convert the float model"):
-        convert(dynamic, "tflite")
+        ol.convert(dynamic, "tflite")
 
 
 @pytest.mark.parametrize(

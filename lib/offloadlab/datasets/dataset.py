@@ -133,6 +133,18 @@ class Dataset:
         omitted = omitted_state(graph, self._keys()) if graph.state else {}
         return Samples(self, graph.inputs, omitted=omitted, moved=graph.origin.channels_moved)
 
+    @property
+    def holds_images(self) -> bool:
+        return self._source.holds_images
+
+    def reread(self, source: Source, samples: Samples) -> Dataset:
+        """Those samples of this dataset, with their names and labels, as `source` gives them anew."""
+        dataset = Dataset(replace(source, notes=samples._source.notes), "none", sequence=self._sequence)
+        dataset._source = replace(dataset._source, files=samples._source.files[: source.size])
+        labels = samples.labels
+        dataset._labels = labels and replace(labels, numbers=labels.numbers[: source.size])
+        return dataset
+
     def _keys(self) -> Collection[Any]:
         """The names or positions of a sample's arrays. Raw files and images have none."""
         source = self._source

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from offloadlab import examples
+from offloadlab import backends, examples, formats
 from offloadlab.backends.planning import plan_for
 from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
@@ -17,6 +17,7 @@ from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets import Dataset
+from offloadlab.tools import conversion
 from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
 from offloadlab.tools.fit import fitted
 from offloadlab.tools.loading import load_for
@@ -93,7 +94,8 @@ def check(
     """Load, partition and compare a model, all from files: what `offloadlab check` does.
 
     Args:
-        model: The model's file. None is the bundled model.
+        model: The model's file. None is the bundled model. An ONNX model is converted for a target that
+            takes only TFLite.
         target: A name from `offloadlab targets`. None picks one that suits the model.
         options: The target's options.
         host: The indices of operators to keep on the host.
@@ -132,7 +134,14 @@ def check(
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
     graph = load_for(model or examples.model(), samples, shapes, weights, state)
+    may_convert = formats.of(graph) in conversion.SOURCES
+    if converts := may_convert and conversion.needs_conversion(
+        graph, backends.chosen(graph, target, options or {})
+    ):
+        graph, samples = conversion.converted_for_check(graph, samples)
     plan = plan_for(graph, [target], options or {}, host=host)
+    if converts:
+        conversion.check_is_usable(plan, model or "", inputs, shapes or {}, dataset_options or {})
     if fit and plan.regions:
         plan = fitted(plan, limits or Budget())
     board = Device.load(device) if device else None

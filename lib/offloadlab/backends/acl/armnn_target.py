@@ -22,7 +22,7 @@ class Armnn(Toolchain):
     toolchain = "Arm NN"
     engine = ArmnnEngine()
     accepts = (formats.TFLITE,)
-    other_formats = "Use the target acl, which has rules for the same library, or export a .tflite file."
+    other_formats = "Use the target acl, which has rules for the same library, or `offloadlab convert`."
     groups_qdq = False
 
     def place(self, graph: Graph) -> Placement:

@@ -57,7 +57,7 @@ def _over_limit(build: Build) -> str | None:
 
 def _bound_copy(source: SourceFile) -> str | None:
     origin = source.graph.origin
-    if origin.sha256 is None or origin.data is not None:
+    if origin.sha256 is None or origin.data is not None or origin.encoding is None:
         return None
     return (
         f"This is the plan for the model with its inputs bound, not for {origin.name or 'the file'} itself, "

@@ -25,7 +25,9 @@ class Xnnpack(Toolchain):
     toolchain = "XNNPACK"
     engine = XnnpackEngine()
     accepts = (formats.TFLITE,)
-    other_formats = "Use the target onnxruntime, or export the model as .tflite."
+    other_formats = (
+        "Use the target onnxruntime, or convert the model with ol.convert or `offloadlab convert`."
+    )
     groups_qdq = False
 
     def __init__(self, notes: tuple[str, ...] = ()) -> None:

@@ -173,7 +173,7 @@ class Aligner:
             stack = self._exact[other]
             for axes in all_layouts(value.shape, other.shape):
                 moved = stack if axes is None else stack.transpose(0, *(axis + 1 for axis in axes))
-                theirs = moved[(slice(None), *_places(moved.shape[1:]))].reshape(len(stack), -1)
+                theirs = np.moveaxis(moved, 0, -1)[_places(moved.shape[1:])].reshape(-1, len(stack)).T
                 found[Match(other, "values", axes)] = min(_distance(x, theirs, _step(other)) for x in mine)
         return sorted((match for match in found if found[match] < 0.5), key=found.__getitem__)[:8]
 

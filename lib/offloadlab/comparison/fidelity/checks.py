@@ -95,9 +95,9 @@ class Checks:
             if value in self._stretches:
                 wanted = rounded(value, wanted) if self._stretches[value].keeps_scale else wanted
                 bounds = useful.get(match.original, EVERYTHING) if self._has_scales else EVERYTHING
-                results = [wanted if each is None else each for each in (own, ideal)]
+                own, ideal = (wanted if each is None else each for each in (own, ideal))
                 layers.append(
-                    self._layer(value, in_real_units(value, traced[value]), *results, wanted, bounds)
+                    self._layer(value, in_real_units(value, traced[value]), own, ideal, wanted, bounds)
                 )
             known[value] = unrounded[value] = wanted
 

@@ -127,7 +127,8 @@ class Fidelity(Displayable):
         which = "quantized" if self.was_quantized else "converted"
         return f"Both models ran on the reference, the {which} one with {self.arithmetic} arithmetic."
 
-    def findings(self) -> Iterator[str]:
+    def errors_found(self) -> Iterator[str]:
+        """The findings on layers and outputs."""
         yield from (layer.diagnosis for layer in self.culprits[:5])
         if not self.scores and any(layer.fault == "too narrow" for layer in self.culprits):
             yield "If your application discards what is clipped, as a threshold does, judge by its metric=."
@@ -150,6 +151,9 @@ class Fidelity(Displayable):
                 f" ({count(round(stats.largest / max(quant.scales)), 'step')})" if quant and in_steps else ""
             )
             yield f"Output {name!r} differs from the {theirs} by up to {stats.largest:.3g}{steps}{ratio}."
+
+    def findings(self) -> Iterator[str]:
+        yield from self.errors_found()
         if self.accuracy:
             yield from self.accuracy.sentences()
         yield f"Compared in real units on {count(self.samples, 'sample')}, {self.source}."

@@ -47,7 +47,7 @@ class Hints:
         if same and _fits(value, same) and _is_plausible(node, self._original.producer[same], matches):
             return Match(same, "name")
         counterpart = _same_operator(node, matches, (self._fused, self._original))
-        return counterpart and Match(counterpart.outputs[node.outputs.index(value)], "structure")
+        return Match(counterpart.outputs[node.outputs.index(value)], "structure") if counterpart else None
 
 
 def _by_unique_name(values: Sequence[Value]) -> dict[str, Value]:

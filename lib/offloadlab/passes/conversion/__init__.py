@@ -21,6 +21,9 @@ from offloadlab.passes.edits import Edit, exhaustively
 from offloadlab.passes.expansion import expanded
 from offloadlab.passes.quantization import spec
 
+SOURCES = (formats.ONNX,)
+"""The formats whose models are converted."""
+
 
 def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
     """Convert an ONNX model to TFLite, with the channels last. A quantized one keeps its scales.
@@ -43,6 +46,8 @@ def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
         >>> converted = ol.convert(source, "tflite")
         >>> source.inputs[0].shape, converted.inputs[0].shape
         ((1, 1, 8, 8), (1, 8, 8, 1))
+        >>> ol.compare(converted, ol.examples.dataset(limit=10), original=source).passed
+        True
     """
     if not isinstance(graph, Graph):
         raise InputError(f"ol.convert takes a graph (from ol.load or ol.graph), not {type(graph).__name__}.")
@@ -50,6 +55,8 @@ def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
         raise InputError(f'Models are converted to "tflite" only, not to {format!r}.')
     if formats.of(graph) is formats.TFLITE:
         return graph
+    if graph.origin.format in formats.FORMATS and formats.of(graph) not in SOURCES:
+        raise UnsupportedError(f"Only ONNX models are converted, and this one is {formats.of(graph).title}.")
     if missing := missing_weights([*graph.consumers, *graph.outputs]):
         raise UnsupportedError(f"The model cannot be converted without its weights: {missing.rstrip('.')}.")
     new = _in_tflite_operators(retyped(flattened(graph)))
