@@ -12,14 +12,21 @@ from offloadlab.ir import Graph
 
 __all__ = ["dataset", "model", "random_dataset"]
 
-_MODELS = {"int8": "digits_int8.tflite", "float32": "digits_float32.tflite", "onnx": "digits_float32.onnx"}
+_MODELS = {
+    "int8": "digits_int8.tflite",
+    "float32": "digits_float32.tflite",
+    "onnx": "digits_float32.onnx",
+    "executorch": "digits_u55.pte",
+    "tosa": "digits_tosa",
+}
 
 
 def model(kind: str = "int8") -> Path:
     """The path of the bundled model.
 
     Args:
-        kind: "int8" or "float32" for TFLite, or "onnx" for the float model in ONNX.
+        kind: "int8" or "float32" for TFLite, or "onnx" for the float model in ONNX. "executorch" is a program
+            for ethos-u55-128, and "tosa" the folder with the graphs of its delegates.
 
     Returns:
         The file, to pass to `ol.load`.

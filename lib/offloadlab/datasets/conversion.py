@@ -18,6 +18,8 @@ def keys_for(values: Sequence[Value], keys: Collection[Key], role: str) -> Seque
         return range(len(values))
     if set(keys) == set(names) and len(set(names)) == len(set(values)):
         return names
+    if names == [""] and len(keys) == 1:
+        return list(keys)
     named = [repr(key) for key in keys if isinstance(key, str)]
     found = listing(named, most=8) if named else count(len(keys), "unnamed array")
     hint = " If one of them holds the labels, give its name as labels=." if len(keys) > len(values) else ""

@@ -13,10 +13,10 @@ from offloadlab.base.words import listing
 from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
 from offloadlab.formats.recognition import folder_advice, recognise
-from offloadlab.formats.registry import FORMATS, ONNX, TFLITE, named, of
+from offloadlab.formats.registry import EXECUTORCH, FORMATS, ONNX, TFLITE, TOSA, named, of
 from offloadlab.ir import Graph, with_pairs
 
-__all__ = ["FORMATS", "ONNX", "TFLITE", "Format", "load", "named", "of", "save"]
+__all__ = ["EXECUTORCH", "FORMATS", "ONNX", "TFLITE", "TOSA", "Format", "load", "named", "of", "save"]
 
 
 @collector.paused()

@@ -96,7 +96,7 @@ def _models(code: bytes, title: str) -> Iterator[tuple[bytes, str]]:
 
 
 def _is_model(data: bytes) -> bool:
-    return data[4:8] == b"TFL3" or _ONNX_START.match(data) is not None
+    return data[4:8] in (b"TFL3", b"ET12") or _ONNX_START.match(data) is not None
 
 
 def _element_width(numbers: bytes) -> int | None:

@@ -32,3 +32,5 @@ class Format:
     conversion_labels: Mapping[str, str]
     """Its names for quantize, dequantize and requantize, for the rows of the nodes that a pass adds."""
     default_target: str
+    is_compiled: bool = False
+    """Whether its files are what a compiler writes, so that their placement is fixed."""

@@ -23,7 +23,8 @@ _BY_START = {
     rb"GGUF": "is a GGUF file, not a TFLite or ONNX model. Export the model to one of those.",
     rb".{4}\0{4}\{\"": f"is a safetensors file, which holds weights but no graph. {_EXPORT_TORCH}",
     rb".{4}ORTM": "is in ONNX Runtime's own .ort format. Load the .onnx file that it was made from.",
-    rb".{4}ET\d\d": "is an ExecuTorch program, not a TFLite or ONNX model. Export the model to one of those.",
+    rb".{4}BP\d\d": "is an ExecuTorch program bundled with test data. Load its plain .pte file.",
+    rb".{4}FT\d\d": "holds the weights of an ExecuTorch program, but no graph. Load the .pte file.",
     rb"\x08\x01\x12.{0,2000}(serve|tensorflow)": f"is a TensorFlow SavedModel. {_EXPORT_KERAS}",
 }
 
@@ -35,6 +36,10 @@ def recognise(data: bytes, name: str) -> str:
     """The name of the data's format. For anything but a model, raises an error that says what it is."""
     if data[4:8] == b"TFL3":
         return "tflite"
+    if data[4:8] == b"TOSA" and b"\0" in data[:4]:
+        return "tosa"
+    if re.fullmatch(rb"ET\d\d", data[4:8]) and b"\0" in data[:4]:
+        return "executorch"
     if not data:
         raise ModelError(f"{name} is empty (0 bytes). Download or export the model again.")
     if data.startswith(b"PK"):
@@ -52,7 +57,8 @@ def recognise(data: bytes, name: str) -> str:
     else:
         start = f"starts with the bytes {data[:8].hex(' ')}"
     raise ModelError(
-        f"{name} is not a TFLite or ONNX model: it {start}. Check that this is the file you meant."
+        f"{name} is not a TFLite or ONNX model, a TOSA graph or an ExecuTorch program: it {start}. "
+        "Check that this is the file you meant."
     )
 
 
@@ -69,7 +75,9 @@ def _archive(data: bytes) -> str:
 def folder_advice(folder: Path) -> str:
     if (folder / "saved_model.pb").exists():
         return f"It holds a TensorFlow SavedModel. {_EXPORT_KERAS}"
-    models = sorted(path.name for path in folder.iterdir() if path.suffix in (".tflite", ".onnx"))
+    models = sorted(
+        path.name for path in folder.iterdir() if path.suffix in (".tflite", ".onnx", ".pte", ".tosa")
+    )
     return (
         f"Name a file in it, such as {listing(models[:3], 'or')}."
         if models

@@ -1,9 +1,11 @@
 """The formats. Each one's folder is imported when a file first needs it, since that can take a second."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from offloadlab.base.errors import InputError, ModelError
 from offloadlab.formats.format import DeclaredShapes, Format
 from offloadlab.ir import Graph
 
@@ -49,6 +51,41 @@ def _inputs_of_onnx(data: bytes) -> DeclaredShapes:
     return declared_shapes(data)
 
 
+def _read_tosa(data: bytes, *, name: str, **options: Any) -> Graph:
+    from offloadlab.formats import tosa
+
+    _check_static(name, options)
+    return tosa.read(data, name)
+
+
+def _write_tosa(graph: Graph) -> bytes:
+    from offloadlab.formats import tosa
+
+    return tosa.write(graph)
+
+
+def _read_executorch(data: bytes, *, name: str, **options: Any) -> Graph:
+    from offloadlab.formats import executorch
+
+    _check_static(name, options)
+    return executorch.read(data, name)
+
+
+def _write_executorch(graph: Graph) -> bytes:
+    if graph.origin.format != "executorch" or graph.origin.data is None:
+        raise ModelError(
+            "Only ExecuTorch can write a program. Change the PyTorch model, and export it again."
+        )
+    return graph.origin.data
+
+
+def _check_static(name: str, options: Mapping[str, Any]) -> None:
+    if given := [option for option in ("shapes", "constants") if options.get(option)]:
+        raise InputError(
+            f"The inputs of {name or 'the model'} were fixed when it was exported. Leave out {given[0]}."
+        )
+
+
 TFLITE = Format(
     "tflite",
     "TFLite",
@@ -77,7 +114,31 @@ ONNX = Format(
     conversion_labels={"quantize": "QuantizeLinear", "dequantize": "DequantizeLinear"},
     default_target="onnxruntime",
 )
-FORMATS = {format.name: format for format in (TFLITE, ONNX)}
+TOSA = Format(
+    "tosa",
+    "TOSA",
+    ".tosa",
+    _read_tosa,
+    _write_tosa,
+    lambda data: {},
+    arithmetic="tosa",
+    runtime="",
+    layout="NHWC",
+    uses_qdq=False,
+    conversion_labels={},
+    default_target=TFLITE.default_target,
+)
+# Whatever of a program is compared comes from the TOSA graphs of its delegates.
+EXECUTORCH = replace(
+    TOSA,
+    name="executorch",
+    title="ExecuTorch",
+    suffix=".pte",
+    read=_read_executorch,
+    write=_write_executorch,
+    is_compiled=True,
+)
+FORMATS = {format.name: format for format in (TFLITE, ONNX, TOSA, EXECUTORCH)}
 
 # A graph that was built has TFLite's conventions, but rounds as TVM does, whose tests the builder restates.
 _BUILT = replace(TFLITE, name="built", arithmetic="tvm", runtime="", conversion_labels={})

@@ -192,7 +192,13 @@ TVM = Arithmetic(
 ARITHMETICS = {arithmetic.name: arithmetic for arithmetic in (LITERT, TFLITE_MICRO, ONNX, TVM)}
 
 
+TOSA = replace(TVM, name="tosa")
+"""TOSA's operators spell out their own rounding, so it is no choice beside the others."""
+
+
 def named(name: str) -> Arithmetic:
+    if name == TOSA.name:
+        return TOSA
     if not isinstance(name, str) or name not in ARITHMETICS:
         raise InputError(f"There is no arithmetic {name!r}; choose {listing(ARITHMETICS, 'or')}.")
     return ARITHMETICS[name]

@@ -108,7 +108,7 @@ def _save_arrays(folder: Path, **by_stem: Sequence[Array]) -> None:
 def _save_model(graph: Graph, folder: Path) -> str:
     """In the model's own format; a built graph in whichever can express it."""
     own = formats.of(graph)
-    *others, last = [own] if own in formats.FORMATS.values() else formats.FORMATS.values()
+    *others, last = [own] if own in formats.FORMATS.values() else (formats.TFLITE, formats.ONNX)
     # A reduced model has no use for the full one's signatures and metadata, whose loss the writer warns of.
     with warnings.catch_warnings(action="ignore"):
         for format in others:
