@@ -3,7 +3,7 @@
 A backend's module declares what it has, and no other file lists it:
 
     TARGETS          for each target name, a function whose keyword parameters are the target's options
-    COMPILED_FILES   optional: how to recognise and run the models that its compiler writes
+    COMPILED_FILES   optional: for each kind of file that holds its compiled code, how to recognise and run it
     SETUP            optional: a function that installs what it needs, for `offloadlab setup NAME`
 
 `outside` finds the targets of other people's modules, files and packages.
@@ -59,8 +59,8 @@ def chosen(graph: Graph, name: str | None, options: Mapping[str, Any]) -> BaseTa
         return target(name, **options)
     if options.get("compiled"):
         model = formats.load(options["compiled"])
-        if compiler := compiled_by(model):
-            return target(compiler.target_of(model), **options)
+        if (compiler := compiled_by(model)) and (name := compiler.target_of(model)):
+            return target(name, **options)
     default = formats.of(graph).default_target
     if default.startswith("ethos-u") and not options and not find_spec("ethosu"):
         from offloadlab.backends.xnnpack import Xnnpack
@@ -103,15 +103,32 @@ def all_factories() -> dict[str, Factory]:
 
 def compiled_by(graph: Graph) -> CompiledFiles | None:
     """The compiler whose output this model is, if it is any backend's."""
-    # Compiled code always stands in a custom operator, and most models have none.
-    if not any(node.op == OPAQUE for node in graph.nodes):
+    # In other formats, compiled code stands in a custom operator, and most models have none.
+    if not formats.of(graph).is_compiled and not any(node.op == OPAQUE for node in graph.nodes):
         return None
-    known = (backend.COMPILED_FILES for backend in _backends() if hasattr(backend, "COMPILED_FILES"))
+    known = (kind for backend in _backends() for kind in getattr(backend, "COMPILED_FILES", ()))
     return next((compiler for compiler in known if compiler.recognises(graph)), None)
 
 
+def with_sources(graph: Graph, tosa: Any) -> Graph:
+    """A compiled program with the graphs that its parts were compiled from, if their paths are given."""
+    if tosa is None:
+        return graph
+    if (compiler := compiled_by(graph)) is None or compiler.with_sources is None:
+        raise InputError(
+            f"TOSA files belong to an ExecuTorch program (.pte), and {graph.origin.name or 'this model'} is "
+            f"{formats.of(graph).title}. To check a TOSA file alone, give it as the model."
+        )
+    return compiler.with_sources(graph, tosa)
+
+
 def check_is_source(graph: Graph) -> None:
-    if compiler := compiled_by(graph):
+    if (compiler := compiled_by(graph)) and compiler.with_sources:
+        raise TargetError(
+            f"{compiler.name} has already compiled this model, so its placement is fixed. Change the model "
+            "that it came from, and export that again."
+        )
+    if compiler:
         raise TargetError(
             f"{compiler.name} has already compiled this model, so there is nothing left to partition. ol.run "
             "executes it, and `offloadlab check SOURCE --compiled THIS_FILE` verifies it against its source."

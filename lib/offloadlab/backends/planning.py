@@ -24,12 +24,16 @@ def plan_for(
     if compiler and compiler.plan_of:
         name = compiler.target_of(graph)
         asked = [target.name if isinstance(target, BaseTarget) else target or name for target in targets]
-        if asked != [name] or options or pins or prune or force:
+        given = targets[0].settings if targets and isinstance(targets[0], BaseTarget) else options
+        if asked != [name] or pins or prune or force or (set(given) - set(compiler.options if name else ())):
             raise TargetError(
-                f"{compiler.name} has already compiled this model for {name}, so its placement is fixed. "
-                "Leave out the target and its options to see that placement, or give the source model."
+                f"{compiler.name} has already compiled this model{f' for {name}' * bool(name)}, so its "
+                "placement is fixed. Leave out the target and its options to see that placement, or give the "
+                "source model."
             )
-        return compiler.plan_of(graph, backends.target(name))
+        if isinstance(targets[0], BaseTarget):
+            return compiler.plan_of(graph, targets[0])
+        return compiler.plan_of(graph, name and backends.target(name, **options))
     backends.check_is_source(graph)
     resolved = [
         target if isinstance(target, BaseTarget) else backends.chosen(graph, target, options)

@@ -35,7 +35,9 @@ def headline(result: Measurements) -> str:
             if result.recording.is_explained
             else "the recorded outputs are within tolerance of the reference's",
         }.get(result.verdict, meaning)
-    if result.plan.defects and not result.culprits:
+    if result.failures.overflowing:
+        meaning = "the model overflows, so its results are unpredictable"
+    elif result.plan.defects and not result.culprits:
         meaning = "the compiled file does not match the model"
     elif result.loses_accuracy and not result.culprits:
         side = "the recorded outputs are" if result.recording else "the accelerator is"
@@ -112,6 +114,12 @@ def engines(result: Measurements) -> Iterator[str]:
         yield f"Engine for {target.name}: {engine}. {engine.note}".rstrip()
 
 
+def _yardstick(result: Measurements) -> str:
+    return (
+        "the compiled model on its engine" if result.plan.no_reference else f"{result.arithmetic} arithmetic"
+    )
+
+
 def _largest(stats: ErrorStats) -> str:
     return amount(stats.largest, stats.integer)
 
@@ -135,7 +143,8 @@ def _host_obstacle(result: Measurements) -> Iterator[str]:
 
 
 def _faults(result: Measurements) -> Iterator[str]:
-    culprits = without_conversions(result.culprits)
+    # The obstacle says all that is known of an operator whose result is unpredictable.
+    culprits = [] if result.failures.overflowing else without_conversions(result.culprits)
     yield from _overflows([operator for operator in culprits if operator.overflows])
     culprits = [operator for operator in culprits if not operator.overflows]
     if measured := [(operator, operator.local) for operator in culprits if operator.local]:
@@ -250,7 +259,7 @@ def _recording(result: Measurements) -> Iterator[str]:
     yield from recording.sentences()
     outputs = [output.stats for output in result.outputs if output.stats]
     if any(stats.largest for stats in outputs):
-        yield f"They differ from {result.arithmetic} arithmetic by up to {_worst(outputs)}."
+        yield f"They differ from {_yardstick(result)} by up to {_worst(outputs)}."
     is_unexplained = result.verdict == "mismatch" and not recording.is_explained
     for output in result.wrong_indices if is_unexplained else ():
         yield f"{_output_name(result, output)} holds indices, which must be exact apart from ties."
@@ -307,7 +316,7 @@ def _caveats(result: Measurements) -> Iterator[str]:
         result.samples,
         "successive frame" if len(result.frames) > 1 else "frame" if result.frames else "sample",
     )
-    yield f"Compared on {samples}, {result.source}, against {result.arithmetic} arithmetic."
+    yield f"Compared on {samples}, {result.source}, against {_yardstick(result)}."
     running = [operator for operator in result.operators if operator.placement != "folded"]
     # Operators that did not run, and gaps in the coverage, have been named with their own reasons.
     ran = (result.part or result.plan).part_of

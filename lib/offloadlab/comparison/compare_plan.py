@@ -30,6 +30,7 @@ from offloadlab.datasets import Dataset, Samples
 from offloadlab.datasets.binding import bind_inputs
 from offloadlab.datasets.inputs import FIRST_GENERATED, generated_samples, samples_for
 from offloadlab.ir import Array, Graph, missing_weights
+from offloadlab.ops.tosa import UnpredictableError
 from offloadlab.partitioning import Plan
 from offloadlab.partitioning.execution import check_compilable
 from offloadlab.workers.worker import RefusalError
@@ -159,9 +160,14 @@ class _Job:
             run = PairedRun(part, self.arithmetic, self.device, self.bounds)
             try:
                 return replace(self._compare(run), failures=failures)
+            except UnpredictableError as error:
+                return self._nothing(Failures(overflowing=error.node), str(error))
             except RUN_ERRORS as error:
                 if self.plan.defects and isinstance(error, ModelError) and run.unfinished:
-                    return self._nothing(failures, f"The compiled file does not run. {error}")
+                    is_known = any(str(error) in defect for defect in self.plan.defects)
+                    return self._nothing(
+                        failures, "The compiled file does not run." + f" {error}" * (not is_known)
+                    )
                 # A runtime can die of what an earlier model did to its memory, so it gets a second chance.
                 if isinstance(error, WorkerError) and not has_retried and not failing.is_timeout(error):
                     has_retried = True

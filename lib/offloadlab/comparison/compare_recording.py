@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offloadlab import reference
+from offloadlab import formats, reference
+from offloadlab.backends.planning import plan_for
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
@@ -55,7 +56,7 @@ def compare_recording(
 ) -> Comparison:
     check_tolerances(atol, rtol)
     started = time.perf_counter()
-    plan = model if isinstance(model, Plan) else Plan(model, (), (), {})
+    plan = model if isinstance(model, Plan) else _plan_of(model)
     graph = plan.graph
     check_min_agreement(min_agreement, graph, metric)
     arithmetic = arithmetic or plan.arithmetic
@@ -71,8 +72,10 @@ def compare_recording(
             f"There are inputs for {count(len(samples), 'sample')} ({samples.source}), but outputs for "
             f"{len(recorded):,} ({recorded.source}). Give one set of outputs for each sample, in order."
         )
+    if plan.no_reference and plan.defects:
+        return compare_plan(plan, dataset, atol, rtol, arithmetic=arithmetic, device=device)
     runs, notes = _candidate_runs(plan, arithmetic, device, samples.sequence)
-    candidates = [Candidate(name, name in ARITHMETICS) for name in runs]
+    candidates = [Candidate(name, name == arithmetic or name in ARITHMETICS) for name in runs]
     scorer = Scorer(graph, samples, ("the reference", "the recording"), metric)
     bounds = bounds_of(atol, rtol)
     totals: list[OutputResult] = []
@@ -102,7 +105,7 @@ def compare_recording(
         recorded.source, len(samples), tuple(candidates), notes=notes, has_signal=has_signal
     )
     engine_matches = any(not c.is_arithmetic and c.identical == len(samples) for c in candidates)
-    if engine_matches and not recording.is_explained:
+    if engine_matches and not recording.is_explained and not plan.no_reference:
         check = compare_plan(plan, dataset, arithmetic=arithmetic, device=device)
         recording = replace(recording, engine_passes=check.passed)
     if graph.state and not recording.is_explained and not all(output.is_close for output in totals):
@@ -167,13 +170,22 @@ def _on_reference(graph: Graph, arithmetic: str, sequence: bool) -> RunMany:
     return program.run_sequence if sequence else program.run_many
 
 
+def _plan_of(graph: Graph) -> Plan:
+    """A program brings its own placement. Any other graph runs on the reference alone."""
+    return plan_for(graph, [None], {}) if formats.of(graph).is_compiled else Plan(graph, (), (), {})
+
+
 def _candidate_runs(
     plan: Plan, arithmetic: str, device: Device | None, sequence: bool
 ) -> tuple[Mapping[str, RunMany], tuple[str, ...]]:
     """The chosen arithmetic first, then the others, then the plan's engine. Also what could not be tried."""
+    if plan.no_reference:
+        compiled = compile_plan(plan, device, arithmetic)
+        engine = str(plan.targets[0].engine.info(device))
+        return {engine: compiled.run_sequence if sequence else partial(map, compiled.run)}, ()
     runs: dict[str, RunMany] = {arithmetic: _on_reference(plan.graph, arithmetic, sequence)}
     notes = []
-    for name in sorted(ARITHMETICS.keys() - {arithmetic}):
+    for name in sorted(ARITHMETICS.keys() - {arithmetic}) if arithmetic in ARITHMETICS else ():
         try:
             runs[name] = _on_reference(plan.graph, name, sequence)
         except Error as error:
@@ -193,12 +205,15 @@ def _results(
 ) -> list[OutputResult]:
     """`graph` is the plan's, with its state among the inputs."""
     tolerance = plan.output_tolerance
-    inner = cache(lambda: reference.prepare(graph, arithmetic).trace(example.inputs))
+    program = partial(compile_plan, plan, None) if plan.no_reference else partial(reference.prepare, graph)
+    inner = cache(lambda: program(arithmetic).trace(example.inputs))
     results = output_results(
         graph, example.actual, example.expected, inner, tolerance, example.sample, bounds
     )
     # What flips a quantizer's step is left to the named arithmetics, or to the caller's bounds.
     if bounds or all(result.is_close for result in results) or noise.quantizes_floats(graph):
+        return results
+    if plan.no_reference or arithmetic not in ARITHMETICS:
         return results
     errors = [result.stats for result in results if result.stats]
     allowed = noise.with_allowance(errors, graph, arithmetic, example.inputs, example.expected, tolerance)

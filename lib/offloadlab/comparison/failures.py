@@ -32,6 +32,8 @@ class Failures:
     """The reference takes the engine's place for these."""
     as_a_whole: str | None = None
     """Why the model fails as its toolchain deploys it, when no single operator does."""
+    overflowing: Node | None = None
+    """An operator that overflows, where the model's format leaves the result unpredictable."""
 
     def __bool__(self) -> bool:
         return bool(self.on_reference or self.on_engine or self.as_a_whole)

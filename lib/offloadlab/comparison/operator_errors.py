@@ -21,6 +21,7 @@ from offloadlab.comparison.probes import Probe, probes_of
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ir.control import Body, control_of
+from offloadlab.ops.tosa import UnpredictableError
 from offloadlab.partitioning import Plan, compile_plan
 from offloadlab.reference import control_flow
 
@@ -119,6 +120,9 @@ class Prober:
                 )
                 try:
                     alone = alone if is_same else probe.alone(traced, self._arithmetic)
+                except UnpredictableError:
+                    # The reference's own values fit, so an earlier operator has gone wrong.
+                    continue
                 except UnsupportedError as error:
                     if not probe.second_opinion:
                         raise

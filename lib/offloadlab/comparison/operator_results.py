@@ -1,5 +1,6 @@
 """From what a run measured to a row for each operator, with its place in the coverage."""
 
+import math
 from collections.abc import Mapping
 
 from offloadlab import reference
@@ -8,6 +9,7 @@ from offloadlab.comparison.failures import Failures
 from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.paired_run import Errors
 from offloadlab.comparison.probes import Probe, is_independent
+from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import Node
 from offloadlab.partitioning import BaseTarget, EngineInfo, Plan, Toolchain
 
@@ -17,6 +19,7 @@ _RUNTIME_NAMES = {
     "onnxruntime": "ONNX Runtime",
     "tflite-micro": "TFLite Micro",
 }
+_UNPREDICTABLE = ErrorStats(integer=True, largest=math.inf, excess=math.inf, worst=math.inf)
 
 
 def operator_results(
@@ -38,13 +41,14 @@ def operator_results(
         node = row.node
         probe = None if node in failures.on_engine else probe_of.get(node)
         status, reason = _coverage(plan, ran, node, probe, errors, failures)
+        local = errors.local.get(probe) if probe else None
         results.append(
             OperatorResult(
                 row,
                 runs_on=_runs_on(plan, ran, node, engines),
                 cycles=cycles.get(row.index),
                 probe=probe,
-                local=errors.local.get(probe) if probe else None,
+                local=_UNPREDICTABLE if node is failures.overflowing else local,
                 accumulated=errors.accumulated.get(probe) if probe else None,
                 coverage=status,
                 why_not_compared=reason,
@@ -85,6 +89,8 @@ def _why_not_compared(
 ) -> str | None:
     if reference.has_body(node):
         return "its subgraphs have state, sequences or changing shapes, so they could not be read"
+    if node is failures.overflowing:
+        return "it overflows"
     if node in failures.on_engine:
         return "the engine failed"
     if node in failures.on_reference:

@@ -62,10 +62,21 @@ class Recording(Displayable):
     def is_explained(self) -> bool:
         return bool(self.reproduced_by) or self.engine_passes
 
+    def _without_source(self, engine: Candidate) -> str:
+        if engine.identical < self.samples:
+            return f"The compiled model on {engine.name} does not reproduce them: {self._closeness(engine)}."
+        return (
+            f"The compiled model on {engine.name} reproduces the recorded outputs exactly. If they are a "
+            "board's, that shows that both run it alike, and not that it computes what its source does."
+        )
+
     def sentences(self) -> Iterator[str]:
         if self.other_reading:
             yield self.other_reading
         arithmetics = [candidate for candidate in self.candidates if candidate.is_arithmetic]
+        if not arithmetics:
+            yield self._without_source(self.candidates[0])
+            return
         if names := self.reproduced_by:
             verb = "arithmetics reproduce" if len(names) > 1 else "arithmetic reproduces"
             alike = ": these inputs do not tell them apart" if len(names) > 1 else ""

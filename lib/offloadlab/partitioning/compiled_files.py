@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from offloadlab.ir import Graph
-from offloadlab.partitioning.interfaces import BaseTarget
 from offloadlab.partitioning.plan import Plan
 
 
@@ -16,9 +15,13 @@ class CompiledFiles:
     name: str
     """The compiler's, as a reader would name it."""
     recognises: Callable[[Graph], bool]
-    target_of: Callable[[Graph], str]
-    """The name of the target that the model was compiled for."""
+    target_of: Callable[[Graph], str | None]
+    """The name of the target that the model was compiled for. None if it has code for none of ours."""
     prepare: Callable[[Graph, str | None, bool], Any]
     """Takes the reference's arithmetic and fallback too, and gives something with a `run` method."""
-    plan_of: Callable[[Graph, BaseTarget], Plan] | None = None
-    """The placement that the model has on the target that it was compiled for. Sets `Plan.no_reference`."""
+    plan_of: Callable[[Graph, Any], Plan] | None = None
+    """The placement that the model has on that target, or on None. May set `Plan.no_reference`."""
+    options: tuple[str, ...] = ()
+    """The options of that target that still mean something."""
+    with_sources: Callable[[Graph, Any], Graph] | None = None
+    """Takes the paths of the graphs that its parts were compiled from, and puts those in their place."""

@@ -108,6 +108,10 @@ class BaseTarget(ABC):
     def settings(self) -> Mapping[str, Any]:
         return {}
 
+    def for_model(self, graph: Graph) -> BaseTarget:
+        """The target that places this graph: itself, unless the graph's format takes another route."""
+        return self
+
     @abstractmethod
     def claim(self, graph: Graph, units: Sequence[Unit], taken: Set[Node], force: bool) -> Claim:
         """`units` are the graph's base units. `taken` nodes are pinned, or belong to an earlier target."""

@@ -38,6 +38,7 @@ def partition(
     prune: bool = False,
     force: bool = False,
 ) -> Plan:
+    targets = [target.for_model(graph) for target in targets]
     for target in targets:
         _check_format(graph, target)
     graph = with_indices(graph)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from offloadlab import formats
 from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import Error, InputError
@@ -103,6 +104,10 @@ def reduce(result: Comparison, folder: PathLike | None = None, *, tensors: bool 
         raise InputError("Recorded outputs cannot be reduced: each smaller model needs an engine to run it.")
     if result.verdict != "mismatch":
         raise InputError(f"Only a mismatch can be reduced, and this result's verdict is {result.verdict}.")
+    if formats.of(result.plan.graph).is_compiled:
+        raise InputError(
+            "A compiled program cannot be reduced. Check its delegate's own graph, and reduce that."
+        )
     if result.loses_accuracy and not result.culprits:
         raise InputError(
             "This mismatch is a loss of accuracy that no one operator causes, so it needs the whole model."

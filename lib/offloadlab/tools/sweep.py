@@ -213,7 +213,7 @@ def _run(graph: Graph, target: str | BaseTarget, options: Mapping[str, Any], inp
         result = compare_plan(partition(graph, [resolved]), inputs)
     except Error as error:
         return _failed(error)
-    record, engine = result.to_dict(), result.engines[resolved]
+    record, engine = result.to_dict(), result.engines[result.plan.targets[0]]
     running = [row for row in record["operators"] if row["placement"] != "folded"]
     refusal = next((row["reasons"][0] for row in running if row["reasons"]), None)
     return {

@@ -18,6 +18,7 @@ faults/           the patterns that Vela is known to get wrong
 vela/             calls Vela in a worker, and reads its reports
 simulator/        executes a command stream, seeing only its bytes
 supplied/         ties a file that the user compiled to its source, or shows it without one
+tosa/             TOSA graphs and ExecuTorch programs
 """
 
 from functools import partial
@@ -26,7 +27,11 @@ from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.configurations import ACCELERATORS
 from offloadlab.backends.ethos_u.supplied.without_source import plan_of
 from offloadlab.backends.ethos_u.target import EthosU, accelerator_of
+from offloadlab.backends.ethos_u.tosa.plans import PROGRAMS
 from offloadlab.partitioning import CompiledFiles
 
 TARGETS = {name: partial(EthosU, name) for name in ACCELERATORS}
-COMPILED_FILES = CompiledFiles("Vela", compiled.is_compiled, accelerator_of, compiled.prepare, plan_of)
+COMPILED_FILES = (
+    CompiledFiles("Vela", compiled.is_compiled, accelerator_of, compiled.prepare, plan_of),
+    PROGRAMS,
+)

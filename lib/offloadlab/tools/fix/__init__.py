@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from offloadlab import formats
 from offloadlab.base.errors import InputError
 from offloadlab.base.progress import progress
 from offloadlab.base.words import count, listing
@@ -79,7 +80,8 @@ def fix(plan: Plan, inputs: SampleData | Dataset | None = None, interface: bool 
 def _checked(plan: Plan) -> Plan:
     if not isinstance(plan, Plan):
         raise InputError(f"ol.fix takes a plan (from ol.partition), not {type(plan).__name__}.")
-    if plan.no_reference or any("compiled" in target.settings for target in plan.targets):
+    is_compiled = plan.no_reference or formats.of(plan.graph).is_compiled
+    if is_compiled or any("compiled" in target.settings for target in plan.targets):
         raise InputError(
             "A compiled file cannot be mended. Give ol.fix a plan of the model it was compiled from."
         )

@@ -58,7 +58,8 @@ def _look_up(table: Table, entries: Array, clamp: Finish, values: Array, result:
         result[...] = entries.take(values & 255)
     else:
         base, slope = _segments(entries, values >> 7 & 511)
-        result[...] = (base + (slope * (values & 127) + 64 >> 7)).clip(-32768, 32767)
+        exact = (base << 7) + slope * (values & 127)
+        result[...] = exact if result.itemsize == 4 else (exact + 64 >> 7).clip(-32768, 32767)
 
 
 def _segments(entries: Array, numbers: Array) -> tuple[Array, Array]:

@@ -38,7 +38,10 @@ def decompress(stream: bytes) -> np.ndarray:
 def compile_model(
     content: bytes, arguments: list[str], config: str | None, columns: dict[str, list[str]]
 ) -> dict[str, Any]:
-    """`columns` names what is wanted from each table of the debug database, which can be huge."""
+    """`columns` names what is wanted from each table of the debug database, which can be huge.
+
+    Vela tells TOSA from TFLite by the content, whatever the file's name.
+    """
     from ethosu.vela import vela
     from ethosu.vela.errors import VelaError
 
@@ -58,7 +61,8 @@ def compile_model(
         summary = next(folder.glob("model_summary_*.csv")).read_text(encoding="utf-8")
         database = (folder / "model_debug.xml").read_text(encoding="utf-8") if columns else ""
         return {
-            "model": (folder / "model_vela.tflite").read_bytes(),
+            # Raw output is an .npz file.
+            "model": next(folder.glob("model_vela.*")).read_bytes(),
             "log": (folder / "log").read_text(encoding="utf-8", errors="replace"),
             "summary": next(csv.DictReader(io.StringIO(summary))),
             "tables": {

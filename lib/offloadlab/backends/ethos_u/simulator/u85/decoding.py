@@ -60,6 +60,7 @@ _TABLES = {
     5: ("lookup", -128, "int16"),
     7: ("lookup", -128, "int32"),
     8: ("interpolation", -32768, "int16"),
+    9: ("interpolation", -32768, "int32"),
     10: ("tanh", 0, "int16"),
     11: ("sigmoid", 0, "int16"),
 }
