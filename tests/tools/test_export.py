@@ -8,16 +8,18 @@ import sys
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import offloadlab as ol
 from offloadlab.cli import main
+from offloadlab.formats.tflite import needs
 from offloadlab.tools.export import c_code, resolver
 from offloadlab.workers import micro
 from tests.support import micro_headers
 from tests.support.firmware import Board, compile_with
-from tests.support.needs import need
+from tests.support.needs import corpus, need
 from tests.support.tflite_files import Sketch
 from tests.support.vela_command import run_vela
 
@@ -157,6 +159,15 @@ def test_the_arena_holds_a_host_kernel_s_scratch_buffer(tmp_path):
     assert ol.export(ol.compare(plan), tmp_path).arena_bytes > plan.cost.ram_bytes + 4 * 32 * 32 * 8
 
 
+def test_the_arena_holds_what_tflite_micro_needs_only_while_it_starts(tmp_path):
+    # Vela unrolls the LSTM into many small tensors, whose list is larger than they are.
+    written = ol.export(ol.compare(ol.partition(ol.load(corpus("mnist_lstm_int8.tflite")))), tmp_path)
+    content = needs.host_part(written.model.read_bytes(), ["ethos-u"])
+    used = micro.arena_used(content, written.arena_bytes - written.arena.parts["margin"])
+    with pytest.raises(ol.WorkerError):
+        micro.arena_used(content, used + 2048)
+
+
 def test_the_resolver_has_exactly_the_operators_by_tflite_micro_s_own_names(firmware):
     assert micro_headers.real_methods() == resolver.METHODS | {"ethos-u": "AddEthosU"}
     code = (firmware.folder / "digits_int8_resolver.h").read_text()
@@ -256,10 +267,64 @@ def test_paired_state_is_fed_back_in_the_vectors(tmp_path, monkeypatch):
     assert status == 0 == check_log(written, log, monkeypatch)
 
 
+def running_sum():
+    sketch = Sketch()
+    step = {"dtype": "int8", "scale": 0.2}
+
+    def handle():
+        sketch.operator(
+            "VAR_HANDLE", [], [found := sketch.tensor((), "resource")], "VarHandle", sharedName="sum"
+        )
+        return found
+
+    x, total = sketch.input((1, 8), "int8", 0.01), sketch.output((1, 8), **step)
+    sketch.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    sketch.operator("READ_VARIABLE", [variable := handle()], [before := sketch.tensor((1, 8), **step)])
+    sketch.operator("ADD", [x, before], [total], "Add").operator("ASSIGN_VARIABLE", [variable, total], [])
+    sketch.start_subgraph()
+    return sketch.operator("ASSIGN_VARIABLE", [handle(), sketch.constant([[0] * 8], **step)], []).data
+
+
+@pytest.mark.parametrize("sequence", [True, False])
+def test_the_self_test_treats_a_model_s_own_state_as_the_comparison_did(sequence, tmp_path, monkeypatch):
+    frames = np.random.default_rng(0).integers(-128, 128, (4, 1, 8), "int8")
+    plan = ol.partition(ol.load(running_sum()))
+    written = ol.export(ol.compare(plan, ol.Dataset(frames, sequence=sequence)), tmp_path / "firmware")
+    assert plan.cost.ram_bytes == plan.cost.sram_bytes + 8
+    assert "MODEL_RESOURCE_VARIABLES 1" in (written.folder / "model_model.h").read_text()
+    assert {"AddCallOnce", "AddVarHandle", "AddReadVariable", "AddAssignVariable"} < set(written.methods)
+    board = Board(written.folder, tmp_path)
+    status, log = board.self_test()
+    assert status == 0 == check_log(written, log, monkeypatch)
+    # A board that loses its state is wrong from the second frame on, and only in a sequence.
+    assert board.self_test(keeps_state=False)[0] == 3 * sequence
+
+
+def test_a_detector_s_unfilled_rows_are_not_compared(tmp_path, monkeypatch):
+    sketch = Sketch()
+    x, y = sketch.input((1, 16, 4), "int8", 0.02), sketch.tensor((1, 16, 4), "int8", 1 / 256, -128)
+    sketch.operator("LOGISTIC", [x], [y]).operator("DEQUANTIZE", [y], [real := sketch.tensor((1, 16, 4))])
+    options = {"max_detections": 25, "max_classes_per_detection": 1, "num_classes": 3}
+    options |= dict.fromkeys(("nms_score_threshold", "nms_iou_threshold"), 0.5)
+    options |= dict.fromkeys(("x_scale", "y_scale", "w_scale", "h_scale"), 5.0)
+    operands = [real, real, sketch.constant(np.random.default_rng(0).uniform(0.1, 0.8, (16, 4)), "float32")]
+    results = [sketch.output(()) for _ in range(4)]
+    sketch.operator(
+        "TFLite_Detection_PostProcess", operands, results, custom_options=flexbuffers.Dumps(options)
+    )
+    written = ol.export(ol.compare(ol.partition(ol.load(sketch.data))), tmp_path / "firmware")
+    board = Board(written.folder, tmp_path)
+    (status, log), (wrong, _) = (
+        board.self_test(lambda outputs, _, row=row: outputs[0][0, row].fill(7)) for row in (-1, 0)
+    )
+    assert (status, wrong) == (0, 1) and check_log(written, log, monkeypatch) == 0
+
+
 def test_a_budget_that_the_arena_s_margin_breaks_is_a_warning(plan, firmware, tmp_path):
     budgets = (ol.Budget(sram=firmware.arena_bytes - spare) for spare in (0, 1))
     fits, over = (ol.export(ol.compare(plan, budget=b), tmp_path / str(b.sram)) for b in budgets)
-    assert not fits.warnings and "1 more than the budget" in over.warnings[0]
+    assert not fits.warnings and f"comes to {firmware.arena_bytes:,} bytes" in fits.result.answer
+    assert "1 more than the budget" in over.warnings[0] and over.warnings[0] in over.result.answer
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from offloadlab.base.errors import UnsupportedError
+from offloadlab.base.quantities import in_bytes
 from offloadlab.base.words import count, index_ranges, listing
+from offloadlab.comparison.arena import arena_for, excess
 from offloadlab.comparison.budget import Limit
 from offloadlab.partitioning import Plan
 from offloadlab.partitioning.deployment import Buffer, MemoryMap
@@ -15,10 +18,21 @@ def remarks(plan: Plan, limits: Sequence[Limit]) -> Iterator[str]:
     """For an answer: the causes, what may help, and what the figures leave out."""
     yield from causes(plan, limits)
     sram = next((limit for limit in limits if limit.name == "sram"), None)
-    if sram and plan.deployment:
-        if not sram.is_met and not hasattr(plan, "tried"):
+    if sram is None or plan.deployment is None:
+        return
+    if not sram.is_met:
+        if not hasattr(plan, "tried"):
             yield "Other options may fit: ol.fit searches them, and so does offloadlab check --fit."
-        yield "The runtime's own records take a few KiB of SRAM more, which an export adds to the arena."
+        return
+    try:
+        arena = arena_for(plan.deployment.file)
+    except UnsupportedError:
+        yield "The SRAM leaves out what TFLite Micro adds, which is unknown since it cannot load the file."
+        return
+    if warning := excess(arena, int(sram.needed), int(sram.allowed)):
+        yield warning
+    elif arena.sram_bytes > sram.needed:
+        yield f"With what TFLite Micro adds, and a margin, SRAM comes to {in_bytes(arena.sram_bytes)}."
 
 
 def causes(plan: Plan, limits: Sequence[Limit]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """The folder for a firmware team.
 
 firmware   what is said about the folder
-arena      the arena's size
 resolver   TFLite Micro's names for operators
 vectors    the self-test's samples
 c_code     the C and C++, from templates/

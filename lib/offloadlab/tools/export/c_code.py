@@ -10,13 +10,13 @@ from string import Template
 import numpy as np
 
 from offloadlab.base.errors import UnsupportedError
+from offloadlab.comparison.arena import Arena
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.datasets.board_log import MARKER
 from offloadlab.formats.tflite import needs
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import Tolerance
 from offloadlab.partitioning.deployment import CompiledFile
-from offloadlab.tools.export.arena import Arena
 from offloadlab.tools.export.vectors import Vectors, stored
 
 _LONGEST_IDENTIFIER = 40

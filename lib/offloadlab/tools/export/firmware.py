@@ -12,12 +12,12 @@ from offloadlab.base.display import Displayable
 from offloadlab.base.docstrings import public
 from offloadlab.base.quantities import in_bytes
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.arena import Arena, excess
 from offloadlab.comparison.budget import milliseconds, time_phrase
 from offloadlab.comparison.result import Comparison
 from offloadlab.formats.tflite import needs
 from offloadlab.partitioning.deployment import CompiledFile
 from offloadlab.tools.export import c_code
-from offloadlab.tools.export.arena import Arena
 from offloadlab.tools.export.vectors import Vectors
 
 SOURCE, INPUTS, OUTPUTS = "source", "test_inputs.bin", "test_outputs.bin"
@@ -89,15 +89,12 @@ class Firmware(Displayable):
         return tuple(self._warnings())
 
     def _warnings(self) -> Iterator[str]:
-        result, file = self.result, self.file
-        sram = file.other_sram_bytes + self.arena.size * file.is_arena_in_sram
-        if result.budget and result.budget.sram and sram > result.budget.sram:
-            room = result.budget.sram - (sram - (result.plan.cost.ram_bytes or 0))
-            yield (
-                f"With all of the arena and its margin, the model takes {in_bytes(sram)} of SRAM, which is "
-                f"{sram - result.budget.sram:,} more than the budget. Measure the arena on the board"
-                f"{f', or fit the model to {room:,} bytes' * (room > 0)}."
-            )
+        result = self.result
+        for limit in result.limits:
+            if limit.name == "sram" and (
+                warning := excess(self.arena, int(limit.needed), int(limit.allowed))
+            ):
+                yield warning
         if result.plan.host_support:
             yield from result.plan.host_support.caveats()
         if result.has_gaps:
@@ -132,13 +129,15 @@ class Firmware(Displayable):
             f"{SOURCE}/": "what it was compiled from",
         }
 
-    @property
-    def summary(self) -> str:
-        return f"Exported {self.model_name} for {self.result.plan.targets[0].name} to {self.folder}."
+    def summary(self, folder: object) -> str:
+        """A page that may be passed on names the folder without its path."""
+        return f"Exported {self.model_name} for {self.result.plan.targets[0].name} to the folder {folder}."
 
     def __str__(self) -> str:
         facts = (f"{name}: {fact}" for name, fact in self.facts.items())
-        return "\n".join([self.summary, *self.warnings, *facts, *self.notes, "README.md says how to use it."])
+        return "\n".join(
+            [self.summary(self.folder), *self.warnings, *facts, *self.notes, "README.md says how to use it."]
+        )
 
     def __repr__(self) -> str:
-        return f"<firmware: {self.summary}>"
+        return f"<firmware: {self.summary(self.folder)}>"

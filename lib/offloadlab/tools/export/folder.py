@@ -10,11 +10,11 @@ from offloadlab.base.errors import InputError, SetupError, UnsupportedError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
 from offloadlab.comparison import answer
+from offloadlab.comparison.arena import arena_for
 from offloadlab.comparison.result import Comparison
 from offloadlab.formats.tflite import needs
 from offloadlab.partitioning.deployment import CompiledFile
 from offloadlab.tools.export import c_code, readme
-from offloadlab.tools.export.arena import arena_for
 from offloadlab.tools.export.firmware import INPUTS, OUTPUTS, SOURCE, Firmware
 from offloadlab.tools.export.resolver import methods_for
 from offloadlab.tools.export.vectors import as_bytes, vectors_for

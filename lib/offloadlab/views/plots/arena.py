@@ -140,6 +140,8 @@ def _boxes(ax: Axes, buffers: Sequence[Buffer], peak: Peak, edges: Sequence[floa
         letters = int((right - left) / edges[-1] / _LETTER)
         lines = _label(buffer, names[buffer.name], letters)[: int((high - low) / ax.get_ylim()[1] / _LINE)]
         look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 7.5, "parse_math": False}
+        # The budget's line passes behind it.
+        look["bbox"] = {"facecolor": _LOOKS["tensor"][1], "edgecolor": "none", "pad": 0}
         if lines:
             ax.text((left + right) / 2, (low + high) / 2, "\n".join(lines), color=style.INK, **look)
 
