@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import UnsupportedError, WorkerError
 from offloadlab.base.quantities import in_bytes
 from offloadlab.formats.tflite import needs
@@ -28,6 +29,7 @@ class Arena:
         return sum(self.parts.values())
 
 
+@cached
 def arena_for(file: CompiledFile) -> Arena:
     """Raises UnsupportedError if TFLite Micro cannot load the file."""
     encoding = file.model.origin.encoding
@@ -39,10 +41,8 @@ def arena_for(file: CompiledFile) -> Arena:
     # While it starts, it keeps a list of all buffers where the tensors will lie. Each call asks for two.
     at_start = max(0, _PER_BUFFER * (tensors + 2 * len(calls)) - planned)
     if micro.is_installed():
-        how, own = (
-            "measured on this computer, with its wider pointers",
-            own + _measured(file, planned, at_start),
-        )
+        how = "measured with 64-bit pointers"
+        own += _measured(file, planned, at_start)
     else:
         how = "a guess, as TFLite Micro is not installed"
         own += at_start + _INTERPRETER + _PER_TENSOR * tensors + needs.unplanned_state_bytes(encoding)
@@ -74,10 +74,8 @@ def _measured(file: CompiledFile, planned: int, at_start: int) -> int:
     try:
         added = micro.arena_used(content, plenty) - planned + at_start
     except WorkerError as error:
-        raise UnsupportedError(
-            "Nothing was exported: TFLite Micro cannot load the compiled file. "
-            f"It says: {micro.complaint(error)}."
-        ) from None
+        complaint = micro.complaint(error)
+        raise UnsupportedError(f"TFLite Micro cannot load the compiled file. It says: {complaint}.") from None
     # Its own figure leaves out what it needs only while it starts.
     while added < plenty and not _starts(content, planned + added):
         added += added // 4

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from offloadlab.base.cache import Caching
 from offloadlab.ir import Graph
 
 SRAM = "SRAM"
@@ -81,7 +82,7 @@ def _covered(buffers: Sequence[Buffer]) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CompiledFile:
+class CompiledFile(Caching):
     """The file to flash, and how it is made."""
 
     model: Graph

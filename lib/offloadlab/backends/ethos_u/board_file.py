@@ -23,6 +23,12 @@ _EDITED = (
     "outputs, so offloadlab hid those from it and put them back afterwards."
 )
 _SUPPLIED = "The file was supplied already compiled, and no vela command that was tried gives the same bytes."
+_SOFTWARE = (
+    "Build TFLite Micro with its Ethos-U kernel (CO_PROCESSOR=ethos_u). Without it AddEthosU still succeeds, "
+    "and the model then fails to load.",
+    "If the processor's data cache covers the arena, define ethosu_flush_dcache and "
+    "ethosu_invalidate_dcache. The driver's own do nothing.",
+)
 
 
 def board_file(build: Build, is_supplied: bool) -> CompiledFile:
@@ -52,7 +58,7 @@ def board_file(build: Build, is_supplied: bool) -> CompiledFile:
         other_sram_bytes=cache + len(data) * weights_in_sram(compilation),
         obstacle=build.failure.report if build.failure else None,
         drivers={"ethos-u": "AddEthosU"},
-        notes=tuple(_placement(build)),
+        notes=(*_placement(build), *_SOFTWARE),
     )
 
 

@@ -39,8 +39,11 @@ def prepare(result: Comparison, folder: Path, name: str | None, samples: int | N
     file = _file_of(result)
     methods = methods_for(needs.operators(file.model.origin.encoding), file.drivers)
     prefix = c_code.prefix(PurePath(result.plan.graph.origin.name).stem if name is None else str(name))
-    arena, vectors = arena_for(file), vectors_for(result, file.model, samples)
-    return Firmware(folder, prefix, result, file, arena, methods, vectors)
+    try:
+        arena = arena_for(file)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{_REFUSED}: {error}") from None
+    return Firmware(folder, prefix, result, file, arena, methods, vectors_for(result, file.model, samples))
 
 
 def _file_of(result: Comparison) -> CompiledFile:

@@ -43,13 +43,14 @@ def _tensor(value: Value) -> dict[str, Any]:
 
 def readme(firmware: Firmware) -> str:
     vectors = firmware.vectors
+    facts = (f"{name}: {fact}" for name, fact in firmware.facts.items())
     check = ["offloadlab", "check", *_as_checked(firmware), "--inputs", INPUTS, "--outputs", "board.log"]
     return c_code.filled(
         "README.md",
         firmware.name,
         target=_text(firmware.result.plan.targets[0].name),
         verdict=f"{_text(answer.headline(firmware.result))} `report.html` has the evidence.",
-        facts=_bullets(f"{name}: {fact}" for name, fact in firmware.facts.items()),
+        facts=_bullets((*facts, *(limit.sentence for limit in firmware.result.limits))),
         notes=_bullets((*firmware.warnings, *firmware.notes)),
         tensors=_table(firmware.tensor_columns, firmware.tensor_rows),
         files=_table(("File", "Holds"), [(f"`{name}`", what) for name, what in firmware.files.items()]),
