@@ -320,6 +320,13 @@ def test_a_detector_s_unfilled_rows_are_not_compared(tmp_path, monkeypatch):
     assert (status, wrong) == (0, 1) and check_log(written, log, monkeypatch) == 0
 
 
+def test_vectors_whose_outputs_are_all_alike_are_a_warning(plan, tmp_path):
+    (sample,) = plan.graph.inputs
+    twice = np.stack([np.random.default_rng(0).integers(-128, 128, sample.shape, "int8")] * 2)
+    written = ol.export(ol.compare(plan, twice), tmp_path)
+    assert len(np.unique(written.vectors.outputs)) > 1 and "never vary" in written.warnings[-1]
+
+
 def test_a_budget_that_the_arena_s_margin_breaks_is_a_warning(plan, firmware, tmp_path):
     budgets = (ol.Budget(sram=firmware.arena_bytes - spare) for spare in (0, 1))
     fits, over = (ol.export(ol.compare(plan, budget=b), tmp_path / str(b.sram)) for b in budgets)

@@ -14,6 +14,7 @@ from offloadlab.base.quantities import in_bytes
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.arena import Arena, excess
 from offloadlab.comparison.budget import milliseconds, time_phrase
+from offloadlab.comparison.overruns import operators
 from offloadlab.comparison.result import Comparison
 from offloadlab.formats.tflite import needs
 from offloadlab.partitioning.deployment import CompiledFile
@@ -99,7 +100,9 @@ class Firmware(Displayable):
             yield from result.plan.host_support.caveats()
         if result.has_gaps:
             yield f"{count(len(result.coverage.not_compared), 'operator')} could not be compared."
-        if all(len(np.unique(column)) < 2 for column in zip(*self.vectors.outputs, strict=True)):
+        if idle := result.coverage.not_exercised:
+            yield f"The inputs did not exercise {operators(idle)}, where a fault could go unseen."
+        if not self.vectors.vary:
             yield "The expected outputs never vary, so the self-test proves little. Give more, real inputs."
 
     @property

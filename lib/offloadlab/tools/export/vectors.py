@@ -30,6 +30,13 @@ class Vectors:
     """For each output of the source model, its position in the compiled file."""
     is_sequence: bool
 
+    @property
+    def vary(self) -> bool:
+        """Whether the outputs differ from sample to sample or, with one sample, from value to value."""
+        if len(self.outputs) > 1:
+            return len({as_bytes([sample]) for sample in self.outputs}) > 1
+        return any(len(np.unique(array)) > 1 for array in self.outputs[0])
+
 
 def vectors_for(result: Comparison, model: Graph, wanted: int | None) -> Vectors:
     """`model` is the compiled file."""
