@@ -62,8 +62,9 @@ def load(
     constants: Mapping[str, ArrayLike] | None = None,
     weights: bool = True,
     state: Mapping[str, str | int] | None = None,
+    tosa: PathLike | Sequence[PathLike] | None = None,
 ) -> Graph:
-    """Read a TFLite or ONNX model. The format is recognised by its content, whatever the file's name.
+    """Read a TFLite or ONNX model, an ExecuTorch program or a TOSA graph, whatever the file's name.
 
     Args:
         model: The file's path, or its bytes.
@@ -72,6 +73,8 @@ def load(
         weights: False skips an ONNX model's external data. The graph can then be partitioned, but not run.
         state: For an input's name, the name or position of the output whose value it takes from the frame
             before. It starts at zero, unless the data gives it. Variables and LSTM state need no pairing.
+        tosa: For an ExecuTorch program, the TOSA files of its delegates, or their folder. The graph then has
+            their operators in the delegates' place.
 
     Returns:
         The model as a graph, whose operators have the indices that they have in the file.
@@ -81,7 +84,8 @@ def load(
         >>> graph.inputs[0].shape, graph.inputs[0].dtype
         ((1, 8, 8, 1), 'int8')
     """
-    return formats.load(model, shapes=shapes, constants=constants, weights=weights, state=state)
+    graph = formats.load(model, shapes=shapes, constants=constants, weights=weights, state=state)
+    return backends.with_sources(graph, tosa)
 
 
 def save(graph: Graph, path: PathLike) -> None:

@@ -21,7 +21,12 @@ _BUDGET = ("sram", "flash", "fps", "clock")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", metavar="MODEL", help="a .tflite or .onnx file (default: the bundled model)")
+    add(
+        "model",
+        nargs="?",
+        metavar="MODEL",
+        help="a .tflite, .onnx, .pte or .tosa file (default: the bundled model)",
+    )
     add(
         "--target",
         metavar="T",
@@ -37,6 +42,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="this input takes that output of the frame before",
     )
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
+    add(
+        "--tosa",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="the TOSA files of a .pte's delegates, or their folder",
+    )
     add("--compiled", metavar="FILE", help="verify this already compiled file against MODEL")
     add("--device", metavar="FILE.json", help="run the engine on this device")
     add(
@@ -116,8 +128,11 @@ def conclude(args: argparse.Namespace, result_of: Callable[[Record], Record]) ->
     from offloadlab.views.markdown import check_summary
     from offloadlab.views.terminal import one_line, result_text
 
+    if args.tosa and args.tosa[1:] and not args.model:
+        # The model came last, and was taken for one more TOSA file.
+        args.model = args.tosa.pop()
     read = [args.model, args.inputs, args.labels, args.classes, args.outputs, args.compiled, args.device]
-    read += [args.baseline, *(value for _, value in args.option or ())]
+    read += [args.baseline, *(args.tosa or ()), *(value for _, value in args.option or ())]
     check_destinations({"--json": args.json, "--report": args.report, "--summary": args.summary}, read)
     baseline.check_margin(args.margin)
     earlier = result_reader.read_result(args.baseline) if args.baseline else None
@@ -158,6 +173,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
         "shapes": dict(args.shape or ()),
         "state": dict(args.state or ()),
+        "tosa": args.tosa,
         "weights": not args.no_weights,
         "dataset_options": dataset,
         "budget": budget or None,
