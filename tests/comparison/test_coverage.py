@@ -157,8 +157,10 @@ def test_a_network_inside_a_branch_is_compared():
     assert [op.coverage for op in result.operators if op.subgraph == "a"] == ["compared"]
 
 
-@pytest.mark.parametrize(("host", "verdict"), [((), "unchecked"), ((1,), "exact")])
-def test_a_loop_on_the_host_may_have_an_offloaded_body(host, verdict):
+@pytest.mark.parametrize(
+    ("dynamic", "host", "verdict"), [(False, (), "exact"), (True, (), "unchecked"), (True, (1,), "exact")]
+)
+def test_a_loop_on_the_host_may_have_an_offloaded_body(dynamic, host, verdict):
     sketch = Sketch()
     x, r = sketch.input((1, 8)), sketch.tensor((1, 8))
     sketch.operator("RELU", [x], [r])
@@ -171,6 +173,10 @@ def test_a_loop_on_the_host_may_have_an_offloaded_body(host, verdict):
     sketch.operator(
         "ADD", [sketch.input((1, 8)), sketch.constant([4], "float32")], [sketch.output((1, 8))], "Add"
     )
+    if dynamic:
+        # The size of its result depends on the data, so the body cannot be read.
+        found = sketch.tensor((1, 2), "int64", shapeSignature=[-1, 2])
+        sketch.operator("WHERE", sketch.graph.inputs, [found])
     assert ol.compare(ol.partition(ol.load(sketch.data), "xnnpack", host=host)).verdict == verdict
 
 

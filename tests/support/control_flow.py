@@ -2,6 +2,9 @@
 
 import numpy as np
 import onnx
+from ai_edge_litert import schema_py_generated as schema
+
+from tests.support.tflite_files import Sketch, pack, unpack
 
 _HEADER = '<ir_version: 10, opset_import: ["": 18]>\n'
 
@@ -93,3 +96,89 @@ def branch_by_shape():
         is_wanted = Equal(rate, wanted)
         y = If(is_wanted) <then_branch = {branch("wide", 16)}, else_branch = {branch("narrow", 8)}>
     }}""")
+
+
+ROW = (1, 8)
+
+
+def _int8(make, shape=ROW):
+    return make(shape, "int8", 0.05)
+
+
+def _dense(sketch, x, make, seed=0):
+    rng = np.random.default_rng(seed)
+    weights = sketch.constant(rng.integers(-127, 128, (8, 8)), "int8", scale=0.004)
+    bias = sketch.constant(rng.integers(-99, 99, 8), scale=0.05 * 0.004)
+    sketch.operator("FULLY_CONNECTED", [x, weights, bias], [y := _int8(make)], "FullyConnected")
+    return y
+
+
+def _start(sketch, name):
+    sketch.start_subgraph()
+    sketch.graph.name = name
+
+
+def while_model(times=3, seed=1, faulty=False, npu_outside=True, skip=False, through=False):
+    """A dense layer, then a loop around another and a sum. With `skip`, the first result outlives the loop.
+
+    With `through`, it does so as an operand and result of the loop.
+    The `faulty` one has a SUM over two axes, of which Vela sums only the first.
+    """
+    s = Sketch()
+    x = _int8(s.input)
+    first = _dense(s, x, s.tensor) if npu_outside else x
+    results = [s.tensor((), "int32"), _int8(s.tensor if skip else s.output)]
+    results += [_int8(s.tensor)] if through else []
+    operands = [s.constant(0), first, first][: len(results)]
+    s.operator("WHILE", operands, results, "While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    if skip:
+        s.operator("SUB", [results[1], results[2] if through else first], [_int8(s.output)], "Sub")
+    _start(s, "cond")
+    counter, *_ = s.input((), "int32"), *(_int8(s.input) for _ in results[1:])
+    s.operator("LESS", [counter, s.constant(times)], [s.output((), "bool")])
+    _start(s, "body")
+    counter, h, *kept = s.input((), "int32"), *(_int8(s.input) for _ in results[1:])
+    s.operator("ADD", [counter, s.constant(1)], [s.output((), "int32")], "Add")
+    y = _dense(s, h, s.tensor, seed)
+    if faulty:
+        s.operator("RESHAPE", [y, s.constant([1, 2, 4, 1])], [cube := _int8(s.tensor, (1, 2, 4, 1))])
+        s.operator("SUM", [cube, s.constant([1, 2])], [y := s.tensor((1, 1), "int8", 0.1)], "Reducer")
+    s.operator("ADD", [y, h], [_int8(s.output)], "Add")
+    s.graph.outputs += kept
+    return s.data
+
+
+def if_model():
+    """A mode of 1234 chooses between a dense layer and a table."""
+    s = Sketch()
+    mode, x = s.input((1,), "int32", name="mode"), _int8(s.input)
+    s.operator("EQUAL", [mode, s.constant([1234])], [flag := s.tensor((1,), "bool")])
+    given = [flag, _dense(s, x, s.tensor)]
+    s.operator("IF", given, [_int8(s.output)], "If", thenSubgraphIndex=1, elseSubgraphIndex=2)
+    s.start_subgraph()
+    _dense(s, _int8(s.input), s.output, 1)
+    s.start_subgraph()
+    s.operator("LEAKY_RELU", [_int8(s.input)], [_int8(s.output)], "LeakyRelu", alpha=0.25)
+    return s.data
+
+
+def with_signatures(**models):
+    """One file in which each of those models is a signature, with subgraphs of its own."""
+    whole = Sketch().model
+    whole.subgraphs, whole.signatureDefs = [], []
+    for name, data in models.items():
+        model, first = unpack(data), len(whole.subgraphs)
+        for subgraph in model.subgraphs:
+            for tensor in subgraph.tensors:
+                tensor.buffer += len(whole.buffers) * bool(tensor.buffer)
+            for operator in subgraph.operators:
+                operator.opcodeIndex += len(whole.operatorCodes)
+                for key, value in vars(operator.builtinOptions or schema.AbsOptionsT()).items():
+                    setattr(operator.builtinOptions, key, value + first if "Subgraph" in key else value)
+        ends = (model.subgraphs[0].inputs, model.subgraphs[0].outputs)
+        maps = ([schema.TensorMapT(f"end{place}", index) for place, index in enumerate(end)] for end in ends)
+        whole.signatureDefs.append(schema.SignatureDefT(*maps, name, first))
+        whole.subgraphs += model.subgraphs
+        whole.buffers += model.buffers
+        whole.operatorCodes += model.operatorCodes
+    return pack(whole)

@@ -30,7 +30,12 @@ def to_dict(result: Measurements) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "offloadlab": __version__,
-        "model": {"name": origin.name or None, "format": origin.format, "sha256": origin.sha256},
+        "model": {
+            "name": origin.name or None,
+            "format": origin.format,
+            "sha256": origin.sha256,
+            "signature": origin.signature,
+        },
         "targets": [
             {"name": target.name, "options": dict(target.settings), "engine": asdict(engine)}
             for target, engine in result.engines.items()

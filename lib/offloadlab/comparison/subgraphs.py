@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, index_ranges, listing
 from offloadlab.comparison.measurements import Measurements, OperatorResult
-from offloadlab.ir.control import control_of
+from offloadlab.ir.control import control_of, inner_nodes
 
 _MOST_NAMED = 4
 
@@ -29,6 +29,14 @@ def whereabouts(culprits: Sequence[OperatorResult]) -> Iterator[str]:
                 f"Operator {operator.index} ({operator.op}) does not give what its subgraphs give when "
                 "they run alone, so the fault shows only when they run within the model."
             )
+
+
+def hazards(result: Measurements) -> Iterator[str]:
+    wrong = {operator.row.node for operator in result.culprits}
+    for part in result.plan.parts if result.verdict == "mismatch" else ():
+        for node, sentence in part.whole.hazards.items() if part.whole else ():
+            if not wrong or not wrong.issubset(inner_nodes(node)):
+                yield sentence
 
 
 def never_run(result: Measurements) -> Iterator[str]:

@@ -27,6 +27,7 @@ class Origin:
         name: The file's name, without its folder.
         sha256: The file's hash. None for a graph that was built or rewritten.
         notes: What the user should know about loading it, such as a dynamic axis that was set to 1.
+        signature: Which of the file's signatures the graph is. None unless the file has several.
     """
 
     format: str = "built"
@@ -39,6 +40,7 @@ class Origin:
     """What that format's writer needs beyond the nodes, such as opsets or metadata."""
     channels_moved: tuple[str, ...] = ()
     """The names of the inputs whose channels came first until the model was converted."""
+    signature: str | None = None
 
     def derived(self) -> Origin:
         """For a part or a rewrite of the graph, which is no longer the file."""

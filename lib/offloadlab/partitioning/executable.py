@@ -115,3 +115,5 @@ class WholeModel:
     """Set if it is one file that can go on a board."""
     on_host: Mapping[Node, Node] = field(default_factory=dict)
     """Each node that it leaves to the target's host runtime, with that node's copy in the compiled model."""
+    hazards: Mapping[Node, str] = field(default_factory=dict)
+    """For a loop or branch, how running it may damage the rest. A mismatch outside it gives that sentence."""

@@ -347,6 +347,8 @@ def _was_compiled_by_region(old: Record, new: Record) -> bool:
 def _other(old: Record, new: Record, pairs: Sequence[tuple[Record, Record]]) -> Iterator[str]:
     if old["model"].get("sha256") != new["model"].get("sha256"):
         yield "The model file has changed."
+    if (signature := old["model"].get("signature")) and signature != new["model"].get("signature"):
+        yield f"The baseline was made for the signature {signature!r}."
     if _targets(old) != _targets(new) and old["regions"] and new["regions"]:
         yield f"The baseline was made on {', '.join(_targets(old))}."
     if old["passed"] and _is_only_stricter(old, new):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 
 import numpy as np
@@ -29,7 +29,7 @@ from offloadlab.partitioning import Cost, Executable
 def compile_source(source: SourceFile, options: Options, hidden: Collection[Place] = ()) -> Build:
     """The `hidden` operators stay on the host, whatever Vela would make of them."""
     try:
-        compilation = compile_model(source.hiding(hidden), options)
+        compilation = compile_model(shown := source.hiding(hidden), options)
     except TargetError as error:
         raise TargetError(source.with_real_names(str(error))) from None
     try:
@@ -37,16 +37,22 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
     except ModelError as error:
         reason = source.with_real_names(str(error).removesuffix(" Export the model again."))
         raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
-    meaning = source.means(model, source.by_name) | state.meaning_of(source, model, attrgetter("name"))
     subgraphs = source.file.model.subgraphs
-    tasks = compilation.tasks if len(subgraphs) == 1 else None
-    if len(subgraphs) == 2 and variables.initialisers(source.file, subgraphs[0]) == [1]:
-        tasks = schedules.tasks_of(source.hiding(hidden), compilation, 0, len(subgraphs))
-        # The initialising subgraph runs only once, and is no part of a frame's cost.
-        compilation = replace(
-            compilation, cycles=compilation.cycles - sum(t.cycles for t in compilation.tasks)
-        )
-    return Build(source, model, meaning, compilation, tasks, hidden=tuple(hidden))
+    tasks_of = partial(schedules.tasks_of, shown, compilation, subgraphs=len(subgraphs))
+    # An initialising subgraph runs only once, and is no part of a frame's cost.
+    once = (
+        task
+        for number in variables.initialisers(source.file, subgraphs[0])
+        for task in tasks_of(number) or ()
+    )
+    costed = replace(compilation, cycles=compilation.cycles - sum(task.cycles for task in once))
+
+    def build(part: SourceFile, copy: Graph) -> Build:
+        meaning = part.means(copy, part.by_name) | state.meaning_of(part, copy, attrgetter("name"))
+        return Build(part, copy, meaning, costed, tasks_of(part.file.number), hidden=tuple(hidden))
+
+    main, *bodies = (build(part, copy) for part in source.parts if (copy := part.part_in(model)))
+    return replace(main, bodies=tuple(bodies))
 
 
 def build_of(source: SourceFile, options: Options) -> Build:
@@ -77,16 +83,23 @@ class Build:
     """Why Vela cannot compile the source as it is."""
     hidden: tuple[Place, ...] = ()
     """The operators that Vela was not shown."""
+    bodies: tuple[Build, ...] = ()
+    """The same compilation for each subgraph of a loop or branch. Only the main graph lists any."""
+
+    @property
+    def parts(self) -> tuple[Build, ...]:
+        return (self, *self.bodies)
 
     def with_pins(self, nodes: Collection[Node]) -> Build:
         """The whole file compiled again, if that is needed to keep those nodes of the graph on the host."""
         positions = {
-            operator.index
-            for operator in self.source.serialized.nodes
-            if operator not in self.alignment.on_host
-            and any(node in nodes for node in self.source.nodes_of(operator))
+            (part.source.file.number, operator.index)
+            for part in self.parts
+            for operator in part.source.serialized.nodes
+            if operator not in part.alignment.on_host
+            and any(node in nodes for node in part.source.nodes_of(operator))
         }
-        pins = [p for p in places(self.source.file) if p.subgraph == 0 and p.position in positions]
+        pins = [place for place in places(self.source.file) if (place.subgraph, place.position) in positions]
         if not pins:
             return self
         options = self.compilation.options
@@ -141,6 +154,8 @@ class Build:
         for task, node in self.served:
             if task.cycles:
                 cycles[node.index] += task.cycles
+        for body in self.bodies:
+            cycles.update(body.cost.cycles)
         memory = self.compilation.memory_bytes
         flash = memory["on_chip_flash"] + memory["off_chip_flash"]
         return Cost(

@@ -20,6 +20,8 @@ from offloadlab.formats.tflite import needs, variables
 from offloadlab.formats.tflite.parsing import parse
 from offloadlab.formats.tflite.schema_values import operator_name
 from offloadlab.ir import OPAQUE, Array, Graph, Node, Value, in_sequence
+from offloadlab.ir.control import Control, all_nodes, control_of, direct_bodies, with_subgraphs
+from offloadlab.reference.control_flow import iterations
 
 ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
@@ -36,8 +38,13 @@ def npu_operators(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if is_npu_operator(node)]
 
 
+def all_npu_operators(graph: Graph) -> list[Node]:
+    """Those inside its loops and branches too."""
+    return [node for node in all_nodes(graph) if is_npu_operator(node)]
+
+
 def is_compiled(graph: Graph) -> bool:
-    return any(map(is_npu_operator, graph.nodes))
+    return bool(all_npu_operators(graph))
 
 
 def payload(node: Node) -> bytes:
@@ -77,14 +84,16 @@ def _program(graph: Graph, arithmetic: str, fallback: bool) -> "Program":
 
 
 class Program:
-    def __init__(self, graph: Graph, arithmetic: str, fallback: bool, first_tensor: int = 0) -> None:
-        """`first_tensor` is where the graph's tensors start in the memory plan of all subgraphs."""
+    def __init__(
+        self, graph: Graph, arithmetic: str, fallback: bool, caller: "Program | None" = None
+    ) -> None:
+        """The subgraph of a loop or branch works in the memory of its `caller`."""
         self._graph = graph
         self._lock = threading.Lock()
-        offsets, on_npu = _arena_offsets(graph, first_tensor), npu_operators(graph)
-        # The scratch tensor should span the arena, but Vela can leave a result sticking out of it.
-        self._arena = _region([offset + value.type.nbytes for value, offset in offsets.items()])
-        self._fast = _region([node.input(_SCRATCH_FAST).type.nbytes for node in on_npu])
+        offsets, on_npu = arena_offsets(graph), npu_operators(graph)
+        self._arena: Array = caller._arena if caller else _region(_ends(graph))
+        fast = [node.input(_SCRATCH_FAST).type.nbytes for node in all_npu_operators(graph)]
+        self._fast: Array = caller._fast if caller else _region(fast)
         self._places = {
             value: np.ndarray(value.shape, value.dtype, self._arena, offset)
             for value, offset in offsets.items()
@@ -95,7 +104,10 @@ class Program:
         self._host = {
             node: host_kernel(graph, node, arithmetic, fallback)
             for node in graph.nodes
-            if node not in self._simulators
+            if node not in self._simulators and not control_of(node)
+        }
+        self._bodies = {
+            body: Program(body.graph, arithmetic, fallback, self) for body in direct_bodies(graph)
         }
         self._masks = {node: _inner_masks(node, graph) for node in on_npu}
 
@@ -145,17 +157,61 @@ class Program:
             self._fast.fill(UNWRITTEN)
             self._store(list(held), list(held.values()), values)
             self._store(self._graph.inputs, inputs, values)
-            for node in self._graph.nodes:
-                if simulator := self._simulators.get(node):
-                    simulator.run(tap_for(node, simulator.memory) if tap_for else None)
-                    self._fetch(node.outputs, values)
-                    values.update((mask, values[mask].view(np.int8) != 0) for mask in self._masks[node])
-                else:
-                    self._fetch(node.operands, values)
-                    results = self._host[node](*(x and values.get(x, x.data) for x in node.inputs))
-                    self._store(node.outputs, results, values)
+            self._invoke(values, tap_for)
             self._fetch([y for y in self._graph.step.outputs if y not in held], values)
         return values
+
+    def _invoke(
+        self, values: dict[Value, Array], tap_for: Callable[[Node, Memory], Tap] | None = None
+    ) -> None:
+        for node in self._graph.nodes:
+            if simulator := self._simulators.get(node):
+                simulator.run(tap_for(node, simulator.memory) if tap_for else None)
+                self._fetch(node.outputs, values)
+                values.update((mask, values[mask].view(np.int8) != 0) for mask in self._masks[node])
+                continue
+            self._fetch(node.operands, values)
+            if control := control_of(node):
+                # The trace keeps the operands as they were before any subgraph ran.
+                self._run_control(node, control, later := dict(values))
+                self._fetch(node.outputs, later)
+                values.update((value, later[value]) for value in node.outputs)
+            else:
+                results = self._host[node](*(x and values.get(x, x.data) for x in node.inputs))
+                self._store(node.outputs, results, values)
+
+    def _run_control(self, node: Node, control: Control, values: dict[Value, Array]) -> None:
+        """Tensors are copied one by one and in TFLite Micro's order, since their places can overlap."""
+
+        def copy(
+            source: Program, tensors: Sequence[Value], destination: Program, places: Sequence[Value]
+        ) -> None:
+            for tensor, place in zip(tensors, places, strict=True):
+                source._fetch([tensor], values)
+                destination._store(
+                    [place], [np.asarray(values.get(tensor, tensor.data)).reshape(place.shape)], values
+                )
+
+        def call(body: Program, operands: Sequence[Value]) -> None:
+            copy(self, operands, body, body._graph.inputs)
+            body._invoke(values)
+            copy(body, body._graph.outputs, self, node.outputs)
+
+        bodies = {role: self._bodies[body] for role, body in control.bodies.items()}
+        if control.kind == "if":
+            flag, *operands = node.operands
+            return call(bodies["then" if np.any(values.get(flag, flag.data)) else "else"], operands)
+        condition = bodies["condition"]
+        (flag,) = condition._graph.outputs
+        copy(self, node.operands, condition, condition._graph.inputs)
+        copy(self, node.operands, self, node.outputs)
+        for _ in iterations(node):
+            condition._invoke(values)
+            condition._fetch([flag], values)
+            if not np.any(values.get(flag, flag.data)):
+                break
+            call(bodies["body"], node.outputs)
+            copy(self, node.outputs, condition, condition._graph.inputs)
 
     def _store(self, tensors: Sequence[Value], arrays: Sequence[Array], values: dict[Value, Array]) -> None:
         for tensor, array in zip(tensors, arrays, strict=True):
@@ -178,16 +234,15 @@ def initial_state(graph: Graph) -> dict[Value, Array]:
     file, initial = graph.origin.encoding, graph.initial
     if not initial:
         return initial
-    offsets, subgraphs = _arena_offsets(graph), file.model.subgraphs
+    offsets, subgraphs = arena_offsets(graph), file.model.subgraphs
     unset = [x for x in initial if x in offsets and not subgraphs[0].tensors[file.tensor_index[x]].isVariable]
     if not unset:
         return initial
     arena = _region([offsets[value] + value.type.nbytes for value in unset])
     arena.fill(UNWRITTEN)
     for index in variables.initialisers(file, subgraphs[0]):
-        first_tensor = sum(len(subgraph.tensors or ()) for subgraph in subgraphs[:index])
         if is_compiled(initialiser := tflite.initialiser(file, index)):
-            left = Program(initialiser, ARITHMETIC, True, first_tensor).arena_after(())[: len(arena)]
+            left = Program(initialiser, ARITHMETIC, True).arena_after(())[: len(arena)]
             np.copyto(arena[: len(left)], left, where=left != UNWRITTEN)
     return initial | {x: np.ndarray(x.shape, x.dtype, arena, offsets[x]) for x in unset}
 
@@ -208,11 +263,16 @@ def _region(ends: Sequence[int]) -> Array:
     return np.empty(max(ends, default=0), np.uint8)
 
 
-def _arena_offsets(graph: Graph, first_tensor: int = 0) -> dict[Value, int]:
+def _ends(graph: Graph) -> list[int]:
+    """The scratch tensor should span the arena, but Vela can leave a result sticking out of it."""
+    return [at + x.type.nbytes for part in with_subgraphs(graph) for x, at in arena_offsets(part).items()]
+
+
+def arena_offsets(graph: Graph) -> dict[Value, int]:
     file = graph.origin.encoding
     if not isinstance(file, tflite.File) or file.boundary != (graph.inputs, graph.outputs):
         raise UnsupportedError("A model that Vela has compiled runs only whole, as it was loaded.")
-    offsets = needs.planned_offsets(file)[first_tensor:]
+    offsets = needs.planned_offsets(file.whole or file)[file.first_tensor :]
     if len(offsets) <= max(file.tensor_index.values()):
         raise StreamError(
             f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "

@@ -32,7 +32,7 @@ class Failure:
     places: Sequence[Place]
     """Vela compiles the file if it is not shown these operators."""
     nodes: Sequence[Node]
-    """The graph's nodes behind those of them that are in the main subgraph."""
+    """The graph's nodes behind those of them that have any."""
     report: str
     """Sentences: that Vela cannot compile the file, on which operators, why, and the remedy."""
 
@@ -51,12 +51,15 @@ def diagnose(source: SourceFile, options: Options) -> Failure | None:
     if not compiles_without(everything):
         raise NoOperatorError(f"{subject}. {source.with_real_names(trouble)} No operator is the cause.")
     places, is_settled = _culprits(everything, compiles_without)
-    nodes = [
-        node for place in places if not place.subgraph for node in source.written.operators[place.position]
-    ]
+    written = {part.file.number: part.written.operators for part in source.parts}
+    nodes = [node for p in places if p.subgraph in written for node in written[p.subgraph][p.position]]
     names = [
         *dict.fromkeys(map(str, nodes)),
-        *(f"operator {p.position} ({p.label}) of subgraph {p.subgraph}" for p in places if p.subgraph),
+        *(
+            f"operator {p.position} ({p.label}) of subgraph {p.subgraph}"
+            for p in places
+            if p.subgraph not in written
+        ),
     ]
     report = (
         f"{subject}: it fails on {'' if is_settled else 'some or all of '}{listing(names, most=12)}. "

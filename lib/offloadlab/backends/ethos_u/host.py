@@ -3,6 +3,7 @@
 from offloadlab import reference
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Graph, Node, missing_weights
+from offloadlab.ir.control import control_of
 from offloadlab.ops.registry import Kernel
 from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning.hosts import HostRuntime
@@ -30,7 +31,7 @@ class Micro(HostRuntime):
         return found.reason if isinstance(found, micro.Refused) else None
 
     def _tried(self, node: Node) -> Kernel | micro.Refused | None:
-        cannot_run_alone = reference.needs_whole_model(node) or reference.has_body(node)
+        cannot_run_alone = reference.needs_whole_model(node) or reference.has_body(node) or control_of(node)
         # A variable's operators only copy, and it is the runner that holds what they copy.
         if self.absence or is_variable_operator(node) or cannot_run_alone or missing_weights(node.operands):
             return None

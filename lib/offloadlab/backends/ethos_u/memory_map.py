@@ -5,7 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.build import Build
+from offloadlab.backends.ethos_u.simulator.operations import Transfer
+from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.source_file import PLAIN_NAME
 from offloadlab.backends.ethos_u.vela.compiler import Lifetime
 from offloadlab.partitioning.deployment import SRAM, Buffer, MemoryMap
@@ -16,16 +19,50 @@ _WEIGHT_BUFFER = re.compile(r"WB_\w+")
 
 
 def memory_map(build: Build) -> MemoryMap | None:
-    if not build.is_estimated or not build.tasks:
+    """Vela plans each subgraph on its own, so their schedules follow the main graph's."""
+    maps = [_of_one_graph(part) for part in build.parts if part.is_estimated and part.tasks]
+    if not maps:
         return None
+    buffers, schedule = list[Buffer](), list[tuple[int, ...]]()
+    for one in maps:
+        start, end = len(schedule), len(schedule) + len(one.schedule) - 1
+        buffers += [
+            replace(
+                b, first=start + b.first, last=start + b.last if one is maps[-1] else min(start + b.last, end)
+            )
+            for b in one.buffers
+        ]
+        schedule += one.schedule
+    weights = {index: size for part in build.parts for index, size in _weights(part).items()}
+    return MemoryMap(buffers, schedule, weights, build.resident)
+
+
+def _own_lifetimes(build: Build) -> Sequence[Lifetime]:
+    """Vela lists those of all subgraphs together. A buffer for weights is of the one that fills it."""
+    lifetimes = build.compilation.lifetimes
+    if len(build.source.file.model.subgraphs) == 1:
+        return lifetimes
+    streams = (read_payload(compiled.payload(node)) for node in compiled.npu_operators(build.model))
+    filled = {
+        op.destination.address for stream in streams for op in stream.operations() if isinstance(op, Transfer)
+    }
+
+    def is_own(lifetime: Lifetime) -> bool:
+        plain = PLAIN_NAME.match(lifetime.name)
+        return plain[1] in build.source.originals if plain else lifetime.start in filled
+
+    return list(filter(is_own, lifetimes))
+
+
+def _of_one_graph(build: Build) -> MemoryMap:
     schedule, weights = _schedule(build), _weights(build)
     buffers = []
-    for lifetime in build.compilation.lifetimes:
+    for lifetime in _own_lifetimes(build):
         # A buffer may be filled a step early, but its last tick is that of the operators that it serves.
         users = schedule[min(lifetime.last, len(schedule) - 1)] if schedule else ()
         users = tuple(index for index in users if index in weights) or users
         buffers.append(_buffer(build, lifetime, users[0] if len(users) == 1 else None))
-    return MemoryMap(list(_merged(buffers)), schedule, weights, build.resident)
+    return MemoryMap(list(_merged(buffers)), schedule, weights)
 
 
 def _schedule(build: Build) -> list[tuple[int, ...]]:

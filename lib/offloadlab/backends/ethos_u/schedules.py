@@ -11,15 +11,19 @@ from offloadlab.backends.ethos_u.simulator.operations import Operation, Transfer
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Task, compile_model
 from offloadlab.base.errors import ModelError, TargetError
-from offloadlab.formats.tflite import editing
+from offloadlab.formats.tflite.subgraphs import swapped
 
 
 def tasks_of(source: bytes, compilation: Compilation, subgraph: int, subgraphs: int) -> Sequence[Task] | None:
     """`compilation` is that of `source`. Streams count from the subgraph's first. None if it is not known."""
+    if subgraphs == 1:
+        return compilation.tasks
+    if not compiled.payloads_in(compilation.model, subgraph):
+        return ()
     try:
         found = compilation
         if subgraph != subgraphs - 1:
-            found = compile_model(editing.with_swapped(source, subgraph, subgraphs - 1), compilation.options)
+            found = compile_model(swapped(source, subgraph, subgraphs - 1), compilation.options)
         ours, theirs = _streams(compilation.model, subgraph), _streams(found.model, subgraphs - 1)
         earlier = sum(len(_streams(found.model, other)) for other in range(subgraphs - 1))
     except (ModelError, TargetError):

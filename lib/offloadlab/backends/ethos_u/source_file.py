@@ -1,5 +1,6 @@
 """The file that Vela is given: the user's own, or the one that `ol.save` would write, under plain names.
 
+It has only the graph's own signature, with the subgraphs that this runs.
 Vela reports by tensor name and escapes none, and nothing else in its answer depends on names.
 """
 
@@ -7,13 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from offloadlab import reference
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats import tflite
-from offloadlab.formats.tflite import editing, variables
+from offloadlab.formats.tflite import editing, subgraphs, variables
 from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir.control import all_nodes, with_subgraphs
 
 PLAIN_NAME = re.compile(r"\b((?:s\d+)?t\d+)(?:_\w+)?\b")
 """With any suffix that Vela gave to a tensor derived from it."""
@@ -28,6 +31,8 @@ class SourceFile:
     """The same under plain names."""
     serialized: Graph
     """That file, read back. Its operators are the ones that Vela reports on."""
+    with_other_signatures: bytes | None = None
+    """`written` as it was, if it had any."""
 
     @staticmethod
     def of(graph: Graph) -> SourceFile:
@@ -36,7 +41,32 @@ class SourceFile:
         except ModelError as error:
             raise TargetError(f"Vela compiles only TFLite models. {error}") from None
         data = editing.plainly_named(written.data)
-        return SourceFile(graph, written, data, tflite.read(data))
+        source = SourceFile(graph, written, data, tflite.read(data))
+        model = source.file.model
+        if len(used := subgraphs.reachable(model)) == len(model.subgraphs):
+            return source
+        alone = replace(written, data=subgraphs.keeping(written.data, used))
+        data = editing.plainly_named(alone.data)
+        return SourceFile(graph, alone, data, tflite.read(data), written.data)
+
+    @cached_property
+    def parts(self) -> tuple[SourceFile, ...]:
+        """This, then the same file for each subgraph of a loop or branch, in which that is the graph."""
+        pairs = list(zip(with_subgraphs(self.graph), with_subgraphs(self.serialized), strict=False))[1:]
+        return (self, *(self._for_body(*pair) for pair in pairs))
+
+    def _for_body(self, body: Graph, copy: Graph) -> SourceFile:
+        operators = [(node,) for _, node in sorted(body.by_index.items())]
+        written = tflite.Written(self.written.data, body.origin.encoding.tensor_index, operators)
+        return SourceFile(body, written, self.data, tflite.numbered_from_zero(copy))
+
+    @property
+    def has_unread_subgraphs(self) -> bool:
+        return any(map(reference.has_body, (*all_nodes(self.graph), *all_nodes(self.serialized))))
+
+    def part_in(self, model: Graph) -> Graph | None:
+        """The same subgraph in a compiled model. None if Vela has dropped it as unused."""
+        return next((g for g in with_subgraphs(model) if g.origin.encoding.number == self.file.number), None)
 
     @property
     def file(self) -> tflite.File:
@@ -57,7 +87,8 @@ class SourceFile:
             for place, value in enumerate(reversed(operator.outputs), 1):
                 if value.name.endswith(variables.NEXT):
                     updates[value.name] = self.nodes_of(operator)[0].outputs[-place]
-        tensors = {f"t{index}": x for x, index in self.written.tensors.items() if x not in updates.values()}
+        stem = f"s{self.file.number}t" if self.file.number else "t"
+        tensors = {f"{stem}{i}": x for x, i in self.written.tensors.items() if x not in updates.values()}
         hidden = (state for state in self.graph.hidden_state if state.before not in self.written.tensors)
         return tensors | updates | {state.name: state.before for state in hidden}
 
@@ -75,9 +106,12 @@ class SourceFile:
     @cached_property
     def constant_outputs(self) -> Sequence[Value]:
         """The outputs that are stored in the file. Vela keeps them, but drops their contents."""
-        serialized = self.serialized
+        parts = with_subgraphs(self.serialized)
         return [
-            y for y in dict.fromkeys(serialized.outputs) if y.is_constant and y not in serialized.producer
+            y
+            for part in parts
+            for y in dict.fromkeys(part.outputs)
+            if y.is_constant and y not in part.producer
         ]
 
     def nodes_of(self, operator: Node) -> tuple[Node, ...]:
@@ -106,4 +140,7 @@ class SourceFile:
             compiled = editing.without_placeholders(compiled, self.data)
         if self.constant_outputs:
             compiled = editing.with_constant_outputs(compiled, self.data)
-        return tflite.read(compiled, "its output")
+        model = tflite.read(compiled, "its output")
+        if not self.has_unread_subgraphs and (broken := list(filter(reference.has_body, all_nodes(model)))):
+            raise ModelError(f"The subgraphs of its {broken[0].label} do not fit that operator any more.")
+        return model

@@ -11,11 +11,11 @@ from typing import Any
 
 from offloadlab import formats
 from offloadlab.backends.ethos_u import compiled as vela_output
-from offloadlab.backends.ethos_u import faults, options, remarks, state, tuning
+from offloadlab.backends.ethos_u import faults, options, overlaps, remarks, state, tuning
 from offloadlab.backends.ethos_u.board_file import board_file
 from offloadlab.backends.ethos_u.build import Build, build_of
 from offloadlab.backends.ethos_u.engine import EthosUEngine
-from offloadlab.backends.ethos_u.failures import NoOperatorError
+from offloadlab.backends.ethos_u.failures import Failure, NoOperatorError
 from offloadlab.backends.ethos_u.host import MICRO
 from offloadlab.backends.ethos_u.memory_map import memory_map
 from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, reasons
@@ -26,18 +26,24 @@ from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.ir import Graph, Node
+from offloadlab.ir.control import all_producers, control_of, direct_bodies
 from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning import Cost, Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.partitioning.deployment import Deployment
 
 _REMOVED = Refusal("Vela removes it: it moves no data, or nothing reads its result", "removed")
 _IGNORED = Refusal("left on the host by Vela's option ignore_ops", "ignored")
+_CONTROL = Refusal("the host runs loops and branches", "control flow", kind="operator")
 _VARIABLE = Refusal(
     "it keeps the model's variables, which TFLite Micro does on the host", "variable", kind="operator"
 )
-_SEVERAL_SUBGRAPHS = (
-    "The model has several subgraphs. Only the first is placed here, and each of its regions is compiled "
-    "and costed on its own."
+_UNREAD_SUBGRAPHS = (
+    "The model has subgraphs that could not be read, so each region is compiled and costed on its own, and "
+    "what Vela makes of those subgraphs is left out."
+)
+_ONE_SIGNATURE = (
+    "The plan and its cost are those of a file with this signature alone, which is what TFLite Micro needs: "
+    "it runs only a file's first subgraph."
 )
 _CONFIG_HINT = (
     "Check {}: Vela takes only lines of the form key=value, tells capitals from small letters, and knows "
@@ -95,7 +101,12 @@ class EthosU(Toolchain):
     def leaving_on_host(self, graph: Graph, nodes: Set[Node]) -> tuple["EthosU", str]:
         """Vela cannot pin one operator, so every operator of those types is left on the host."""
         source = SourceFile.of(graph)
-        labels = {op.label for op in source.serialized.nodes if not nodes.isdisjoint(source.nodes_of(op))}
+        labels = {
+            op.label
+            for part in source.parts
+            for op in part.serialized.nodes
+            if not nodes.isdisjoint(part.nodes_of(op))
+        }
         listed = ",".join(sorted(labels.union(filter(None, (self._options.ignore_ops or "").split(",")))))
         other = self._with(replace(self._options, ignore_ops=listed))
         return other, f"That takes the option ignore_ops={listed}, which is Vela's --ignore-ops {listed}."
@@ -126,9 +137,9 @@ class EthosU(Toolchain):
 
     def place_without(self, graph: Graph, taken: Set[Node]) -> Placement:
         if all(value.is_constant for value in graph.outputs):
-            return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
+            return _all_removed(graph)
         source = SourceFile.of(graph)
-        is_float = is_float_model(source.serialized)
+        is_float = is_float_model(source.serialized) and not any(x.quant for x in all_producers(graph))
         notes = [f"This is {FLOAT_MODEL}."] if is_float else []
         try:
             build, defects = self._build(source, taken, notes)
@@ -140,27 +151,35 @@ class EthosU(Toolchain):
             )
             raise TargetError(" ".join([*notes, str(error), *hints])) from None
         alerts = tuple(remarks.alerts(build))
-        refusals = self._refusals(build, is_float)
+        if source.has_unread_subgraphs and not self._supplied:
+            placement = self._placement(build, build, is_float)
+            return replace(placement, notes=(*notes, _UNREAD_SUBGRAPHS), whole=None, alerts=alerts)
+        main, *inner = (self._placement(part, build, is_float) for part in build.parts)
+        placed = {body.source.graph: placement for body, placement in zip(build.bodies, inner, strict=True)}
+        deployment = Deployment(partial(memory_map, build), partial(board_file, build, bool(self._supplied)))
+        assert main.whole is not None
+        cost = replace(build.cost, file_bytes=lambda: len(deployment.file.data))
+        whole = replace(main.whole, cost=cost, defects=defects, deployment=deployment)
+        whole = replace(whole, part=partial(_part, build, whole))
+        return _with_bodies(replace(main, notes=tuple(notes), whole=whole, alerts=alerts), graph, placed)
+
+    def _placement(self, build: Build, main: Build, is_float: bool) -> Placement:
+        """That of one graph: the main one, or a subgraph."""
+        source, refusals = build.source, self._refusals(build, main.failure, is_float)
         members: dict[Node, list[Any]] = defaultdict(list)
         for operator, stream in build.alignment.on_npu.items():
             members[stream] += [
                 node.index for node in source.nodes_of(operator) if node.index not in refusals
             ]
-        groups = [Group(members[stream], text) for stream, text in build.disassemblies.items()]
-        if build.tasks is None and not self._supplied:
-            return Placement(groups, refusals, notes=(*notes, _SEVERAL_SUBGRAPHS), alerts=alerts)
-        deployment = Deployment(partial(memory_map, build), partial(board_file, build, bool(self._supplied)))
         whole = WholeModel(
             lambda _, arithmetic, fallback: build.executable(arithmetic, fallback),
-            replace(build.cost, file_bytes=lambda: len(deployment.file.data)),
             # The file's host operators have constants of their own, so they are checked too.
-            "the reference, from the compiled file" if self._supplied else None,
-            defects,
-            deployment=deployment,
+            host_kernels="the reference, from the compiled file" if self._supplied else None,
             on_host={n: copy for op, copy in build.alignment.on_host.items() for n in source.nodes_of(op)},
+            hazards=dict(overlaps.hazards(build)),
         )
-        whole = replace(whole, part=partial(_part, build, whole))
-        return Placement(groups, refusals, notes=tuple(notes), whole=whole, alerts=alerts)
+        groups = [Group(members[stream], text) for stream, text in build.disassemblies.items()]
+        return Placement(groups, refusals, whole=whole)
 
     def _build(self, source: SourceFile, taken: Set[Node], notes: list[str]) -> tuple[Build, tuple[str, ...]]:
         """The build and its defects. Adds to `notes` what else the user should know."""
@@ -169,29 +188,33 @@ class EthosU(Toolchain):
             notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
         else:
             build, defects = build_of(source, self._options).with_pins(taken), ()
+        if source.file.model.signatureDefs and source.with_other_signatures:
+            notes.append(_ONE_SIGNATURE)
         if remedy := remarks.dynamic_note(build):
             notes.append(remedy)
         if build.is_estimated and build.alignment.on_npu:
             notes.append(remarks.memory_note(build))
         return build, (*defects, *state.defects(source, build.model, build.meaning))
 
-    def _refusals(self, build: Build, is_float: bool) -> dict[int, list[Refusal]]:
+    def _refusals(self, build: Build, failure: Failure | None, is_float: bool) -> dict[int, list[Refusal]]:
         refusals: dict[int, list[Refusal]] = {}
         for operator in build.source.serialized.nodes:
             if operator not in build.alignment.on_npu and not operator.is_folded:
-                found = [FLOAT_MODEL] * is_float + self._reasons(build, operator)
+                found = [FLOAT_MODEL] * is_float + self._reasons(build, failure, operator)
                 for node in build.source.nodes_of(operator):
                     assert node.index is not None
                     refusals[node.index] = list(dict.fromkeys([*refusals.get(node.index, ()), *found]))
         return refusals
 
-    def _reasons(self, build: Build, operator: Node) -> list[Refusal]:
+    def _reasons(self, build: Build, failure: Failure | None, operator: Node) -> list[Refusal]:
         if operator not in build.alignment.on_host:
             return [_REMOVED]
-        if build.failure and not set(build.failure.nodes).isdisjoint(build.source.nodes_of(operator)):
+        if failure and not set(failure.nodes).isdisjoint(build.source.nodes_of(operator)):
             return [_FAILS, *reasons(operator, None)]
         if is_variable_operator(operator):
             return [_VARIABLE]
+        if control_of(operator):
+            return [_CONTROL]
         if complaint := build.complaints.get(operator):
             found, *others = reasons(operator, complaint.finding, complaint.constraint)
             if complaint.finding.startswith(remarks.DYNAMIC_FINDING):
@@ -200,6 +223,19 @@ class EthosU(Toolchain):
         if operator.label in (self._options.ignore_ops or "").upper().split(","):
             return [_IGNORED, *reasons(operator, None)]
         return reasons(operator, None) or [LEFT_IN_FILE] * bool(self._supplied)
+
+
+def _with_bodies(placement: Placement, graph: Graph, placed: Mapping[Graph, Placement]) -> Placement:
+    """A subgraph that is not among those `placed` is one that Vela has dropped."""
+    bodies = {
+        body: _with_bodies(placed.get(body) or _all_removed(body), body, placed)
+        for body in (body.graph for body in direct_bodies(graph))
+    }
+    return replace(placement, bodies=bodies)
+
+
+def _all_removed(graph: Graph) -> Placement:
+    return Placement([], dict.fromkeys(graph.by_index, (_REMOVED,)))
 
 
 def _part(build: Build, whole: WholeModel, graph: Graph) -> WholeModel | None:

@@ -50,14 +50,14 @@ def places(file: File) -> Iterator[Place]:
 
 def plainly_named(data: bytes) -> bytes:
     """Tensor N of the main subgraph is called "tN", and that of subgraph K "sKtN"."""
-    model = _editable(data)
+    model = editable(data)
     for name, tensor in _by_plain_name(model).items():
         tensor.name = name
     return pack(model)
 
 
 def renamed(data: bytes, new_name: Callable[[str], str]) -> bytes:
-    model = _editable(data)
+    model = editable(data)
     for tensor in _by_plain_name(model).values():
         tensor.name = new_name(text(tensor.name))
     return pack(model)
@@ -81,7 +81,7 @@ def with_placeholders(data: bytes, hidden: Collection[Place]) -> bytes:
 
     A compiler reads their tensors all the same, so the unusual ones are given as plain bytes.
     """
-    model = _editable(data)
+    model = editable(data)
     for number, subgraph in enumerate(model.subgraphs):
         chosen = {place.position for place in hidden if place.subgraph == number}
         others = (operator for position, operator in enumerate(subgraph.operators) if position not in chosen)
@@ -105,7 +105,7 @@ def with_placeholders(data: bytes, hidden: Collection[Place]) -> bytes:
 
 def without_placeholders(compiled: bytes, source: bytes) -> bytes:
     """Puts the operators of `source`, whose tensors are plainly named, back into what a compiler made."""
-    model, original = _editable(compiled), _editable(source)
+    model, original = editable(compiled), editable(source)
     names = [operator_name(code) for code in model.operatorCodes]
     for subgraph, before in zip(model.subgraphs, original.subgraphs, strict=True):
         by_name = {tensor.name: tensor for tensor in before.tensors}
@@ -129,36 +129,18 @@ def without_placeholders(compiled: bytes, source: bytes) -> bytes:
 
 def with_constant_outputs(compiled: bytes, source: bytes) -> bytes:
     """Gives the constant outputs of `source`, whose tensors are plainly named, their contents again."""
-    model, original = _editable(compiled), _editable(source)
-    contents = {
-        text(tensor.name): original.buffers[tensor.buffer] for tensor in original.subgraphs[0].tensors
-    }
-    main = model.subgraphs[0]
-    for tensor in (main.tensors[index] for index in numbers(main.outputs)):
+    model, original = editable(compiled), editable(source)
+    contents = {name: original.buffers[tensor.buffer] for name, tensor in _by_plain_name(original).items()}
+    for tensor in (graph.tensors[index] for graph in model.subgraphs for index in numbers(graph.outputs)):
         if (buffer := contents.get(text(tensor.name))) and buffer.data is not None:
             tensor.buffer = len(model.buffers)
             model.buffers.append(buffer)
     return pack(model)
 
 
-def with_swapped(data: bytes, one: int, other: int) -> bytes:
-    """Two subgraphs change places, and all that refers to them follows."""
-    model, moved = _editable(data), {one: other, other: one}
-    model.subgraphs = [model.subgraphs[moved.get(index, index)] for index in range(len(model.subgraphs))]
-    tables = list(model.signatureDefs or ())
-    for operator in (operator for subgraph in model.subgraphs for operator in subgraph.operators):
-        # Operators with equal options share one object.
-        operator.builtinOptions = copy.copy(operator.builtinOptions)
-        tables += filter(None, [operator.builtinOptions])
-    for table in tables:
-        for key in (key for key in vars(table) if key.lower().endswith("subgraphindex")):
-            setattr(table, key, moved.get(getattr(table, key), getattr(table, key)))
-    return pack(model)
-
-
 def with_unpacked_constants(data: bytes) -> bytes:
     """Constants of 4 or 2 bits get a byte for each number."""
-    model = _editable(data)
+    model = editable(data)
     for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
         if tensors.is_packed(tensor) and (content := model.buffers[tensor.buffer].data) is not None:
             unpacked = tensors.tensor_data(tensor, tensors.tensor_type(tensor, []), content)
@@ -170,7 +152,7 @@ def with_unpacked_constants(data: bytes) -> bytes:
 
 def with_int8_ends(data: bytes) -> bytes:
     """Each bool input and output of the main subgraph becomes an int8 one, with a CAST beside it."""
-    model = _editable(data)
+    model = editable(data)
     main, cast = model.subgraphs[0], _add_code(model, schema.BuiltinOperator.CAST, version=3)
     main.inputs, main.outputs = numbers(main.inputs), numbers(main.outputs)
     for ends in (main.inputs, main.outputs):
@@ -186,7 +168,7 @@ def with_int8_ends(data: bytes) -> bytes:
     return pack(model)
 
 
-def _editable(data: bytes) -> Any:
+def editable(data: bytes) -> Any:
     """The file's ModelT, which no longer needs anything that lay after the flatbuffer."""
     file = File(parse(data, "The model"), data)
     model = file.model

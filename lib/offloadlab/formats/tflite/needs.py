@@ -59,7 +59,7 @@ def host_part(data: bytes, left_out: Collection[str]) -> bytes:
 
     A further tensor fills the planned part from start to end, so that nothing is put in its gaps.
     """
-    file, model = File(parse(data, "The model"), data), editing._editable(data)
+    file, model = File(parse(data, "The model"), data), editing.editable(data)
     for subgraph in model.subgraphs:
         names = (operator_name(model.operatorCodes[operator.opcodeIndex]) for operator in subgraph.operators)
         subgraph.operators = [

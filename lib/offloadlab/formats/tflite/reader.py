@@ -1,4 +1,4 @@
-"""Reads the main subgraph of a TFLite file: one node per operator."""
+"""Reads the main subgraph of a TFLite file, and those that it runs: one node per operator."""
 
 import copy
 import hashlib
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from offloadlab.base.errors import ModelError
-from offloadlab.base.words import count
-from offloadlab.formats.tflite import opaque, tensors, variables
+from offloadlab.base.words import count, listing
+from offloadlab.formats.tflite import opaque, subgraphs, tensors, variables
+from offloadlab.formats.tflite.control import Bodies
 from offloadlab.formats.tflite.inputs import as_constant, check_names, dynamic_axes, with_shape
 from offloadlab.formats.tflite.operators.reading import ReadContext
 from offloadlab.formats.tflite.operators.registry import OPERATORS
@@ -22,6 +23,7 @@ from offloadlab.formats.tflite.schema_values import is_custom, numbers, operator
 from offloadlab.formats.tflite.serialized import File, SerializedOperator, SerializedTensor
 from offloadlab.formats.variants import UnsupportedVariantError, opaque_unless
 from offloadlab.ir import OPAQUE, Array, Graph, Node, Origin, Source, State, TensorType, Value, topological
+from offloadlab.ir.control import CONTROL
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import LITERT
 from offloadlab.ops.kernel_steps import MixedTypesError
@@ -36,21 +38,17 @@ def read(
     name: str = "",
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
+    signature: str | None = None,
 ) -> Graph:
-    title = name or "The model"
+    title, sha256 = name or "The model", hashlib.sha256(data).hexdigest()
     try:
+        data = subgraphs.with_signature_first(data, signature)
         reader = _Reader(File(parse(data, title), data))
-        inputs = reader.bind_inputs(shapes or {}, constants or {})
-        nodes = reader.nodes()
-        outputs = tuple(reader.operand(index, by_opaque=False) for index in numbers(reader.main.outputs))
-        if not outputs:
-            raise ModelError("It has no outputs. Export the model again.")
-        reader.file.boundary = (inputs, outputs)
-        reader.file.is_resized = bool(reader.rebound)
+        inputs, outputs, nodes = reader.contents(shapes or {}, constants or {})
         unchanged = None if reader.rebound or constants or reader.has_fixed_an_axis() else data
-        origin = Origin(
-            "tflite", name, hashlib.sha256(data).hexdigest(), unchanged, reader.notes(), reader.file
-        )
+        model = reader.file.model
+        chosen = subgraphs.first_signature(model) if len(subgraphs.signatures(model)) > 1 else None
+        origin = Origin("tflite", name, sha256, unchanged, reader.notes(), reader.file, signature=chosen)
         return Graph(inputs, outputs, nodes, origin, reader.state())
     except ModelError as error:
         raise ModelError(f"Cannot load {name or 'the model'}. {error}") from None
@@ -61,11 +59,22 @@ def read(
         ) from error
 
 
+def _body(file: File, first_index: int, bodies: Bodies) -> Graph:
+    reader = _Reader(file, first_index, bodies)
+    return Graph(*reader.contents({}, {}), Origin("tflite", encoding=file), reader.state())
+
+
+def numbered_from_zero(body: Graph) -> Graph:
+    """A subgraph of a loop or branch again, with each operator's position in it as the index."""
+    file = body.origin.encoding
+    return Bodies(file.whole, _body).from_zero(file.number)
+
+
 def initialiser(file: File, index: int) -> Graph:
     """A subgraph that CALL_ONCE runs. Its state ends with what it assigns."""
     model = copy.copy(file.model)
     model.subgraphs = [file.model.subgraphs[index]]
-    origin = Origin("tflite", encoding=File(model, file.data))
+    origin = Origin("tflite", encoding=File(model, file.data, whole=file, number=index))
     if not model.subgraphs[0].tensors:
         return Graph((), (), (), origin)
     reader = _Reader(origin.encoding)
@@ -85,9 +94,8 @@ def _initial_contents(file: File, is_compiled: bool) -> dict[str, Array] | None:
     )
 
 
-def _is_compiled(file: File, codes: Sequence[tuple[str, bool]]) -> bool:
+def _is_compiled(file: File, main: Any, codes: Sequence[tuple[str, bool]]) -> bool:
     """Whether an NPU's compiler wrote it: a custom operator reads scratch memory, which nothing fills."""
-    main = file.model.subgraphs[0]
     operators = main.operators or ()
     custom = [operator for operator in operators if codes[operator.opcodeIndex][1]]
     if not custom:
@@ -103,7 +111,7 @@ def _updates(operands: Sequence[Any], updated: Sequence[int]) -> tuple[Value, ..
 
 
 class _Reader:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, first_index: int = 0, bodies: Bodies | None = None) -> None:
         if not file.model.subgraphs or not file.model.subgraphs[0].tensors:
             raise ModelError(
                 "It holds no graph, so it is damaged or incomplete. Download or export it again."
@@ -112,7 +120,8 @@ class _Reader:
         self.tensors = self.main.tensors
         self.names = [text(tensor.name) for tensor in self.tensors]
         self.codes = [(operator_name(code), is_custom(code)) for code in file.model.operatorCodes or ()]
-        self.compiled = _is_compiled(file, self.codes)
+        self.first_index, self.bodies = first_index, bodies or Bodies(file, _body)
+        self.compiled = self.bodies.any_used(lambda subgraph: _is_compiled(file, subgraph, self.codes))
         self.values: dict[int, Value] = {}
         self.unusable: set[Value] = set()
         """Tensors that are not plain numbers, which only opaque operators may touch."""
@@ -130,6 +139,17 @@ class _Reader:
         initial = _initial_contents(file, self.compiled) if is_explicit else None
         self.resources = None if initial is None else variables.Resources(file, initial)
         """None if the operators on resource variables have to stay opaque."""
+
+    def contents(
+        self, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, Any]
+    ) -> tuple[tuple[Value, ...], tuple[Value, ...], tuple[Node, ...]]:
+        """The inputs, outputs and nodes."""
+        inputs, nodes = self.bind_inputs(shapes, constants), self.nodes()
+        outputs = tuple(self.operand(index, by_opaque=False) for index in numbers(self.main.outputs))
+        if not outputs:
+            raise ModelError("It has no outputs. Export the model again.")
+        self.file.boundary, self.file.is_resized = (inputs, outputs), bool(self.rebound)
+        return inputs, outputs, nodes
 
     def state(self) -> tuple[State, ...]:
         updated = (State.from_zero(x.name, x, self.values[t]) for t, x in sorted(self.starts.items()))
@@ -153,8 +173,11 @@ class _Reader:
             notes.append(f"The file has {count(unnamed, 'tensor')} with an empty name, told apart by index.")
         if ("edgetpu-custom-op", True) in self.codes:
             notes.append("This file is compiled for the Edge TPU. Use the model that it was compiled from.")
-        if len(self.file.model.signatureDefs or ()) > 1:
-            notes.append("The file has several signatures; only its first subgraph is looked at.")
+        if len(names := subgraphs.signatures(self.file.model)) > 1:
+            notes.append(
+                f"The file has the signatures {listing(map(repr, names), most=8)}. This is "
+                f"{subgraphs.first_signature(self.file.model)!r}; signature= or --signature chooses another."
+            )
         return tuple(notes)
 
     def _type(self, index: int) -> TensorType:
@@ -242,7 +265,9 @@ class _Reader:
     def nodes(self) -> tuple[Node, ...]:
         operators = self.main.operators or []
         wiring = [(numbers(operator.inputs), numbers(operator.outputs)) for operator in operators]
-        return tuple(self._node(index, operators[index], *wiring[index]) for index in self._order(wiring))
+        return tuple(
+            self._node(self.first_index + at, operators[at], *wiring[at]) for at in self._order(wiring)
+        )
 
     def _order(self, wiring: list[tuple[list[int], list[int]]]) -> Sequence[int]:
         """The file's own order, unless an operator there comes before one that it needs."""
@@ -418,6 +443,8 @@ class _Reader:
         outputs = tuple(self._value(t, type) for t, type in zip(written, types, strict=True))
         outputs += _updates(operands, updated)
         attrs = opaque.attributes(operator, name if custom else None)
+        if not custom and (control := self.bodies.control(name, operator.builtinOptions, operands, types)):
+            attrs[CONTROL] = control
         serialized = SerializedOperator(
             self.file, operator, operands, tuple(range(len(operands))), OPAQUE, attrs, tuple(types), updated
         )

@@ -28,6 +28,15 @@ class File:
     """Whether any of those has another size than in the file."""
     used_too_early: set[str] = field(default_factory=set)
     """The variables whose first frames go wrong, as they are used before CALL_ONCE initialises them."""
+    whole: "File | None" = None
+    """Set if this only shows one of its other subgraphs in the place of the main one."""
+    number: int = 0
+    """Which of the whole file's subgraphs that is."""
+
+    @property
+    def first_tensor(self) -> int:
+        """How many tensors the whole file has before this subgraph's."""
+        return sum(len(graph.tensors or ()) for graph in (self.whole or self).model.subgraphs[: self.number])
 
     def is_all_of(self, graph: Graph) -> bool:
         """Whether the graph is as it was read from this file, and no piece or rewrite of that."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 
 from offloadlab import ops, reference
 from offloadlab.ir import Node
+from offloadlab.ir.control import control_of
 from offloadlab.partitioning import Plan, Region
 from offloadlab.passes.ends import downstream, upstream
 from offloadlab.tools.footprint import macs
@@ -45,6 +46,8 @@ def _network(plan: Plan) -> set[Node]:
         or not node.outputs
         or not state.isdisjoint((*node.operands, *node.outputs))
     }
+    # A loop or branch may hold the whole network.
+    layers |= set(filter(control_of, plan.graph.nodes))
     return layers | stateful if layers else set()
 
 

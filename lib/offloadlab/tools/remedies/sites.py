@@ -133,7 +133,9 @@ def faulty(plan: Plan, groups: Iterable[Sequence[Node]]) -> Iterator[Site]:
             yield from equivalents.other_forms(graph, node) if node in group else ()
             yield from equivalents.copies_behind(node)
 
-    return (Site(tuple(group), partial(edits, group)) for group in groups)
+    # No rewrite reaches into a loop or branch.
+    own = (group for group in groups if all(node in graph.position for node in group))
+    return (Site(tuple(group), partial(edits, group)) for group in own)
 
 
 FOR_REFUSALS: tuple[Sites, ...] = (refused_chains, pads, tables, operators)

@@ -22,7 +22,10 @@ from offloadlab.backends.ethos_u.vela.compiler import Options, compiled_file
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.formats import tflite
+from offloadlab.formats.tflite import subgraphs
+from offloadlab.formats.tflite.parsing import parse
 from offloadlab.ir import Graph, Node, Value
+from offloadlab.ir.control import all_nodes
 
 _OTHER_STREAMS = (
     "It is not byte-identical to what Vela gives here, and has other operations. So the operators of a "
@@ -36,7 +39,7 @@ _NO_FRESH_COMPILE = (
 
 
 def hardware_of(model: Graph) -> Hardware:
-    streams = compiled.npu_operators(model)
+    streams = compiled.all_npu_operators(model)
     if not streams:
         raise TargetError(
             f"{model.origin.name or 'The compiled model'} has no ethos-u operator: it is not Vela's output, "
@@ -55,18 +58,18 @@ class Adoption(NamedTuple):
 
 def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
     """`model` as a build of `source`."""
-    name = model.origin.name
-    meaning = _meaning_by_name(source, model)
-    _check_ends(source, model, meaning)
+    name, supplied = model.origin.name, model
+    model, original = _own_signature(source, supplied)
+    _check_ends(source, model, _meaning_by_name(source, model))
     ours = build_of(source, options)
     if not ours.failure and (closest := _closest(source, model, options)):
         ours, chosen = closest
-        build, note = _twin(ours, model), _beside_fresh_compile(source, model, chosen)
+        build, note = _twin(ours, model), _beside_fresh_compile(original, supplied, chosen)
         defects = list(differences.other_constants(ours, model))
     else:
         note = _NO_FRESH_COMPILE if ours.failure else _OTHER_STREAMS
-        build = Build(source, model, meaning, ours.compilation, None, is_estimated=False)
-        _check_host_operators(build)
+        main, *bodies = (_by_names(part, model) for part in ours.parts)
+        build = replace(main, bodies=tuple(bodies))
         comparable = (_skeleton(ours.model), _compiler(ours.model)) == (_skeleton(model), _compiler(model))
         defects = list(differences.other_constants(ours, model)) if comparable else []
     defects += differences.other_boundaries(build)
@@ -75,6 +78,30 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
         "from other weights or by another version of Vela: compile it again."
     )
     return Adoption(build, f"The plan is that of {name} itself. {note}", (verdict,) if defects else ())
+
+
+def _own_signature(source: SourceFile, model: Graph) -> tuple[Graph, bytes]:
+    """The model with only the source's signature, and the source file as it must have been compiled."""
+    file = model.origin.encoding
+    number = subgraphs.signatures(file.model).get(subgraphs.first_signature(source.file.model) or "", 0)
+    original = source.with_other_signatures
+    if original is None or len(file.model.subgraphs) != len(parse(original, "The model").subgraphs):
+        return model, source.written.data
+    data = subgraphs.swapped(file.data, 0, number)
+    alone = subgraphs.keeping(data, subgraphs.reachable(parse(data, model.origin.name)))
+    return tflite.read(alone, model.origin.name), subgraphs.swapped(original, 0, number)
+
+
+def _by_names(part: Build, model: Graph) -> Build:
+    """One graph of a file that has other operations than our build."""
+    copy = part.source.part_in(model)
+    if copy is None:
+        raise _stranger(model, "it has other loops or branches")
+    build = Build(
+        part.source, copy, _meaning_by_name(part.source, copy), part.compilation, None, is_estimated=False
+    )
+    _check_host_operators(build, model)
+    return build
 
 
 def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build, Options] | None:
@@ -99,9 +126,9 @@ def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build,
     )
 
 
-def _beside_fresh_compile(source: SourceFile, model: Graph, options: Options) -> str:
+def _beside_fresh_compile(source: bytes, model: Graph, options: Options) -> str:
     """Our own builds have other tensor names, so the user's very source is compiled once more."""
-    fresh = compiled_file(source.written.data, options)
+    fresh = compiled_file(source, options)
     yardstick = f"what `vela {' '.join(options.flags)}` gives here"
     if fresh == model.origin.data:
         return f"It is byte-identical to {yardstick}."
@@ -132,7 +159,7 @@ def _skeleton(model: Graph) -> list[object]:
     return [
         len(model.inputs),
         len(model.state),
-        *((node.label, list(map(_essence, node.outputs))) for node in model.nodes),
+        *((node.label, list(map(_essence, node.outputs))) for node in all_nodes(model)),
     ]
 
 
@@ -143,14 +170,15 @@ def _computations(node: Node) -> dict[int, tuple[object, ...]]:
 
 
 def _outline(model: Graph) -> list[object]:
-    return [list(_computations(node).values()) for node in compiled.npu_operators(model)]
+    return [list(_computations(node).values()) for node in compiled.all_npu_operators(model)]
 
 
 def _twin(ours: Build, model: Graph) -> Build:
     """Our build with the user's bytes in it."""
     tensors = zip(*((*graph.step.inputs, *graph.producer) for graph in (model, ours.model)), strict=True)
     meaning = {theirs: ours.meaning[value] for theirs, value in tensors if value in ours.meaning}
-    twin = replace(ours, model=model, meaning=meaning)
+    bodies = tuple(_twin(body, body.source.part_in(model) or body.model) for body in ours.bodies)
+    twin = replace(ours, model=model, meaning=meaning, bodies=bodies)
     if differences.commands(ours.model) == differences.commands(model):
         return twin
     # A register is sent only when it changes, so other values move the operations.
@@ -205,10 +233,10 @@ def _essence(value: Value) -> tuple[object, ...]:
     return value.type.size, value.dtype
 
 
-def _check_host_operators(build: Build) -> None:
+def _check_host_operators(build: Build, model: Graph) -> None:
     matched = set(build.alignment.on_host.values())
     strangers: list[Node] = [
         node for node in build.model.nodes if node not in matched and not compiled.is_npu_operator(node)
     ]
     if strangers:
-        raise _stranger(build.model, f"the model has nothing like its {listing(strangers, most=3)}")
+        raise _stranger(model, f"the model has nothing like its {listing(strangers, most=3)}")

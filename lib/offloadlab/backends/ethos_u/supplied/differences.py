@@ -25,7 +25,7 @@ _LONGEST_ALIGNED = 20_000
 
 
 def commands(model: Graph) -> list[tuple[int, str, int]]:
-    streams = map(read_payload, map(compiled.payload, compiled.npu_operators(model)))
+    streams = map(read_payload, map(compiled.payload, compiled.all_npu_operators(model)))
     return [command for stream in streams for command in stream.commands()]
 
 
@@ -103,8 +103,14 @@ def other_boundaries(build: Build) -> Iterator[str]:
 
 def other_constants(ours: Build, model: Graph) -> Iterator[str]:
     """`model` has the same operators as our build, and the same streams or the same compiler."""
-    same_streams = commands(ours.model) == commands(model)
-    yield from (_other_bytes if same_streams else _other_weights)(ours, model)
+    for part in ours.parts:
+        yield from _other_constants(part, part.source.part_in(model) or part.model)
+
+
+def _other_constants(ours: Build, model: Graph) -> Iterator[str]:
+    if compiled.npu_operators(model):
+        same_streams = commands(ours.model) == commands(model)
+        yield from (_other_bytes if same_streams else _other_weights)(ours, model)
     originals = {copy: node for node, copy in ours.alignment.on_host.items()}
     on_host = [
         ours.source.nodes_of(originals[own])[0]

@@ -1,10 +1,14 @@
 """The plan of a model that Vela has already compiled, read from that file alone."""
 
+from dataclasses import replace
+
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
 from offloadlab.ir import Graph
+from offloadlab.ir.control import all_nodes, direct_bodies
 from offloadlab.partitioning import BaseTarget, Cost, Executable, Plan, Refusal, WholeModel
 from offloadlab.partitioning.schedule import Block, as_schedule
+from offloadlab.partitioning.subgraphs import throughout
 from offloadlab.units import base_units
 
 LEFT_IN_FILE = Refusal("the compiled file has it on the host", "compiled file")
@@ -15,6 +19,15 @@ _NO_SOURCE = (
 
 
 def plan_of(model: Graph, target: BaseTarget) -> Plan:
+    cost, note = _memory(model)
+    plan = _plan_of(model, target, cost, None)
+    refusals = {
+        node: (LEFT_IN_FILE,) for node in all_nodes(model) if node not in plan.home and not node.is_folded
+    }
+    return throughout(replace(plan, refusals=refusals, notes=(note,)))
+
+
+def _plan_of(model: Graph, target: BaseTarget, cost: Cost, subgraph: str | None) -> Plan:
     """Each `ethos-u` operator is a region. They pass data through the arena, so the file's order stands."""
     steps = [
         Block((unit,), target, Disassembly(compiled.payload(unit.view), {}))
@@ -22,8 +35,6 @@ def plan_of(model: Graph, target: BaseTarget) -> Plan:
         else Block((unit,))
         for unit in base_units(model, qdq=False)
     ]
-    on_host = [node for step in steps if step.target is None for node in step.units[0].nodes]
-    cost, note = _memory(model)
 
     def executable(_: object, arithmetic: str, fallback: bool) -> Executable:
         program = compiled.prepare(model, arithmetic, fallback)
@@ -33,8 +44,9 @@ def plan_of(model: Graph, target: BaseTarget) -> Plan:
         model,
         (target,),
         as_schedule(model, steps),
-        dict.fromkeys(on_host, (LEFT_IN_FILE,)),
-        notes=(note,),
+        {},
+        bodies={body.graph: _plan_of(body.graph, target, Cost(), body.name) for body in direct_bodies(model)},
+        subgraph=subgraph,
         whole=WholeModel(
             executable, cost, on_host={n: n for n in model.nodes if not compiled.is_npu_operator(n)}
         ),
@@ -44,7 +56,7 @@ def plan_of(model: Graph, target: BaseTarget) -> Plan:
 
 def _memory(model: Graph) -> tuple[Cost, str]:
     """The sizes that the file asks for. It holds no cycles, and does not say which memory anything is in."""
-    streams = compiled.npu_operators(model)
+    streams = compiled.all_npu_operators(model)
     commands, weights, arena, fast = (
         [value.type.nbytes for value in {node.input(position) for node in streams}] for position in range(4)
     )
