@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
+from offloadlab.ir.control import control_of
 from offloadlab.ops import Trait, has
 from offloadlab.partitioning import Plan, Refusal
 from offloadlab.units import Unit
@@ -43,12 +44,14 @@ def causes(plan: Plan) -> list[Cause]:
         refusals = _refusals(plan, [unit])
         if unit.view.label in _VARIABLES:
             key: Hashable = "variables"
+        elif _only_steers(plan, unit) and all(refusal.kind != "pinned" for refusal in refusals):
+            key = "steering"
         elif any(refusal.kind == "float" for refusal in refusals):
             key = "edge" if unit.nodes[-1] in at_edge else "float"
         else:
             key = frozenset(_kind(refusal, unit) for refusal in refusals)
         groups.setdefault(key, []).append(unit)
-    special = {"variables": _variables, "edge": _edge, "float": _float}
+    special = {"variables": _variables, "steering": _steering, "edge": _edge, "float": _float}
     return [special.get(str(key), _other)(plan, tuple(units)) for key, units in groups.items()]
 
 
@@ -76,6 +79,14 @@ def _conversions_at_the_edges(graph: Graph) -> set[Node]:
     return leading | trailing
 
 
+def _only_steers(plan: Plan, unit: Unit) -> bool:
+    """Whether it gives one plain integer or flag, inside a loop or branch or for one."""
+    is_plain = all(y.type.size == 1 and not y.quant and "float" not in y.dtype for y in unit.outputs)
+    readers = [reader for y in unit.outputs for reader in plan.graph.consumers.get(y, ())]
+    serves = bool(plan.subgraph) or (bool(readers) and all(map(control_of, readers)))
+    return is_plain and serves and not control_of(unit.view)
+
+
 def _labels(units: Sequence[Unit]) -> str:
     return listing(dict.fromkeys(unit.view.label for unit in units), most=6)
 
@@ -85,6 +96,15 @@ def _variables(plan: Plan, units: tuple[Unit, ...]) -> Cause:
         units,
         f"The model keeps its state from one run to the next in variables ({_labels(units)}).",
         "Leave them: variables belong on the host, which only copies them in and out.",
+        is_final=True,
+    )
+
+
+def _steering(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    return Cause(
+        units,
+        f"The counters and conditions of loops and branches are single numbers ({_labels(units)}).",
+        "Leave them: the host needs those, and works them out faster than it could call the accelerator.",
         is_final=True,
     )
 

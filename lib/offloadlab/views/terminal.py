@@ -33,7 +33,8 @@ def facts_of(result: Record) -> list[str]:
     """What was compared, what ran, and what it costs."""
     model = result["model"]
     facts = [f"Coverage: {covered}"] if (covered := coverage.summary(result["coverage"])) else []
-    facts.append(f"Model: {model['name'] or 'unnamed'}, SHA-256 {model['sha256'] or 'unknown'}")
+    signature = f", signature {model['signature']}" if model.get("signature") else ""
+    facts.append(f"Model: {model['name'] or 'unnamed'}{signature}, SHA-256 {model['sha256'] or 'unknown'}")
     for target in result["targets"]:
         engine, options = target["engine"], "".join(f", {k}={v}" for k, v in target["options"].items())
         facts.append(f"Target: {target['name']}{options}")
@@ -96,6 +97,9 @@ def _cost(result: Record) -> list[str]:
 
 def _operators(result: Record, listed: Sequence[str]) -> str:
     timed = result["cost"]["npu_cycles"] is not None
+    # An exporter can fill a branch with hundreds of constants, among which the rest would be lost.
+    folded = {row["index"] for row in result["operators"] if row["subgraph"] and row["placement"] == "folded"}
+    hidden = folded if len(folded) > _ROWS_ON_SCREEN else set()
     header = ("index", "op", "subgraph", "runs", "local error", "accumulated", "cycles", "notes")
     rows = [
         (
@@ -109,8 +113,10 @@ def _operators(result: Record, listed: Sequence[str]) -> str:
             "; ".join(_notes(row, timed, row["index"] in result["culprits"], listed)),
         )
         for row in result["operators"]
+        if row["index"] not in hidden
     ]
-    return table(header, rows, right=("index", "local error", "accumulated", "cycles"))
+    rest = f"\nNot listed: {len(hidden):,} operators of subgraphs that are folded into constants."
+    return table(header, rows, right=("index", "local error", "accumulated", "cycles")) + rest * bool(hidden)
 
 
 def _error(error: float | None, details: Record | None) -> str:
