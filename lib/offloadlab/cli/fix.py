@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add("--signature", metavar="S", help="which of a TFLite file's signatures to mend (default: the first)")
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--inputs", metavar="PATH", help="samples to compare each version on (default: generated ones)")
     add("--limit", type=int, metavar="N", help="use only the first N samples")
@@ -34,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.limit is not None and not args.inputs:
         raise InputError("--limit describes samples, so it needs --inputs.")
-    graph, out = formats.load(args.model, shapes=dict(args.shape or ())), PurePath(args.out)
+    graph = formats.load(args.model, shapes=dict(args.shape or ()), signature=args.signature)
+    out = PurePath(args.out)
     if out.suffix.lower() != (suffix := formats.of(graph).suffix):
         raise InputError(f"The mended model keeps its format, so --out must end in {suffix}.")
     paths = {"Model": args.out}

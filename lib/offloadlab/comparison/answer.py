@@ -76,6 +76,7 @@ def findings(result: Measurements) -> Iterator[str]:
     yield from (limit.sentence for limit in result.limits)
     yield from _faults(result)
     yield from subgraphs.whereabouts(result.culprits)
+    yield from subgraphs.hazards(result)
     yield from drift.onset(result.frames)
     yield from _known_faults(result)
     yield from _alerts(result)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ def load(
     weights: bool = True,
     name: str = "",
     state: Mapping[str, str | int] | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """Reads the model once, and recognises it by its content. `name` is for one that is given as bytes."""
     for what, given in (("shapes", shapes), ("constants", constants)):
@@ -44,7 +46,10 @@ def load(
     if embedded := embedded_model(data, title):
         data = embedded.data
     format = named(recognise(data, title))
-    graph = format.read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
+    if signature is not None and format is not TFLITE:
+        raise InputError(f"Only TFLite models have signatures, and {name or 'this one'} is {format.title}.")
+    read = format.read if signature is None else partial(format.read, signature=signature)
+    graph = read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
     graph = graph if state is None else with_pairs(graph, state)
     if embedded and embedded.notes:
         return replace(graph, origin=replace(graph.origin, notes=(*embedded.notes, *graph.origin.notes)))

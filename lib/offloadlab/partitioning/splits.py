@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Node
+from offloadlab.ir.control import bodies_of
 from offloadlab.partitioning import merge
 from offloadlab.partitioning.interfaces import BaseTarget, Region
 from offloadlab.partitioning.schedule import Block, predecessors
@@ -26,9 +27,11 @@ class Split:
     cut: bool
     """Whether an injected fault may have cut a region."""
     subgraph: str | None = None
+    has_subgraphs: bool = False
 
     def __str__(self) -> str:
-        where = f" in subgraph {self.subgraph!r}" if self.subgraph else ""
+        in_main = " in the main graph" if self.has_subgraphs else ""
+        where = f" in subgraph {self.subgraph!r}" if self.subgraph else in_main
         if self.regions == 1:
             return f"All that {self.target.name} takes{where} fits in one region."
         blockers = listing((f"{node.index} ({node.label})" for node in self.blockers), most=6)
@@ -68,6 +71,7 @@ def split_of(
         regions=sum(isinstance(step, Region) and step.target is target for step in schedule),
         cut=cut,
         subgraph=subgraph,
+        has_subgraphs=any(bodies_of(step.units[0].view) for step in steps),
         needed=1 + sum(inside[later] and not inside[earlier] for earlier, later in pairwise(path)),
         path=tuple(node for vertex in path for node in steps[vertex].units[0].nodes),
         blockers=tuple(

@@ -17,19 +17,22 @@ def load_for(
     shapes: Mapping[str, Sequence[int]] | None,
     weights: bool,
     state: Mapping[str, str] | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """An open axis is as in `shapes`, else 1 if the samples fit that, else as in the first sample."""
-    load = partial(formats.load, model, weights=weights, state=state)
+    load = partial(formats.load, model, weights=weights, state=state, signature=signature)
     if dataset is None:
         return load(shapes=shapes)
     try:
         graph = load(shapes=shapes)
     except (InputError, ModelError):
         # A window may not fit into an image of 1×1.
-        if not (found := _further_shapes(model, dataset, shapes, state)):
+        if not (found := _further_shapes(model, dataset, shapes, state, signature)):
             raise
         return load(shapes=found)
-    if open_shapes.fits(dataset, graph) or not (found := _further_shapes(model, dataset, shapes, state)):
+    if open_shapes.fits(dataset, graph) or not (
+        found := _further_shapes(model, dataset, shapes, state, signature)
+    ):
         return graph
     return load(shapes=found)
 
@@ -39,9 +42,10 @@ def _further_shapes(
     dataset: Dataset,
     shapes: Mapping[str, Sequence[int]] | None,
     state: Mapping[str, str] | None,
+    signature: str | None,
 ) -> dict[str, Sequence[int]]:
     """`shapes` with those of the dataset. Empty if it adds none."""
-    declared = declared_inputs(model)
+    declared = declared_inputs(model, signature)
     # The data need not give the inputs that are state.
     required = {name: shape for name, shape in declared.items() if name not in (state or ())}
     found = open_shapes.shapes_in(dataset, declared) or open_shapes.shapes_in(dataset, required)

@@ -81,6 +81,7 @@ def test_a_tensor_that_outlives_a_loop_is_overwritten_by_its_body():
     graph = ol.load(while_model(skip=True))
     result = ol.compare(ol.partition(graph))
     assert result.verdict == "mismatch"
+    assert "operator 1 (WHILE) can overwrite the result of operator 0 (FULLY_CONNECTED)" in result.answer
     assert ol.compare(ol.partition(ol.load(while_model(skip=True, through=True)))).verdict == "exact"
 
 

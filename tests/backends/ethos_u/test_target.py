@@ -359,7 +359,7 @@ def test_outputs_may_repeat_or_be_inputs_or_constants_and_inputs_may_go_unread()
     assert ol.compare(plan).verdict == "exact"
 
 
-def test_a_model_with_control_flow_is_compiled_region_by_region():
+def test_a_branch_that_stays_on_the_host_leaves_nothing_unchecked():
     net = models.Net()
     y = models.conv(net, net.input((1, 4, 4, 3)), (1, 1), (1, 1))
     real = net.op("DEQUANTIZE", [y], net.tensor(y.shape, dtype="float32"))
@@ -369,15 +369,9 @@ def test_a_model_with_control_flow_is_compiled_region_by_region():
         net.sketch.start_subgraph()
         net.sketch.operator(name, [net.sketch.input(y.shape)], [net.sketch.output(y.shape)])
     plan = ol.partition(ol.load(net.finish(chosen)), TARGET)
-    assert [row.region for row in plan.operators] == [0, None, None]
-    assert "several subgraphs" in plan.notes[-1]
+    assert [row.region for row in plan.operators] == [0, None, None, None, None]
     result = ol.compare(plan)
-    assert (result.verdict, result.coverage.compared, result.coverage.not_compared) == (
-        "unchecked",
-        (0,),
-        (2,),
-    )
-    assert ol.compare(plan, allow_unchecked=True).verdict == "exact"
+    assert (result.verdict, result.coverage.compared, result.coverage.not_compared) == ("exact", (0,), ())
 
 
 def test_an_operator_that_nothing_runs_still_has_its_place():

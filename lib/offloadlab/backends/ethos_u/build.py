@@ -22,6 +22,7 @@ from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Op
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats.tflite import needs, variables
 from offloadlab.formats.tflite.editing import Place, places
+from offloadlab.formats.tflite.subgraphs import reachable
 from offloadlab.ir import Array, Graph, Node, State, Value
 from offloadlab.partitioning import Cost, Executable
 
@@ -39,12 +40,10 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
         raise TargetError(f"Vela miscompiled the model for {options.accelerator}. {reason}") from None
     subgraphs = source.file.model.subgraphs
     tasks_of = partial(schedules.tasks_of, shown, compilation, subgraphs=len(subgraphs))
-    # An initialising subgraph runs only once, and is no part of a frame's cost.
-    once = (
-        task
-        for number in variables.initialisers(source.file, subgraphs[0])
-        for task in tasks_of(number) or ()
-    )
+    # Neither an initialising subgraph nor one that nothing calls is part of a frame's cost.
+    uncalled = set(range(len(subgraphs))).difference(reachable(source.file.model))
+    idle = uncalled.union(variables.initialisers(source.file, subgraphs[0]))
+    once = (task for number in idle for task in tasks_of(number) or ())
     costed = replace(compilation, cycles=compilation.cycles - sum(task.cycles for task in once))
 
     def build(part: SourceFile, copy: Graph) -> Build:

@@ -1,6 +1,6 @@
 """The file that Vela is given: the user's own, or the one that `ol.save` would write, under plain names.
 
-It has only the graph's own signature, with the subgraphs that this runs.
+Of several signatures it has only the graph's own, with the subgraphs that this runs.
 Vela reports by tensor name and escapes none, and nothing else in its answer depends on names.
 """
 
@@ -43,7 +43,8 @@ class SourceFile:
         data = editing.plainly_named(written.data)
         source = SourceFile(graph, written, data, tflite.read(data))
         model = source.file.model
-        if len(used := subgraphs.reachable(model)) == len(model.subgraphs):
+        used = subgraphs.reachable(model)
+        if set(subgraphs.signatures(model).values()).issubset(used):
             return source
         alone = replace(written, data=subgraphs.keeping(written.data, used))
         data = editing.plainly_named(alone.data)

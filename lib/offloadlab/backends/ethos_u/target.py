@@ -43,7 +43,7 @@ _UNREAD_SUBGRAPHS = (
 )
 _ONE_SIGNATURE = (
     "The plan and its cost are those of a file with this signature alone, which is what TFLite Micro needs: "
-    "it runs only a file's first subgraph."
+    "it runs only a file's first subgraph. ol.export and offloadlab export write that file."
 )
 _CONFIG_HINT = (
     "Check {}: Vela takes only lines of the form key=value, tells capitals from small letters, and knows "
@@ -188,7 +188,7 @@ class EthosU(Toolchain):
             notes.append(f"{note} Its SHA-256 is {self._supplied.origin.sha256}.")
         else:
             build, defects = build_of(source, self._options).with_pins(taken), ()
-        if source.file.model.signatureDefs and source.with_other_signatures:
+        if source.with_other_signatures:
             notes.append(_ONE_SIGNATURE)
         if remedy := remarks.dynamic_note(build):
             notes.append(remedy)
