@@ -1,4 +1,4 @@
-"""What a board has, and how a plan stands against that. Only `plan.cost` decides."""
+"""What a board has, and how a plan stands against that. `plan.cost` decides, with how often loops ran."""
 
 from __future__ import annotations
 
@@ -82,16 +82,19 @@ def check_budget(subject: Plan | Graph, budget: Budget | None) -> None:
     limits_of(subject if isinstance(subject, Plan) else Plan(subject, (), (), {}), budget)
 
 
-def limits_of(plan: Plan, budget: Budget | None) -> tuple[Limit, ...]:
-    """Raises TargetError for a figure that is unknown. A plan that offloads nothing has failed already."""
+def limits_of(plan: Plan, budget: Budget | None, cycles: int = 0) -> tuple[Limit, ...]:
+    """Raises TargetError for a figure that is unknown. A plan that offloads nothing has failed already.
+
+    `cycles` are those of a run with all the iterations of its loops, which the plan alone cannot know.
+    """
     if budget is None:
         return ()
     if not isinstance(budget, Budget):
         raise InputError(f'budget takes an ol.Budget, such as ol.Budget(sram="512KiB"), not {budget!r}.')
-    return () if plan.targets and not plan.regions else tuple(_limits(plan, budget))
+    return () if plan.targets and not plan.regions else tuple(_limits(plan, budget, cycles))
 
 
-def _limits(plan: Plan, budget: Budget) -> Iterator[Limit]:
+def _limits(plan: Plan, budget: Budget, cycles: int) -> Iterator[Limit]:
     cost, time = plan.cost, milliseconds(plan.cost, budget)
     if budget.sram is not None:
         if cost.ram_bytes is None:
@@ -104,7 +107,11 @@ def _limits(plan: Plan, budget: Budget) -> Iterator[Limit]:
     if time is None and (budget.fps or budget.clock):
         raise _unknown(plan, "fps" if budget.fps else "clock", "its time")
     if time is not None and budget.fps:
-        yield _time(plan, budget, budget.fps, time)
+        once = cost.npu_cycles
+        if plan.bodies and once and cycles > once:
+            yield _time(plan, budget.fps, time * cycles / once, cycles)
+        else:
+            yield _time(plan, budget.fps, time, once)
 
 
 def _memory(name: Literal["sram", "flash"], memory: str, allowed: int, needed: int) -> Limit:
@@ -116,7 +123,7 @@ def _memory(name: Literal["sram", "flash"], memory: str, allowed: int, needed: i
     return Limit(name, allowed, needed, sentence, f"the model needs {gap} more {memory} than the budget has.")
 
 
-def _time(plan: Plan, budget: Budget, fps: float, time: float) -> Limit:
+def _time(plan: Plan, fps: float, time: float, cycles: int | None) -> Limit:
     allowed, hosts = 1000 / fps, len(plan.host_rows)
     gap = in_milliseconds(abs(allowed - time))
     if time > allowed:
@@ -127,7 +134,7 @@ def _time(plan: Plan, budget: Budget, fps: float, time: float) -> Limit:
         outcome = f"{gap} to spare"
     sentence = (
         f"Time: {in_milliseconds(allowed)} allowed for {fps:,g} fps, "
-        f"{time_phrase(plan.cost.npu_cycles, time, bool(hosts))} estimated: {outcome}."
+        f"{time_phrase(cycles, time, bool(hosts))} estimated: {outcome}."
     )
     shortfall = f"a run takes {'at least ' * bool(hosts)}{gap} longer than {fps:,g} fps allows."
     return Limit("fps", allowed, time, sentence, shortfall)

@@ -327,7 +327,12 @@ class Measurements:
     @cached_property
     def limits(self) -> tuple[Limit, ...]:
         """Those of the budget."""
-        return limits_of(self.plan, self.budget)
+        return limits_of(self.plan, self.budget, self.cycles_as_run)
+
+    @property
+    def cycles_as_run(self) -> int:
+        """The estimate, with each subgraph counted as often as any sample ran it."""
+        return sum((op.cycles or 0) * (1 if op.runs is None else op.runs) for op in self.operators)
 
     @property
     def missed_limits(self) -> tuple[str, ...]:

@@ -54,8 +54,7 @@ def repetitions(result: Measurements) -> Iterator[str]:
     costly = _by_subgraph([op for op in result.operators if op.cycles and op.runs is not None])
     if any(found[0].runs != 1 for found in costly.values()):
         times = (f"{name!r} {count(found[0].runs or 0, 'time')}" for name, found in costly.items())
-        total = sum((op.cycles or 0) * (1 if op.runs is None else op.runs) for op in result.operators)
         yield (
             f"The estimate of cycles counts each subgraph once, but one sample ran "
-            f"{listing(times, most=_MOST_NAMED)}. That makes up to {total:,} cycles."
+            f"{listing(times, most=_MOST_NAMED)}. That makes up to {result.cycles_as_run:,} cycles."
         )

@@ -136,3 +136,16 @@ def test_a_subgraph_that_calls_itself_is_not_followed():
     assert [row.subgraph for row in ol.partition(ol.load(pack(model)), ol.Target("none", [])).operators] == [
         None
     ] * 2
+
+
+def test_a_budget_counts_every_iteration():
+    plan = ol.partition(ol.load(while_model(times=9)))
+    once = 1000 / plan.cost.npu_ms
+    assert not ol.compare(plan, budget=ol.Budget(fps=once / 2)).passed
+    assert ol.compare(plan, budget=ol.Budget(fps=once / 9)).passed
+
+
+def test_advice_leaves_the_counter_and_the_condition_on_the_host():
+    advice = ol.advise(ol.partition(ol.load(while_model())))
+    assert sorted(index for item in advice for index in item.operators) == [1, 2, 3]
+    assert all(item.remedy.startswith("Leave them") for item in advice)
