@@ -323,8 +323,14 @@ def test_a_detector_s_unfilled_rows_are_not_compared(tmp_path, monkeypatch):
 def test_vectors_whose_outputs_are_all_alike_are_a_warning(plan, tmp_path):
     (sample,) = plan.graph.inputs
     twice = np.stack([np.random.default_rng(0).integers(-128, 128, sample.shape, "int8")] * 2)
-    written = ol.export(ol.compare(plan, twice), tmp_path)
+    written = ol.export(ol.compare(plan, ol.Dataset(twice)), tmp_path)
     assert len(np.unique(written.vectors.outputs)) > 1 and "never vary" in written.warnings[-1]
+
+
+def test_a_plan_over_its_own_options_is_a_warning(plan, tmp_path):
+    over = ol.partition(plan.graph, ol.target("ethos-u55-128", arena_cache_size=1024))
+    ol.export(ol.compare(over), tmp_path)
+    assert "over the arena_cache_size of 1,024 bytes" in (tmp_path / "README.md").read_text()
 
 
 def test_a_budget_that_the_arena_s_margin_breaks_is_a_warning(plan, firmware, tmp_path):

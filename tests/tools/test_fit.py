@@ -33,6 +33,8 @@ def test_the_fastest_plan_that_fits_is_chosen_and_its_options_give_it_again(pers
     fitting = [other.cost.npu_cycles for other in plan.tried.values() if other.cost.ram_bytes <= 61_440]
     assert plan.tried["as given"].cost.ram_bytes > 61_440 >= plan.cost.ram_bytes
     assert plan.cost.npu_cycles == min(fitting) < max(fitting)
+    as_fast = [other.cost for other in plan.tried.values() if other.cost.npu_cycles == min(fitting)]
+    assert plan.cost.ram_bytes == min(cost.ram_bytes for cost in as_fast)
     assert ol.partition(person, ol.target(target, **plan.targets[0].settings)).cost == plan.cost
     assert isinstance(plan, ol.Plan) and "over in SRAM" in plan._repr_mimebundle_()["text/html"]
 

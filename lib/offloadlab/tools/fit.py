@@ -86,10 +86,13 @@ def fitted(given: Plan, budget: Budget) -> FittedPlan:
     tried = _search(given, budget)
 
     def rank(name: str) -> tuple[float, ...]:
-        missed = _missed(tried[name], budget)
+        plan = tried[name]
+        missed = _missed(plan, budget)
         excess = sum(limit.needed / limit.allowed for limit in missed)
         # A plan with a further alert has gone over the size that its own options name.
-        return len(missed), excess, _time(tried[name]), len(tried[name].alerts)
+        speed = (_time(plan), len(plan.alerts))
+        # Of equally fast ones, the smallest leaves the most for what the runtime adds.
+        return len(missed), excess, *speed, plan is not given, plan.cost.ram_bytes or 0
 
     choice = min(tried, key=rank)
     parts = {part.name: getattr(tried[choice], part.name) for part in fields(Plan)}
