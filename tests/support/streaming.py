@@ -111,22 +111,24 @@ def svdf(seed=0, state="int16", batch=1, rank=1):
     return s.data
 
 
-def ring_buffer(initial=-3, names=("ring",)):
+def ring_buffer(initial=-3, names=("ring",), dtype="int8"):
     """A convolution over the last three frames, for each name. With `initial=None` there is no CALL_ONCE."""
     s, rng, scaled = Sketch(), np.random.default_rng(0), {"scale": 0.02, "zero_point": -3}
-    x = s.input((1, 1, 1, 8), "int8", **scaled)
+    weights, bias = ("int8", "int32") if dtype == "int8" else (dtype, dtype)
+    scaled = scaled if dtype == "int8" else {}
+    x = s.input((1, 1, 1, 8), dtype, **scaled)
     if initial is not None:
         s.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
     for name in names:
         handle = s.tensor((), "resource")
-        old, window, new, y = (s.tensor((1, rows, 1, 8), "int8", **scaled) for rows in (2, 3, 2, 1))
+        old, window, new, y = (s.tensor((1, rows, 1, 8), dtype, **scaled) for rows in (2, 3, 2, 1))
         s.operator("VAR_HANDLE", [], [handle], "VarHandle", container="", sharedName=name)
         s.operator("READ_VARIABLE", [handle], [old])
         s.operator("CONCATENATION", [old, x], [window], "Concatenation", axis=1)
         bounds = [s.constant(numbers) for numbers in ([0, 1, 0, 0], [1, 3, 1, 8], [1] * 4)]
         s.operator("STRIDED_SLICE", [window, *bounds], [new], "StridedSlice")
         s.operator("ASSIGN_VARIABLE", [handle, new], [])
-        layer = [_weights(s, rng, (8, 3, 1, 8), "int8", 0.002), _weights(s, rng, (8,), "int32", 4e-5)]
+        layer = [_weights(s, rng, (8, 3, 1, 8), weights, 0.002), _weights(s, rng, (8,), bias, 4e-5)]
         s.operator(
             "CONV_2D", [window, *layer], [y], "Conv2D", strideH=1, strideW=1, padding=schema.Padding.VALID
         )
@@ -138,6 +140,6 @@ def ring_buffer(initial=-3, names=("ring",)):
             handle = s.tensor((), "resource")
             s.operator("VAR_HANDLE", [], [handle], "VarHandle", container="", sharedName=name)
             s.operator(
-                "ASSIGN_VARIABLE", [handle, s.constant(np.full((1, 2, 1, 8), initial), "int8", **scaled)], []
+                "ASSIGN_VARIABLE", [handle, s.constant(np.full((1, 2, 1, 8), initial), dtype, **scaled)], []
             )
     return s.data

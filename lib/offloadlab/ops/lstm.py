@@ -23,7 +23,7 @@ from offloadlab.ops.traits import Trait
 Step = Callable[[Array, Array, Array], tuple[Array, Array]]
 """From one time step's data, hidden state and cell state, to the next two states."""
 
-_WEIGHTS, _RECURRENT, _BIASES, _HIDDEN, _CELL = slice(1, 5), slice(5, 9), slice(9, 13), 13, 14
+WEIGHTS, RECURRENT, BIASES, HIDDEN, CELL = slice(1, 5), slice(5, 9), slice(9, 13), 13, 14
 _GATE_POWER = -12
 """An integer gate's sum has the scale 2^-12. Its activation has 2^-15."""
 _INT16 = dtype_range("int16")
@@ -37,16 +37,16 @@ def _infer(node: Node) -> list[TensorType]:
         )
     units, batch = operands[1].shape[0], x.shape[node.attrs["time_major"]]
     wanted = [(units, x.shape[2])] * 4 + [(units, units)] * 4 + [(units,)] * 4
-    if [value.shape for value in operands[1:_HIDDEN]] != wanted:
+    if [value.shape for value in operands[1:HIDDEN]] != wanted:
         raise ModelError(f"Its weights and biases do not all fit {units} units and data of shape {x.shape}.")
-    hidden, cell = operands[_HIDDEN].type, operands[_CELL].type
+    hidden, cell = operands[HIDDEN].type, operands[CELL].type
     if not hidden.size == cell.size == batch * units:
         raise ModelError(f"Its state has shape {hidden.shape}, which is not for a batch of {batch}.")
     return [TensorType((*x.shape[:2], units), hidden.dtype, hidden.quant), hidden, cell]
 
 
 def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
-    if any(value.data is None for value in node.operands[1:_HIDDEN]):
+    if any(value.data is None for value in node.operands[1:HIDDEN]):
         raise no_kernel(node, "weights that are not constants")
     step = _float_step(node) if node.input(0).type.is_float else _integer_step(node, arithmetic)
     time, units = int(not node.attrs["time_major"]), node.output.shape[2]
@@ -68,7 +68,7 @@ def _joined(values: Sequence[Value]) -> Array:
 
 
 def _float_step(node: Node) -> Step:
-    weights, recurrent, bias = (_joined(node.operands[part]) for part in (_WEIGHTS, _RECURRENT, _BIASES))
+    weights, recurrent, bias = (_joined(node.operands[part]) for part in (WEIGHTS, RECURRENT, BIASES))
     limit = node.attrs["cell_clip"] if node.attrs["cell_clip"] > 0 else math.inf
 
     def sigmoid(x: Array) -> Array:
@@ -85,13 +85,13 @@ def _float_step(node: Node) -> Step:
 def _integer_step(node: Node, arithmetic: Arithmetic) -> Step:
     """Only TFLite defines it, so every arithmetic but LiteRT's follows TFLite Micro."""
     x, operands, by_series = node.input(0), node.operands, arithmetic.lstm_by_series
-    hidden, cell_scale = operands[_HIDDEN], quant_of(node, operands[_CELL]).scale
+    hidden, cell_scale = operands[HIDDEN], quant_of(node, operands[CELL]).scale
     power = round(math.log2(cell_scale))
     # LiteRT has no 16-bit LSTM of this kind, and no tanh for a cell beyond ±64.
     by_series = by_series and x.dtype == "int8" and -15 <= power <= -9
     ratio = (FLOAT32_RATIOS if by_series else arithmetic).product_ratio
-    from_data = _gate_sums(node, x, operands[_WEIGHTS], _joined(operands[_BIASES]), ratio)
-    from_hidden = _gate_sums(node, hidden, operands[_RECURRENT], 0, ratio)
+    from_data = _gate_sums(node, x, operands[WEIGHTS], _joined(operands[BIASES]), ratio)
+    from_hidden = _gate_sums(node, hidden, operands[RECURRENT], 0, ratio)
     sigmoid, tanh, cell_tanh = (
         _table(function, at, by_series)
         for function, at in (("sigmoid", _GATE_POWER), ("tanh", _GATE_POWER), ("tanh", power))

@@ -67,6 +67,18 @@ def initialisers(file: File, subgraph: Any) -> list[int]:
     return [op.builtinOptions.initSubgraphIndex for name, op in _named(file, subgraph) if name == "CALL_ONCE"]
 
 
+def assignments(file: File, subgraph: Any) -> Iterator[tuple[int, str]]:
+    """The position of each ASSIGN_VARIABLE, with the name of the state that it assigns to."""
+    names: dict[int, str] = {}
+    for place, (label, operator) in enumerate(_named(file, subgraph)):
+        if label == "VAR_HANDLE":
+            names.update(dict.fromkeys(numbers(operator.outputs), state_name(_variable_name(operator))))
+        elif (
+            label == "ASSIGN_VARIABLE" and len(needed := numbers(operator.inputs)) == 2 and needed[0] in names
+        ):
+            yield place, names[needed[0]]
+
+
 def can_be_explicit(file: File, subgraph: Any, types: Sequence[TensorType]) -> bool:
     """Whether only this subgraph's own operators touch its resource variables, which keep their size."""
     handles: dict[int, str] = {}

@@ -155,6 +155,7 @@ _HISTORY: dict[str, tuple[str, dict[str, int]]] = {
     ),
     # Version 3 brought the bias, which is always written.
     "TRANSPOSE_CONV": ("1.9 2.2 2.3 2.13", {"always": 3, "fusedActivationFunction": 4}),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": ("1.13.1 1.14 2.3 2.12 2.12", {"int16": 5}),
     "UNPACK": ("1.11 1.14 2.2 2.3 2.22", {"int8": 2, "uint8": 2, "bool": 3, "int16": 4, "float16": 5}),
 }
 

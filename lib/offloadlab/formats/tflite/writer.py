@@ -136,6 +136,7 @@ class _Writer:
         self.model.subgraphs = [self.main]
         if file := self.file if self.ends else called:
             self.model.subgraphs += [self._copied_subgraph(file, other) for other in file.model.subgraphs[1:]]
+            self._retype_initial_state(file)
         if self.file and self.ends:
             lost += self._copy_descriptions(self.file, self.ends)
             data, lost_zip = descriptions.with_zip(pack(self.model), self.file)
@@ -144,6 +145,32 @@ class _Writer:
             data = pack(self.model)
             lost += descriptions.all_of(self.file, keeps_subgraphs=bool(called)) if self.file else []
         return Written(data, self.indices, [step.sources for step in steps], tuple(lost))
+
+    def _retype_initial_state(self, file: File) -> None:
+        """CALL_ONCE must give a variable the type that it has now, which quantization changes."""
+        states = {state.name: state for state in self.graph.hidden_state}
+        for index in variables.initialisers(file, file.model.subgraphs[0]):
+            subgraph, replaced = self.model.subgraphs[index], set()
+            for place, name in variables.assignments(file, file.model.subgraphs[index]):
+                operator, state = subgraph.operators[place], states.get(name)
+                handle, old = numbers(operator.inputs)
+                if state and subgraph.tensors[old].type != TYPE_CODES[state.before.dtype]:
+                    start = Value(state.before.type, f"initial {name}", state.initial)
+                    operator.inputs = [handle, len(subgraph.tensors)]
+                    subgraph.tensors.append(self._new_tensor(start))
+                    replaced.add(old)
+            for operator in subgraph.operators:
+                replaced -= {*numbers(operator.inputs), *numbers(operator.outputs)}
+            for old in replaced:
+                subgraph.tensors[old] = schema.TensorT(np.zeros(1, np.int32))
+            if replaced:
+                self._empty_unused_buffers()
+
+    def _empty_unused_buffers(self) -> None:
+        used = {tensor.buffer for subgraph in self.model.subgraphs for tensor in subgraph.tensors}
+        for key, index in list(self.buffers.items()):
+            if index not in used:
+                self.model.buffers[self.buffers.pop(key)] = schema.BufferT()
 
     def _steps(self) -> Iterator[Step]:
         work = list(self._nodes())
@@ -298,11 +325,7 @@ class _Writer:
         file = original.file
         operator = self._copied_operator(file, original.operator)
         operator.inputs = [self._tensor(value) for value in step.inputs]
-        results = len(step.outputs) - len(original.updated)
-        operator.outputs = [self._tensor(value) for value in step.outputs[:results]]
-        for place, value in zip(original.updated, step.outputs[results:], strict=True):
-            self.indices[value] = operator.inputs[place]
-            self.main.tensors[operator.inputs[place]].isVariable = True
+        self._connect_outputs(operator, step.outputs, original.updated)
         if not self.is_whole and operator.intermediates is not None:
             tensors = file.model.subgraphs[0].tensors
             operator.intermediates = [
@@ -311,13 +334,23 @@ class _Writer:
             ]
         return operator
 
+    def _connect_outputs(self, operator: Any, outputs: Sequence[Value], updated: Sequence[int]) -> None:
+        """The last outputs are no tensors of their own, but the variable ones at the `updated` inputs."""
+        results = len(outputs) - len(updated)
+        operator.outputs = [self._tensor(value) for value in outputs[:results]]
+        for place, value in zip(updated, outputs[results:], strict=True):
+            self.indices[value] = operator.inputs[place]
+            self.main.tensors[operator.inputs[place]].isVariable = True
+
     def _new_operator(self, spec: OperatorSpec) -> Any:
         known = OPERATORS[spec.name]
         table = known.options.__name__.removesuffix("T") if known.options else "NONE"
-        return schema.OperatorT(
+        operator = schema.OperatorT(
             self._code(getattr(schema.BuiltinOperator, spec.name), version_of(spec)),
-            inputs=[self._tensor(value) for value in spec.inputs],
-            outputs=[self._tensor(value) for value in spec.outputs],
+            inputs=[self._tensor(value) for value in spec.operands],
+            intermediates=[self._tensor(value) for value in spec.intermediates] or None,
             builtinOptionsType=getattr(schema.BuiltinOptions, table),
             builtinOptions=known.options and known.options(**spec.options),
         )
+        self._connect_outputs(operator, spec.outputs, spec.updated)
+        return operator

@@ -19,6 +19,10 @@ from offloadlab.passes.quantization.scales import choose_scales, stated_ranges
 
 # A divisor that never falls below this share of its range is known to within a few percent in 8 bits.
 _LEAST_DIVISOR = 1 / 16
+_AFRESH = (
+    "The state was not carried from sample to sample, so its range may be too narrow for a longer run. "
+    "Calibrate on ol.Dataset(frames, sequence=True)."
+)
 
 
 def quantize(
@@ -70,15 +74,12 @@ def quantize(
     stated = stated_ranges(ready, ranges or {})
     seen = observe(ready, samples, with_histograms=calibration != "minmax")
     measured = {value: range_of(each, calibration, activations) for value, each in seen.items()}
-    # Both ends of a state get one range, so that the application can copy the one to the other.
-    for state in ready.state:
-        if state.before in measured and state.after in measured:
-            measured[state.before] = measured[state.after] = measured[state.before] | measured[state.after]
     divisors = {value for value, each in seen.items() if each.least > _LEAST_DIVISOR * each.greatest > 0}
     how = "" if calibration == "minmax" else f" by {calibration} calibration"
     note = f"Quantized to {activations}{how} on {count(len(samples), 'sample')}, {samples.source}."
     scales = choose_scales(ready, measured, stated, activations)
-    return to_integers(ready, scales, activations, divisors, [note, *samples.notes])
+    notes = [note, *samples.notes, *([_AFRESH] if ready.state and not samples.sequence else [])]
+    return to_integers(ready, scales, activations, divisors, notes)
 
 
 def _with_integer_forms(graph: Graph, dtype: str) -> Graph:

@@ -13,11 +13,13 @@ from offloadlab.ir import Array, Graph, Node, Quant, Source, TensorType, Value, 
 from offloadlab.ir.graph import defining_nodes
 from offloadlab.ops import Trait, has
 from offloadlab.ops.arithmetic import round_away
+from offloadlab.ops.lstm import BIASES, HIDDEN, RECURRENT, WEIGHTS
 from offloadlab.ops.products import accumulator_quant
 from offloadlab.ops.quantization import quantized
 from offloadlab.ops.registry import stored_attributes
+from offloadlab.ops.variables import is_variable_operator
 from offloadlab.passes.qdq import conversion_source, to_qdq
-from offloadlab.passes.quantization import spec
+from offloadlab.passes.quantization import spec, stateful
 from offloadlab.passes.quantization.exponential import PIECES, int8_exp
 from offloadlab.passes.quantization.scales import Range
 from offloadlab.units.fusion import channel_axis
@@ -32,12 +34,13 @@ def to_integers(
     graph: Graph, scales: Mapping[Value, Quant], dtype: str, divisors: Set[Value], notes: Sequence[str]
 ) -> Graph:
     """`divisors` are the tensors that stay far enough above 0 to divide by their integers."""
-    quantizer = _Quantizer(graph, scales, dtype, divisors)
+    quantizer = _Quantizer(graph.step, scales, dtype, divisors)
     replacements = {node: quantizer.nodes_for(node) for node in graph.nodes}
     if quantizer.in_floats:
         notes = [*notes, f"Left in floats, having no {dtype} form: {listing(quantizer.in_floats, most=12)}."]
-    outputs = [quantizer.as_stored(value) for value in graph.outputs]
-    result = rewrite(graph, replacements, inputs=quantizer.inputs, outputs=outputs, notes=notes)
+    outputs = [quantizer.as_stored(value) for value in graph.step.outputs]
+    step = rewrite(graph.step, replacements, inputs=quantizer.inputs, outputs=outputs, notes=notes)
+    result = stateful.with_state_hidden(graph, step)
     if formats.of(graph).uses_qdq:
         return to_qdq(result)
     return replace(result, origin=replace(result.origin, notes=(*notes, *spec.micro_notes(result))))
@@ -52,6 +55,7 @@ class _Quantizer:
         self._stored: dict[Value, Value] = {}
         self._plain: dict[Value, Value] = {}
         self._nodes: list[Node] = []
+        self._cells = stateful.cell_ends(graph, dtype)
         self.in_floats: list[Node] = []
         self.inputs = tuple(self._new(value, value in scales) for value in graph.inputs)
 
@@ -65,7 +69,8 @@ class _Quantizer:
         return [replace(new, stands_for=node.source_indices) for new in self._nodes]
 
     def _new(self, value: Value, stored: bool, suffix: str = "") -> Value:
-        type = TensorType(value.shape, self._dtype, self._scales[value]) if stored else value.type
+        dtype = "int16" if value in self._cells else self._dtype
+        type = TensorType(value.shape, dtype, self._scales[value]) if stored else value.type
         made = Value(type, value.name and value.name + suffix, encoding=None if stored else value.encoding)
         (self._stored if stored else self._plain)[value] = made
         return made
@@ -77,8 +82,8 @@ class _Quantizer:
         self._nodes.append(Node(op, (source,), (result,), attrs, source=conversion_source(self._graph, op)))
 
     def as_stored(self, value: Value, quant: Quant | None = None) -> Value:
-        """Anything but float32 stays as it is. `quant` is for a constant that must share a scale."""
-        if value.dtype != "float32":
+        """What was given no scale stays as it is. `quant` is for a constant that must share a scale."""
+        if value.dtype != "float32" or not (value.is_constant or value in self._scales):
             return self._as_plain(value)
         if value.is_constant:
             data = _real(value)
@@ -102,7 +107,9 @@ class _Quantizer:
             self._add_unchanged(node)
             return
         # The file's own encoding of the operator describes its float form.
-        source = replace(node.source, encoding=None) if node.source else None
+        source = node.source
+        if source and not is_variable_operator(node):
+            source = replace(source, encoding=None)
         if source is None and node.op in spec.ONLY_IN_RUNTIME:
             source = Source(formats.TFLITE.name, node.op)
         if node.op == "exp" and self._add_exponential(node, source):
@@ -152,6 +159,9 @@ class _Quantizer:
             self.in_floats.append(node)
 
     def _stored_inputs(self, node: Node) -> tuple[Value | None, ...]:
+        if node.op == "lstm":
+            x, hidden, cell = map(self.as_stored, (node.input(0), *node.operands[HIDDEN:]))
+            return x, *_gate_constants(node, x), hidden, cell
         if has(node, Trait.WEIGHTED):
             x = self.as_stored(node.input(0))
             # ONNX has no way to dequantize 64 bits.
@@ -200,3 +210,26 @@ def _weights_and_bias(node: Node, x: Value, result: Quant, dtype: str) -> Sequen
     assert sums is not None
     steps = round_away(offsets / np.array(sums.scales)).astype(dtype)
     return stored, Value(TensorType(steps.shape, dtype, sums), bias.name if bias else "", steps)
+
+
+def _gate_constants(node: Node, x: Value) -> Sequence[Value]:
+    """An LSTM's eight matrices, each with one scale, and its biases in the units of the first four's sums."""
+    assert x.quant is not None
+    sums = "int64" if x.dtype == "int16" else "int32"
+    if not all(np.isfinite(_real(value)).all() for value in node.operands[1:HIDDEN]):
+        raise ModelError(f"The weights of {node} hold Inf, so they cannot be quantized.")
+
+    def stored(value: Value, dtype: str, scale: float) -> Value:
+        steps = round_away(_real(value) / scale).astype(dtype)
+        return Value(TensorType(value.shape, dtype, Quant.of(scale)), value.name, steps)
+
+    def scale_for(value: Value, largest: float) -> float:
+        return float(np.float32(np.abs(_real(value)).max(initial=0) / largest))
+
+    weights, biases = [], []
+    for matrix, bias in zip(node.operands[WEIGHTS], node.operands[BIASES], strict=True):
+        scale = max(scale_for(matrix, 127), scale_for(bias, x.quant.scale * _LARGEST_BIAS)) or 1 / 127
+        weights.append(stored(matrix, "int8", scale))
+        biases.append(stored(bias, sums, scale * x.quant.scale))
+    recurrent = [stored(w, "int8", scale_for(w, 127) or 1 / 127) for w in node.operands[RECURRENT]]
+    return [*weights, *recurrent, *biases]

@@ -11,7 +11,8 @@ from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import Array, Graph, Node, Quant, Value
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
-from offloadlab.passes.quantization import spec
+from offloadlab.ops.lstm import HIDDEN
+from offloadlab.passes.quantization import spec, stateful
 
 _SMALLEST_SCALE = 1e-12
 MASK = -1e4
@@ -75,14 +76,21 @@ def choose_scales(
 ) -> dict[Value, Quant]:
     """For each varying float32 tensor. A constant takes its scale where it is read."""
     scales: dict[Value, Quant] = {}
+    carried, cells = {state.before for state in graph.state}, stateful.cell_ends(graph, dtype)
+    in_floats = stateful.kept_in_floats(graph, dtype)
     for group in _sharing_a_scale(graph, dtype):
+        if not in_floats.isdisjoint(group):
+            continue
         by_hand = [stated[value] for value in group if value in stated]
         found = [measured[value] if value.data is None else Range.of(value.data) for value in group]
-        producers = [graph.producer.get(value) for value in group]
+        producers = [graph.producer.get(value) for value in group if value not in carried]
         sources = [node for node in producers if not (node and spec.keeps_scale(node))]
         prescribed = {node and spec.prescribed_scale(node, dtype) for node in sources}
         quant = prescribed.pop() if len(prescribed) == 1 and not by_hand else None
-        quant = quant or reduce(or_, by_hand or found).quant(dtype)
+        span = reduce(or_, by_hand or found)
+        if group[0] in cells:
+            quant = stateful.cell_scale(cells[group[0]], max(-span.low, span.high))
+        quant = quant or span.quant(dtype)
         scales |= {value: quant for value in group if not value.is_constant}
     return scales
 
@@ -92,7 +100,8 @@ def _sharing_a_scale(graph: Graph, dtype: str) -> Iterator[list[Value]]:
         return spec.keeps_scale(node) and spec.has_integer_form(node, dtype)
 
     seen: set[Value] = set()
-    for first in spec.floats_of((*graph.inputs, *graph.producer)):
+    ties = _tied_by_state(graph, dtype)
+    for first in spec.floats_of((*graph.step.inputs, *graph.producer)):
         if first in seen or first.is_constant:
             continue
         seen.add(first)
@@ -100,6 +109,9 @@ def _sharing_a_scale(graph: Graph, dtype: str) -> Iterator[list[Value]]:
         for value in group:
             if value.is_constant:
                 continue
+            fresh = [tied for tied in ties.get(value, ()) if tied not in seen]
+            seen.update(fresh)
+            group += fresh
             for node in (graph.producer.get(value), *graph.consumers.get(value, ())):
                 if node and node not in visited and shares(node):
                     visited.add(node)
@@ -107,3 +119,17 @@ def _sharing_a_scale(graph: Graph, dtype: str) -> Iterator[list[Value]]:
                     seen.update(v for v in fresh if not v.is_constant)
                     group += fresh
         yield group
+
+
+def _tied_by_state(graph: Graph, dtype: str) -> dict[Value, list[Value]]:
+    """Both ends of a state have one scale, so that a plain copy carries it. An LSTM's result is its state."""
+    pairs = [(state.before, state.after) for state in graph.state]
+    for node in graph.nodes:
+        if node.op == "lstm" and spec.has_integer_form(node, dtype):
+            pairs.append((node.input(HIDDEN), node.output))
+    ties: dict[Value, list[Value]] = {}
+    for one, other in pairs:
+        if one.dtype == other.dtype == "float32" and not other.is_constant:
+            ties.setdefault(one, []).append(other)
+            ties.setdefault(other, []).append(one)
+    return ties

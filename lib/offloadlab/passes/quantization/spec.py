@@ -3,7 +3,9 @@
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node, Quant, TensorType, Value
 from offloadlab.ops import Trait, has
+from offloadlab.ops.lstm import HIDDEN
 from offloadlab.ops.registry import infer
+from offloadlab.ops.variables import ASSIGN, READ
 
 # LiteRT has integer kernels for these too, of which no trait speaks.
 _ALSO = {"exp", "log", "sqrt", "rsqrt", "negative", "where", "log_softmax"}
@@ -34,13 +36,17 @@ def runs_on(node: Node, dtype: str) -> bool:
 
 def has_integer_form(node: Node, dtype: str) -> bool:
     """For a float operator."""
+    if node.op in (READ, ASSIGN):
+        return bool(floats_of(node.operands))
+    if node.op == "lstm":
+        return bool(floats_of(node.operands)) and all(x.data is not None for x in node.operands[1:HIDDEN])
     if not floats_of(node.operands) or not runs_on(node, dtype):
         return False
     return not has(node, Trait.WEIGHTED) or all(value.data is not None for value in node.operands[1:])
 
 
 def keeps_scale(node: Node) -> bool:
-    return has(node, Trait.KEEPS_SCALE, Trait.JOINS)
+    return node.op in (READ, ASSIGN) or has(node, Trait.KEEPS_SCALE, Trait.JOINS)
 
 
 def prescribed_scale(node: Node, dtype: str = "int8") -> Quant | None:

@@ -3,12 +3,17 @@
 Other variants stay opaque, and run on LiteRT with their state passed in and out.
 """
 
+from dataclasses import replace
+
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.formats.tflite.operators.reading import NodeSpec, ReadContext
 from offloadlab.formats.tflite.operators.registry import register
+from offloadlab.formats.tflite.operators.writing import OperatorSpec, Specs
 from offloadlab.formats.variants import opaque_unless
+from offloadlab.ir import Node, TensorType, Value
 
+_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _LSTM_INPUTS = (*range(9), *range(12, 16), 18, 19)
 """The others are for peepholes, a projection and layer normalization."""
 _LSTM_TYPES = {
@@ -35,9 +40,21 @@ def _read_lstm(ctx: ReadContext) -> NodeSpec:
     return NodeSpec(attrs, _LSTM_INPUTS)
 
 
-register(
-    "UNIDIRECTIONAL_SEQUENCE_LSTM", "lstm", options="UnidirectionalSequenceLSTM", read=_read_lstm, write=None
-)
+def _write_lstm(node: Node) -> Specs:
+    options = {
+        "fusedActivationFunction": schema.ActivationFunctionType.TANH,
+        "cellClip": node.attrs["cell_clip"],
+        "timeMajor": node.attrs["time_major"],
+    }
+    # Runtimes tell an integer LSTM by its five intermediate tensors, and read the last one's scale.
+    types = [*[TensorType((0,), "float32")] * 4, replace(node.output.type, shape=(0,))]
+    inner = [Value(type) for type in types if node.output.quant]
+    yield OperatorSpec(
+        _LSTM, node.operands, node.outputs, options, (*_LSTM_INPUTS, 24), _LSTM_INPUTS[-2:], inner
+    )
+
+
+register(_LSTM, "lstm", options="UnidirectionalSequenceLSTM", read=_read_lstm, write=_write_lstm)
 
 
 def _read_svdf(ctx: ReadContext) -> NodeSpec:

@@ -22,6 +22,20 @@ class OperatorSpec:
     outputs: Sequence[Value]
     options: Mapping[str, Any] = field(default_factory=dict)
     """The fields of its options table, by their names in the generated schema."""
+    slots: Sequence[int] = ()
+    """The position of each input among the operator's, if optional ones are left out, and then their number."""
+    updated: Sequence[int] = ()
+    """The positions of its variable tensors. The last of `outputs` are what it leaves in them."""
+    intermediates: Sequence[Value] = ()
+
+    @property
+    def operands(self) -> Sequence[Value | None]:
+        """As the file lists them, with None for each optional one that is left out."""
+        if not self.slots:
+            return self.inputs
+        *places, total = self.slots
+        given = dict(zip(places, self.inputs, strict=True))
+        return [given.get(place) for place in range(total)]
 
     @property
     def data(self) -> Value:
