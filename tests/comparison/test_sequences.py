@@ -134,3 +134,17 @@ def test_the_command_takes_state_and_a_sequence(tmp_path):
     assert cli.main(["check", str(tmp_path / "m.onnx"), *flags, "--json", str(tmp_path / "r.json")]) == 0
     result = json.loads((tmp_path / "r.json").read_text())
     assert result["inputs"]["sequence"] and len(result["drift"]["outputs"][0]) == len(FRAMES)
+
+
+def test_an_input_that_looks_like_state_is_named_until_it_is_paired(tmp_path):
+    x, h, c = (ol.input(name, (1, 4), "float32") for name in "xhc")
+    cell = ops.add(x, c)
+    hidden = ops.tanh(ops.add(cell, h))
+    ol.save(ol.graph(ops.sigmoid(hidden), hidden, cell, inputs=[x, h, c]), path := tmp_path / "model.onnx")
+
+    def answer(**state):
+        return ol.compare(ol.partition(ol.load(path, state=state), "onnxruntime")).answer
+
+    assert "Inputs 'h' and 'c' have the shape of an output" in answer()
+    assert "Input 'c' has the shape of an output" in answer(h=1)
+    assert "shape of an output" not in answer(h=1, c=2)

@@ -49,7 +49,8 @@ def test_litert_runs_it_too(name, tmp_path):
 @pytest.mark.parametrize("name", ["variables", "lstm"])
 def test_it_then_goes_to_an_ethos_u(name, target, tmp_path):
     graph, _, frames, _ = quantized(MODELS[name], tmp_path)
-    plan = ol.partition(graph, target)
+    # Vela would fill the two variables of a U85 at each other's address, and this is what the answer advises.
+    plan = ol.partition(graph, target, host=[2] * (name == "variables"))
     assert all(node in plan.home or "VAR" in node.label or node.label == "CALL_ONCE" for node in graph.nodes)
     assert ol.compare(plan, ol.Dataset(frames, sequence=True, limit=3)).passed
 

@@ -112,7 +112,10 @@ def svdf(seed=0, state="int16", batch=1, rank=1):
 
 
 def ring_buffer(initial=-3, names=("ring",), dtype="int8"):
-    """A convolution over the last three frames, for each name. With `initial=None` there is no CALL_ONCE."""
+    """A convolution over the last three frames, for each name. With `initial=None` there is no CALL_ONCE.
+
+    `initial` may have a value for each name.
+    """
     s, rng, scaled = Sketch(), np.random.default_rng(0), {"scale": 0.02, "zero_point": -3}
     weights, bias = ("int8", "int32") if dtype == "int8" else (dtype, dtype)
     scaled = scaled if dtype == "int8" else {}
@@ -136,10 +139,10 @@ def ring_buffer(initial=-3, names=("ring",), dtype="int8"):
     s.graph.outputs.append(x)
     if initial is not None:
         s.start_subgraph()
-        for name in names:
+        for name, start in zip(names, np.broadcast_to(initial, len(names)), strict=True):
             handle = s.tensor((), "resource")
             s.operator("VAR_HANDLE", [], [handle], "VarHandle", container="", sharedName=name)
             s.operator(
-                "ASSIGN_VARIABLE", [handle, s.constant(np.full((1, 2, 1, 8), initial), dtype, **scaled)], []
+                "ASSIGN_VARIABLE", [handle, s.constant(np.full((1, 2, 1, 8), start), dtype, **scaled)], []
             )
     return s.data

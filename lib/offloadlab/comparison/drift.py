@@ -7,7 +7,7 @@ from offloadlab import reference
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.stats import ErrorStats, amount
 from offloadlab.datasets import Samples
-from offloadlab.ir import Graph
+from offloadlab.ir import Graph, Value
 
 _FEWEST_FOR_HALVES = 4
 
@@ -69,11 +69,17 @@ def state_notes(graph: Graph, samples: Samples) -> Iterator[str]:
             f"{state.after.type}. The state is converted between frames here, and the application must do "
             "that too: a plain copy would change it."
         )
+    if unpaired := _like_state(graph):
+        names = listing((repr(value.name) for value in unpaired), most=4)
+        yield (
+            f"{f'Input {names} has' if len(unpaired) == 1 else f'Inputs {names} have'} the shape of an output, "
+            "but nothing was fed back. If that is state, pair them with state= or --state IN=OUT."
+        )
     if samples.sequence and graph.state:
         yield f"The model's {tensors} went from each frame to the next."
         if given and len(samples) > 1:
             yield f"What the data gives for {listing(given, most=4)} was used in the first frame only."
-    elif samples.sequence and not any(map(reference.needs_whole_model, graph.nodes)):
+    elif samples.sequence and not unpaired and not any(map(reference.needs_whole_model, graph.nodes)):
         yield (
             "The samples are a sequence, but the model has no state to carry. If an input is to take an "
             "output of the frame before, pair them with state= or --state IN=OUT."
@@ -85,6 +91,20 @@ def state_notes(graph: Graph, samples: Samples) -> Iterator[str]:
             "builds up over time can show. For successive frames, use ol.Dataset(..., sequence=True) or "
             "--sequence."
         )
+
+
+def _like_state(graph: Graph) -> list[Value]:
+    """Unpaired inputs with an output that would fit them, such that data still goes in and a result out."""
+    paired = {value for state in graph.state for value in (state.before, state.after)}
+    inputs, outputs = ([x for x in ends if x not in paired] for ends in (graph.inputs, graph.outputs))
+    found: list[Value] = []
+    # Exporters put the state last.
+    for x in reversed(inputs):
+        fitting = [y for y in outputs if (y.shape, y.dtype) == (x.shape, x.dtype) and x.type.size > 1]
+        if fitting and x.name and len(outputs) > 1 and len(found) < len(inputs) - 1:
+            found.append(x)
+            outputs.remove(fitting[-1])
+    return found[::-1]
 
 
 def largest(errors: Iterable[ErrorStats | None]) -> float | None:

@@ -55,7 +55,8 @@ def _line(node: Node, refer: Callable[[Value | None], str]) -> str:
         op = node.label
         arguments += [f"{key}={attribute_text(value)}" for key, value in node.attrs.items()]
     types = ", ".join(str(value.type) for value in node.outputs)
-    return f"{', '.join(map(refer, node.outputs))} = {op}({', '.join(arguments)}) -> {types}"
+    call = f"{op}({', '.join(arguments)})"
+    return f"{', '.join(map(refer, node.outputs))} = {call} -> {types}" if node.outputs else call
 
 
 def attribute_text(value: Any) -> str:

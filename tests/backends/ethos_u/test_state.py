@@ -81,6 +81,13 @@ def test_a_u85_runs_the_initialising_subgraph_once_and_needs_one():
     assert bare.verdict == "mismatch" and "does not start with the model's initial state" in bare.answer
 
 
+def test_variables_that_a_u85_fills_at_each_other_s_address_are_named():
+    graph = ol.load(streaming.ring_buffer(initial=(-3, 40), names=("a", "b")))
+    result = ol.compare(ol.partition(graph, U85), sequence(graph, 2))
+    assert result.verdict == "mismatch" and "2 variables one address" in result.answer
+    assert "host=[2]" in result.answer
+
+
 @pytest.mark.parametrize("target", [U55, U85])
 def test_a_file_with_other_initial_state_is_a_mismatch(target, tmp_path):
     graph = ol.load(streaming.ring_buffer(initial=40 if target == U85 else -3))

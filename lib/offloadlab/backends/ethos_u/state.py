@@ -7,9 +7,11 @@ import numpy as np
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.base.errors import Error
-from offloadlab.base.words import listing
-from offloadlab.formats.tflite import variables
+from offloadlab.base.words import count, listing
+from offloadlab.formats.tflite import needs, variables
+from offloadlab.formats.tflite.schema_values import text
 from offloadlab.ir import Array, Graph, State, Value
+from offloadlab.ops.variables import READ
 
 
 def meaning_of(source: SourceFile, model: Graph, name_of: Callable[[State], str]) -> dict[Value, Value]:
@@ -88,8 +90,27 @@ def defects(source: SourceFile, model: Graph, meaning: Mapping[Value, Value]) ->
         if not np.array_equal(found.get(state.before, state.initial), state.initial)
         and state.name not in map(variables.state_name, early)
     ]
-    if wrong:
+    if wrong and (moved := _filled_elsewhere(model)):
+        reads = [node.index for node in source.graph.nodes if node.op == READ]
+        yield (
+            f"The compiled file does not start with the model's initial state, in {listing(wrong, most=4)}. "
+            f"Vela has given {count(moved, 'variable')} one address in the subgraph that CALL_ONCE runs, and "
+            "another in the main one. Keep the variables on the host, by pinning any one of their operators"
+            + (f", as with host=[{reads[0]}] or --host {reads[0]}." if reads else ".")
+        )
+    elif wrong:
         yield (
             f"The compiled file does not start with the model's initial state, in {listing(wrong, most=4)}. "
             "A variable in the arena holds whatever was in memory, unless CALL_ONCE assigns to it first."
         )
+
+
+def _filled_elsewhere(model: Graph) -> int:
+    """How many of the variables in the arena have not the same address in every subgraph."""
+    file, names = model.origin.encoding, {state.name for state in model.hidden_state}
+    tensors = (tensor for subgraph in file.model.subgraphs for tensor in subgraph.tensors or ())
+    addresses: dict[str, set[int]] = {}
+    for tensor, offset in zip(tensors, needs.planned_offsets(file), strict=False):
+        if text(tensor.name) in names and offset >= 0:
+            addresses.setdefault(text(tensor.name), set()).add(offset)
+    return sum(len(found) > 1 for found in addresses.values())
