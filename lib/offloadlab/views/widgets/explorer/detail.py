@@ -30,7 +30,7 @@ def detail(result: Comparison, operator: OperatorResult) -> html.Panel:
                 "Error": _errors(operator),
                 "Coverage": gap(operator) if operator.coverage in GAPS else operator.coverage,
                 "Cost": _cost(result, operator),
-                "Result": html.sentences(str(value.type) for value in node.outputs[:2]),
+                "Result": html.sentences(str(value.type) for value in node.outputs[:2]) or html.muted("none"),
                 "Attributes": _attributes(node),
             }
         ),
