@@ -89,7 +89,8 @@ def test_litert_knows_every_version(resolver):
                 Interpreter(model_content=s.data, experimental_op_resolver_type=resolver)
             except ValueError as error:
                 unknown += [(name, version)] * ("Didn't find op" in str(error))
-    assert unknown == [("ADD", 99)]
+    # Only TFLite Micro has the LSTM with 16-bit activations, so LiteRT is right to refuse it.
+    assert unknown == [("ADD", 99), ("UNIDIRECTIONAL_SEQUENCE_LSTM", 5)]
 
 
 def described(signature=(-1, -1, -1, 2), padding=0, flatten=False):

@@ -71,9 +71,10 @@ def state_notes(graph: Graph, samples: Samples) -> Iterator[str]:
         )
     if unpaired := _like_state(graph):
         names = listing((repr(value.name) for value in unpaired), most=4)
+        subject = f"Input {names} has" if len(unpaired) == 1 else f"Inputs {names} have"
         yield (
-            f"{f'Input {names} has' if len(unpaired) == 1 else f'Inputs {names} have'} the shape of an output, "
-            "but nothing was fed back. If that is state, pair them with state= or --state IN=OUT."
+            f"{subject} the shape of an output, but nothing was fed back. If that is state, pair them with "
+            "state= or --state IN=OUT."
         )
     if samples.sequence and graph.state:
         yield f"The model's {tensors} went from each frame to the next."

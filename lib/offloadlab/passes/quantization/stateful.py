@@ -30,7 +30,7 @@ def cell_scale(node: Node, largest: float) -> Quant:
 
 
 def kept_in_floats(graph: Graph, dtype: str) -> set[Value]:
-    """The hidden state of operators with no integer form, which update it in place and so need it as it is."""
+    """The hidden state of operators with no integer form, which update it in place."""
     hidden = {state.before for state in graph.hidden_state}
     return {
         value

@@ -23,7 +23,7 @@ class OperatorSpec:
     options: Mapping[str, Any] = field(default_factory=dict)
     """The fields of its options table, by their names in the generated schema."""
     slots: Sequence[int] = ()
-    """The position of each input among the operator's, if optional ones are left out, and then their number."""
+    """If optional operands are left out: the position of each input, and then how many places there are."""
     updated: Sequence[int] = ()
     """The positions of its variable tensors. The last of `outputs` are what it leaves in them."""
     intermediates: Sequence[Value] = ()
