@@ -47,6 +47,11 @@ def _join(net, x):
     return models.concatenate(net, x, [net.input(x.shape, scale=x.scale, zero_point=x.zero_point), x], 2)
 
 
+def _relu(net, x):
+    """It keeps the scale, so that Vela fuses it with the operator before."""
+    return net.op("RELU", [x], net.like(x))
+
+
 def _swap(net, x):
     return models.transpose(net, x, [0, 2, 1, 3])
 
@@ -191,7 +196,10 @@ EXAMPLES = {
     "multiplier-then-padding": {
         "depth multiplier, pad": partial(chain, _multiplied, partial(_pad, widths=(0, 2))),
     },
-    "transpose-table-padding": {"transpose, table, pad": partial(chain, _rotate, _logistic, _pad)},
+    "transpose-table-padding": {
+        "transpose, table, pad": partial(chain, _rotate, _logistic, _pad),
+        "transpose, relu, pad": partial(chain, _rotate, _relu, _pad),
+    },
     "mirror-then-reshape": {
         "mirror, reshape": partial(
             chain,
@@ -255,6 +263,9 @@ EXAMPLES = {
     "convolution-transpose-padding": {
         "convolution, transpose, table, pad": partial(
             chain, _same, _rotate, _logistic, _pad, shape=(1, 24, 32, 4)
+        ),
+        "convolution, transpose, relu, pad": partial(
+            chain, _same, _rotate, _relu, _pad, shape=(1, 24, 32, 4)
         ),
     },
     "long-stride-accumulators": {

@@ -61,7 +61,7 @@ def test_variables_belong_on_the_host(target):
     *others, last = ol.advise(plan)
     variables = [row.index for row in plan.host_rows if "VAR" in row.op or row.op == "CALL_ONCE"]
     assert list(last.operators) == variables
-    assert "belong on the host" in last.remedy
+    assert "only keep the state" in last.remedy
     assert "train" not in str(last)
     assert last.gain == "nothing by itself"
     assert not any(set(variables) & set(item.operators) for item in others if not item.pin)

@@ -95,6 +95,12 @@ def test_a_model_from_pytorch_is_compiled_right_with_transposes_only_at_its_ends
     assert fixed.plan.cost.npu_cycles < fixed.before.cost.npu_cycles / 2
 
 
+def test_a_model_from_pytorch_whose_stream_cannot_run_on_a_u85_is_mended():
+    x = ops.relu(ops.transpose(conv(image((1, 24, 32, 4))), models.TO_FIRST))
+    fixed = mended(as_file(models.channels_first_conv(x)), "ethos-u85-256")
+    assert fixed.figures["Verdict"] == ("does not run", "exact")
+
+
 def _raw_bytes():
     x = ops.quantize(ops.cast(ol.input("x", (1, 8, 8, 4), "uint8"), "float32"), scale=1.0, zero_point=-128)
     return conv(x)
@@ -374,7 +380,7 @@ def test_no_reshape_is_put_where_litert_would_overwrite_a_tensor():
 @settings(max_examples=settings().max_examples // 3)
 @given(
     st.integers(0, 10**6),
-    st.sampled_from([U55, U55, "ethos-n78", "xnnpack"]),
+    st.sampled_from([U55, "ethos-u85-256", "ethos-n78", "xnnpack"]),
     st.sampled_from(["int8", "uint8"]),
 )
 def test_no_output_changes_and_no_plan_gets_worse(seed, target, dtype):
@@ -393,6 +399,18 @@ def test_no_output_changes_and_no_plan_gets_worse(seed, target, dtype):
         assert placement(after)[::-1] <= placement(before)[::-1]
     if placement(after) == placement(before) and fixed.verdicts[0] == "exact":
         assert (after.cost.npu_cycles or 0) <= (before.cost.npu_cycles or 0)
+
+
+def test_the_command_carries_paired_state_through_a_sequence(tmp_path, capsys):
+    x, memory = image(), ol.input("memory", (1, 8, 8, 8), "int8", scale=0.05, zero_point=-5)
+    graph = as_file(ops.add(ops.gather(conv(x), list(range(8))[::-1], axis=3), memory, **like(x)))
+    ol.save(graph, model := tmp_path / "model.tflite")
+    np.save(
+        frames := tmp_path / "frames.npy", np.random.default_rng(0).integers(-99, 99, (5, 8, 8, 4), np.int8)
+    )
+    flags = ["--state", f"memory={graph.outputs[0].name}", "--inputs", str(frames), "--sequence"]
+    assert main(["fix", str(model), "--out", str(tmp_path / "fixed.tflite"), *flags]) == 0
+    assert "to the bit on 5 samples" in capsys.readouterr().out
 
 
 def test_the_view_shows_each_change_and_both_plans():

@@ -17,8 +17,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
     add("--signature", metavar="S", help="which of a TFLite file's signatures to mend (default: the first)")
+    add(
+        "--state",
+        type=assignment,
+        action="append",
+        metavar="IN=OUT",
+        help="this input takes that output of the frame before",
+    )
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--inputs", metavar="PATH", help="samples to compare each version on (default: generated ones)")
+    add("--sequence", action="store_true", help="the samples are successive frames")
     add("--limit", type=int, metavar="N", help="use only the first N samples")
     add(
         "--interface",
@@ -35,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
 
     if args.limit is not None and not args.inputs:
         raise InputError("--limit describes samples, so it needs --inputs.")
-    graph = formats.load(args.model, shapes=dict(args.shape or ()), signature=args.signature)
+    graph = formats.load(
+        args.model, shapes=dict(args.shape or ()), state=dict(args.state or ()), signature=args.signature
+    )
     out = PurePath(args.out)
     if out.suffix.lower() != (suffix := formats.of(graph).suffix):
         raise InputError(f"The mended model keeps its format, so --out must end in {suffix}.")
@@ -49,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        samples = Dataset(args.inputs, limit=args.limit) if args.inputs else None
+        samples = Dataset(args.inputs, limit=args.limit, sequence=args.sequence) if args.inputs else None
         fixed = fix(partitioning.partition(graph, [target], host=args.host), samples, args.interface)
         print(*map(one_line, str(fixed).split("\n")), "", sep="\n")
         # The notes have said what the files leave out.

@@ -95,7 +95,7 @@ def _variables(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     return Cause(
         units,
         f"The model keeps its state from one run to the next in variables ({_labels(units)}).",
-        "Leave them: variables belong on the host, which only copies them in and out.",
+        "Leave them: they only keep the state, and compute nothing.",
         is_final=True,
     )
 

@@ -195,6 +195,19 @@ def test_an_int8_product_differs_only_where_vela_s_multiplier_is_a_float32(accel
     assert np.abs(found.astype(int) - expected)[found != expected].tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
+def test_a_rescaling_int16_relu_differs_only_where_vela_s_multiplier_is_a_float32(accelerator):
+    x = ol.input("x", (1, 256, 256, 1), "int16", scale=2**-12 * 1.25)
+    y = ops.relu(x, scale=float(np.float32(0.000283)), zero_point=0)
+    every = np.arange(-32768, 32768, dtype=np.int16).reshape(x.shape)
+    plan = ol.partition(ol.graph(y), accelerator)
+    (copy,) = read_payload(plan.regions[0].artifact.payload).operations()
+    exact, stream = x.quant.scale / y.quant.scale, copy.output.scale
+    assert stream.multiplier / 2**stream.shift == float(np.float32(exact)) != exact
+    (found,), (expected,) = ol.run(plan, every), micro_outputs(TFLITE.write(plan.graph), [every])
+    assert np.abs(found.astype(int) - expected).max() == 1 and np.mean(found != expected) < 0.001
+
+
 def test_int16_softmax_has_litert_s_tables_and_not_tflite_micro_s():
     net = models.Net(0, "int16")
     graph = ol.load(net.finish(models.softmax(net, net.input((1, 50, 50, 8)))))

@@ -89,7 +89,7 @@ def test_fast_and_sparse_weights_are_decoded(accelerator):
     formats = set()
     for weights in models.WEIGHTS[:3]:
         net = models.Net()
-        net.weights = weights
+        net.weights, net.activation = weights, lambda: 0
         graph = ol.load(net.finish(models.dense(net, net.input((1, 1, 1, 512)), 256)))
         plan = ol.partition(graph, ol.target(accelerator, memory_mode="Sram_Only"))
         assert ol.compare(plan).verdict == "exact"

@@ -35,12 +35,12 @@ def _that_version():
         pytest.skip(f"these are faults of Vela {faults.VELA_VERSION}")
 
 
-def cases(*outcomes):
+def cases(*outcomes, only=lambda fault: True):
     """Each example, on a configuration of each architecture that has its fault."""
     found = [
         pytest.param(fault, name, accelerator, id=f"{name} on {accelerator}")
         for fault in faults.FAULTS
-        if fault.outcome in outcomes
+        if fault.outcome in outcomes and only(fault)
         for name in EXAMPLES[fault.name]
         for accelerator in ([ONLY_ON[fault.name]] if fault.name in ONLY_ON else [U55, U85])
         if accelerator.startswith(fault.npus.prefixes)
@@ -107,6 +107,15 @@ def test_it_is_an_error_that_names_the_cause(fault, name, accelerator):
     assert match_of(fault, graph, accelerator)
     with pytest.raises(ol.Error, match=ERRORS[fault.name]):
         ol.run(by_vela(graph.origin.data, accelerator=accelerator), random_inputs(graph))
+
+
+@cases("error", only=lambda fault: fault.symptom)
+def test_a_stream_that_cannot_run_is_traced_to_its_fault_and_the_advice_avoids_it(fault, name, accelerator):
+    plan = plan_of(name, accelerator)
+    label = match_of(fault, plan.graph, accelerator).avoidable.label
+    with pytest.raises(ol.Error, match=rf"\({fault.name}\), at operators? 0.* ignore_ops={label} avoids"):
+        ol.compare(plan)
+    assert ol.compare(plan_of(name, accelerator, ignore_ops=label)).verdict in ("exact", "not-offloaded")
 
 
 @cases("reference")

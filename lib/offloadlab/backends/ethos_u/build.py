@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -11,11 +12,12 @@ from operator import attrgetter
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.backends.ethos_u import compiled, schedules, state
+from offloadlab.backends.ethos_u import compiled, faults, schedules, state
 from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
 from offloadlab.backends.ethos_u.options import weights_in_sram
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
@@ -245,7 +247,8 @@ class Build:
     ) -> Executable:
         """Runs the source graph's `step`. `part` is a part of that graph, with its `model_up_to`."""
         graph, model = part or (self.source.graph, self.model)
-        program, serialized = compiled.prepare(model, arithmetic, fallback), self.source.serialized
+        with self._naming_known_faults():
+            program, serialized = compiled.prepare(model, arithmetic, fallback), self.source.serialized
         inputs = paired(self.model.inputs, serialized.inputs, self.meaning)
         outputs = paired(self.model.outputs, serialized.outputs, self.meaning)
         outputs += [
@@ -266,7 +269,8 @@ class Build:
             held = {copy.before: values[s.before].reshape(copy.before.shape) for copy, s in self._state}
             given = [values[original].reshape(copy.shape) for copy, original in inputs]
             tap_for = (lambda node, memory: Recorder(self._taps[node], memory, values)) if tapped else None
-            found = program.trace(given, tap_for, held)
+            with self._naming_known_faults():
+                found = program.trace(given, tap_for, held)
             for copy, original in (*(self.meaning.items() if tapped else ()), *outputs):
                 is_known = copy in found or copy.is_constant
                 if is_known and (copy.type.size, copy.dtype) == (original.type.size, original.dtype):
@@ -283,6 +287,16 @@ class Build:
         return Executable(
             run, trace, self.source.in_graph(state.initial(self.source, self.model, self.meaning))
         )
+
+    @contextmanager
+    def _naming_known_faults(self) -> Iterator[None]:
+        """The simulator knows only an offset in the stream, which does not say what to change."""
+        try:
+            yield
+        except StreamError as error:
+            accelerator = self.compilation.options.accelerator
+            causes = faults.causes_of(str(error), self.source, accelerator, self.alignment.on_host)
+            raise StreamError(" ".join([str(error), *causes])) from None
 
     def _through_reshapes(self, values: dict[Value, Array]) -> dict[Value, Array]:
         """A reshape that Vela gave no work has the same bytes on both sides."""

@@ -31,7 +31,7 @@ def table(advice: Advice) -> Markup:
         for rank, item in enumerate(advice.suggestions, 1)
     ]
     return html.table(
-        ("#", "Cause and remedy", "Host operators", *_GAINS),
+        ("#", "Cause and remedy", "Your operators", *_GAINS),
         rows,
         right=("#", *_GAINS),
         caption=f"{advice.basis} Placement: {captions.evidence(advice.plan)}.",

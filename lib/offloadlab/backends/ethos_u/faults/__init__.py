@@ -4,14 +4,16 @@ patterns   what a fault is, and how its pattern is found in a graph
 known      the faults themselves. `python docs/make_faults.py` writes the manual's tables from them
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.backends.ethos_u.faults.known import FAULTS, VELA_VERSION
 from offloadlab.backends.ethos_u.faults.patterns import Fault, Match, OnHost, Step
+from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
 
-__all__ = ["FAULTS", "VELA_VERSION", "Fault", "Match", "Step", "explanation", "matches"]
+__all__ = ["FAULTS", "VELA_VERSION", "Fault", "Match", "Step", "causes_of", "explanation", "matches"]
 
 
 def matches(graph: Graph, accelerator: str, on_host: OnHost = frozenset()) -> Iterator[Match]:
@@ -22,6 +24,15 @@ def matches(graph: Graph, accelerator: str, on_host: OnHost = frozenset()) -> It
     for fault in FAULTS:
         if accelerator.startswith(fault.npus.prefixes):
             yield from fault.matches(graph, on_host)
+
+
+def causes_of(error: str, source: SourceFile, accelerator: str, on_host: OnHost) -> list[str]:
+    """An explanation of each fault that gives such an error, and whose pattern the file has."""
+    fitting = defaultdict(list)
+    for match in matches(source.serialized, accelerator, on_host):
+        if match.fault.symptom and match.fault.symptom in error:
+            fitting[match.fault.name].append((match, [source.nodes_of(node)[0] for node in match.nodes]))
+    return [explanation(*zip(*found, strict=True)) for found in fitting.values()]
 
 
 def explanation(found: Sequence[Match], nodes: Sequence[Sequence[Node]]) -> str:
@@ -35,5 +46,6 @@ def explanation(found: Sequence[Match], nodes: Sequence[Sequence[Node]]) -> str:
     return (
         f"This fits a known fault of Vela {VELA_VERSION} ({fault.name}), at {where}. "
         f"For {pattern}, {effect}. "
-        f"The option ignore_ops={avoidable} avoids it, by leaving such operators on the host."
+        f"The option ignore_ops={avoidable} avoids it, by leaving such operators on the host. "
+        "ol.fix looks for a form of them that is compiled right."
     )

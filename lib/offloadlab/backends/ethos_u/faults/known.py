@@ -125,6 +125,7 @@ _STEPPED = Step(["STRIDED_SLICE"], lambda node, _: max(node.attrs.get("strides",
 _MULTIPLIER = Step(["DEPTHWISE_CONV_2D"], _multiplies)
 _RESHAPE = Step(["RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"], lambda node, _: is_reshape(node))
 _TRANSPOSE = Step(["TRANSPOSE"])
+_ACTIVATION = Step((*_TABLES, "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"))
 
 FAULTS = (
     Fault(
@@ -230,9 +231,9 @@ FAULTS = (
         "transpose-table-padding",
         _U55,
         "mismatch",
-        "TRANSPOSE, then a table such as LEAKY_RELU, then padding",
+        "TRANSPOSE, then an activation such as RELU or LEAKY_RELU, then padding",
         "the stream writes as if there were no padding",
-        (_TRANSPOSE, _TABLE, _PADDING),
+        (_TRANSPOSE, _ACTIVATION, _PADDING),
     ),
     Fault(
         "mirror-then-reshape",
@@ -420,6 +421,7 @@ FAULTS = (
             Step(["TRANSPOSE", "DEPTHWISE_CONV_2D"], lambda n, g: n.op == "transpose" or _multiplies(n, g)),
             _TABLE,
         ),
+        symptom="shram has",
     ),
     Fault(
         "output-folded-into-transpose",
@@ -457,9 +459,10 @@ FAULTS = (
         "convolution-transpose-padding",
         _U85,
         "error",
-        "a convolution, then a TRANSPOSE that moves the channels, then a table, then padding",
+        "a convolution, then a TRANSPOSE that moves the channels, then an activation, then padding",
         "the weights are encoded for as many channels as the transposed tensor has",
-        (Step(_WEIGHTED), _TRANSPOSE, _TABLE, _PADDING),
+        (Step(_WEIGHTED), _TRANSPOSE, _ACTIVATION, _PADDING),
+        symptom="does not fit a",
     ),
     Fault(
         "long-stride-accumulators",
@@ -468,6 +471,7 @@ FAULTS = (
         "a convolution with a stride above 3",
         "a sum that one operation began is continued by several, each for some of the channels",
         (Step(_CONVOLUTIONS, _has_long_stride),),
+        symptom="from the accumulators",
     ),
     Fault(
         "convolution-then-reverse",

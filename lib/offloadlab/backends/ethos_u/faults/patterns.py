@@ -67,6 +67,8 @@ class Fault(NamedTuple):
     """Each reads the result of the one before."""
     looks_through: Callable[[Node], bool] = is_dropped
     """Which operators may lie between two steps."""
+    symptom: str | None = None
+    """Words of the simulator's error, where Vela gives a stream that cannot be executed."""
 
     def matches(self, graph: Graph, on_host: OnHost) -> Iterator[Match]:
         *earlier, last = self.steps
