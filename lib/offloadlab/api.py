@@ -62,6 +62,7 @@ def load(
     constants: Mapping[str, ArrayLike] | None = None,
     weights: bool = True,
     state: Mapping[str, str | int] | None = None,
+    signature: str | None = None,
     tosa: PathLike | Sequence[PathLike] | None = None,
 ) -> Graph:
     """Read a TFLite or ONNX model, an ExecuTorch program or a TOSA graph, whatever the file's name.
@@ -73,6 +74,7 @@ def load(
         weights: False skips an ONNX model's external data. The graph can then be partitioned, but not run.
         state: For an input's name, the name or position of the output whose value it takes from the frame
             before. It starts at zero, unless the data gives it. Variables and LSTM state need no pairing.
+        signature: Which of a TFLite file's signatures to take. None is its first subgraph.
         tosa: For an ExecuTorch program, the TOSA files of its delegates, or their folder. The graph then has
             their operators in the delegates' place.
 
@@ -84,7 +86,9 @@ def load(
         >>> graph.inputs[0].shape, graph.inputs[0].dtype
         ((1, 8, 8, 1), 'int8')
     """
-    graph = formats.load(model, shapes=shapes, constants=constants, weights=weights, state=state)
+    graph = formats.load(
+        model, shapes=shapes, constants=constants, weights=weights, state=state, signature=signature
+    )
     return backends.with_sources(graph, tosa)
 
 

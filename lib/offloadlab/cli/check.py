@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="IN=OUT",
         help="this input takes that output of the frame before",
     )
+    add("--signature", metavar="S", help="which of a TFLite file's signatures to take (default: the first)")
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add(
         "--tosa",
@@ -173,6 +174,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         "options": dict(args.option or ()) | ({"compiled": args.compiled} if args.compiled else {}),
         "shapes": dict(args.shape or ()),
         "state": dict(args.state or ()),
+        "signature": args.signature,
         "tosa": args.tosa,
         "weights": not args.no_weights,
         "dataset_options": dataset,

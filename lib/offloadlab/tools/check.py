@@ -75,6 +75,7 @@ def check(
     shapes: Mapping[str, Sequence[int]] | None = None,
     weights: bool = True,
     state: Mapping[str, str] | None = None,
+    signature: str | None = None,
     tosa: PathLike | Sequence[PathLike] | None = None,
     inputs: PathLike | None = None,
     labels: PathLike | None = None,
@@ -103,6 +104,7 @@ def check(
         shapes: Sizes for dynamic axes, by input name. By default they come from `inputs`, or else are 1.
         weights: False places an ONNX model without reading its external data, and checks no numbers.
         state: For an input's name, that of the output whose value it takes from the frame before.
+        signature: Which of a TFLite file's signatures to take. None is its first subgraph.
         tosa: For an ExecuTorch program, the TOSA files of its delegates, or their folder.
         inputs: The samples, in any file or folder that `ol.Dataset` reads. Without them the bundled model
             gets its digits, and any other gets generated inputs.
@@ -135,7 +137,7 @@ def check(
     samples = None if model else examples.dataset()
     if inputs is not None:
         samples = Dataset(inputs, labels, **(dataset_options or {}))
-    graph = load_for(model or examples.model(), samples, shapes, weights, state)
+    graph = load_for(model or examples.model(), samples, shapes, weights, state, signature)
     graph = backends.with_sources(graph, tosa)
     may_convert = formats.of(graph) in conversion.SOURCES
     if converts := may_convert and conversion.needs_conversion(
