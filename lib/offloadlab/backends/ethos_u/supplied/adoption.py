@@ -64,7 +64,9 @@ def adopt(source: SourceFile, model: Graph, options: Options) -> Adoption:
     ours = build_of(source, options)
     if not ours.failure and (closest := _closest(source, model, options)):
         ours, chosen = closest
-        build, note = _twin(ours, model), _beside_fresh_compile(original, supplied, chosen)
+        fresh = compiled_file(original, chosen)
+        build = _twin(ours, model, is_fresh=fresh == supplied.origin.data)
+        note = _beside_fresh_compile(fresh, supplied, chosen)
         defects = list(differences.other_constants(ours, model))
     else:
         note = _NO_FRESH_COMPILE if ours.failure else _OTHER_STREAMS
@@ -126,9 +128,8 @@ def _closest(source: SourceFile, model: Graph, options: Options) -> tuple[Build,
     )
 
 
-def _beside_fresh_compile(source: bytes, model: Graph, options: Options) -> str:
-    """Our own builds have other tensor names, so the user's very source is compiled once more."""
-    fresh = compiled_file(source, options)
+def _beside_fresh_compile(fresh: bytes, model: Graph, options: Options) -> str:
+    """Our own builds have other tensor names, so `fresh` is the user's very source compiled once more."""
     yardstick = f"what `vela {' '.join(options.flags)}` gives here"
     if fresh == model.origin.data:
         return f"It is byte-identical to {yardstick}."
@@ -173,11 +174,14 @@ def _outline(model: Graph) -> list[object]:
     return [list(_computations(node).values()) for node in compiled.all_npu_operators(model)]
 
 
-def _twin(ours: Build, model: Graph) -> Build:
-    """Our build with the user's bytes in it."""
+def _twin(ours: Build, model: Graph, is_fresh: bool) -> Build:
+    """Our build with the user's bytes in it.
+
+    Its estimates hold for a file that `is_fresh`, even if other signatures have moved its weights.
+    """
     tensors = zip(*((*graph.step.inputs, *graph.producer) for graph in (model, ours.model)), strict=True)
     meaning = {theirs: ours.meaning[value] for theirs, value in tensors if value in ours.meaning}
-    bodies = tuple(_twin(body, body.source.part_in(model) or body.model) for body in ours.bodies)
+    bodies = tuple(_twin(body, body.source.part_in(model) or body.model, is_fresh) for body in ours.bodies)
     twin = replace(ours, model=model, meaning=meaning, bodies=bodies)
     if differences.commands(ours.model) == differences.commands(model):
         return twin
@@ -194,7 +198,7 @@ def _twin(ours: Build, model: Graph) -> Build:
         else task
         for task in ours.tasks
     ]
-    return replace(twin, tasks=tasks, is_estimated=False)
+    return replace(twin, tasks=tasks, is_estimated=is_fresh)
 
 
 def _meaning_by_name(source: SourceFile, model: Graph) -> dict[Value, Value]:
