@@ -111,6 +111,8 @@ class CompiledFile(Caching):
     """For each custom operator of the accelerator, the method of TFLite Micro's resolver that adds it."""
     notes: tuple[str, ...] = ()
     """What the firmware must see to, such as the memory that each thing lies in."""
+    warnings: tuple[str, ...] = ()
+    """Where the file is not what its options asked for."""
 
 
 @dataclass(frozen=True, eq=False)

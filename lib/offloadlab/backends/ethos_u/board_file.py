@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from offloadlab.backends.ethos_u.build import Build
 from offloadlab.backends.ethos_u.options import weights_in_sram
+from offloadlab.backends.ethos_u.remarks import over_limit
 from offloadlab.backends.ethos_u.supplied.differences import same_but_for_names
 from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.backends.ethos_u.vela.compiler import Options, compiled_file
@@ -59,6 +60,7 @@ def board_file(build: Build, is_supplied: bool) -> CompiledFile:
         obstacle=build.failure.report if build.failure else None,
         drivers={"ethos-u": "AddEthosU"},
         notes=(*_placement(build), *_SOFTWARE),
+        warnings=tuple(over_limit(build)),
     )
 
 

@@ -40,16 +40,17 @@ def alerts(build: Build) -> Iterator[str]:
     yield from _miscompilations(build.source)
     if text := _bound_copy(build.source):
         yield text
-    if build.is_estimated and (text := _over_limit(build)):
-        yield text
+    yield from over_limit(build)
 
 
-def _over_limit(build: Build) -> str | None:
+def over_limit(build: Build) -> Iterator[str]:
+    if not build.is_estimated:
+        return
     compilation = build.compilation
     used, limit = compilation.memory_bytes["sram"], compilation.sram_limit
     if used <= limit:
-        return None
-    return (
+        return
+    yield (
         f"The plan is over the arena_cache_size of {limit:,} bytes, by {used - limit:,}: Vela needs {used:,} "
         "bytes of SRAM, and treats that size as an aim and not as a limit."
     )

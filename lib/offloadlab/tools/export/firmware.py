@@ -96,7 +96,7 @@ class Firmware(Displayable):
                 warning := excess(self.arena, int(limit.needed), int(limit.allowed))
             ):
                 yield warning
-        yield from result.plan.alerts
+        yield from self.file.warnings
         if result.plan.host_support:
             yield from result.plan.host_support.caveats()
         if result.has_gaps:
