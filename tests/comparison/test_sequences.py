@@ -104,6 +104,7 @@ def test_drift_that_only_a_bound_objects_to_is_plotted_and_cannot_be_reduced(pla
     assert result.verdict == "mismatch" and not result.culprits
     lines = {line.get_label(): line.get_ydata() for line in ol.plot.drift(result).lines}
     assert lines["state"].tolist() == errors
+    assert lines["outputs"].tolist() == result.to_dict()["drift"]["outputs"][0]
     assert "not a sequence" in ol.plot.drift(ol.compare(plan, ol.Dataset(FRAMES))).texts[0].get_text()
     with pytest.raises(InputError, match="needs the whole model and the whole sequence"):
         ol.reduce(result)

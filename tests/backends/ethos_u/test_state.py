@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import offloadlab as ol
 from offloadlab import ops
 from offloadlab.backends.ethos_u.vela.compiler import compiled_file
 from offloadlab.formats import tflite
+from offloadlab.formats.tflite.packing import pack
 from tests.support import streaming
 from tests.support.needs import corpus
 from tests.support.oracles import micro_outputs
@@ -34,6 +36,21 @@ def test_fifty_frames_of_a_real_model_equal_tflite_micro(name):
     frames = frames_for(plan.graph, 50)
     np.testing.assert_array_equal(in_sequence(plan, frames), on_micro(path.read_bytes(), frames))
     assert ol.compare(plan, ol.Dataset(frames, sequence=True, limit=3)).verdict == "exact"
+
+
+def test_the_svdf_model_equals_tflite_micro_with_biases_that_let_it_respond():
+    """Its published biases are scrambled, and so large that it gives one output whatever it hears."""
+    model = schema.ModelT.InitFromPackedBuf(corpus("keyword_svdf_int8.tflite").read_bytes())
+    for tensor in model.subgraphs[0].tensors:
+        buffer = model.buffers[tensor.buffer]
+        if tensor.type == schema.TensorType.INT32 and buffer.data is not None:
+            buffer.data = np.zeros_like(buffer.data)
+    plan = ol.partition(ol.load(data := pack(model)), U55)
+    frames = frames_for(plan.graph, 50)
+    expected = on_micro(data, frames)
+    assert len(np.unique(expected)) > 5
+    np.testing.assert_array_equal(in_sequence(plan, frames), expected)
+    np.testing.assert_array_equal(in_sequence(plan.graph, frames, arithmetic="tflite-micro"), expected)
 
 
 @pytest.mark.parametrize("target", [U55, U65, U85])

@@ -78,7 +78,12 @@ def _lines(result: Comparison, integer: bool) -> Iterator[tuple[str, Array, dict
         return np.array([max(errors, default=np.nan) for errors in found], float)
 
     frames, state = result.frames, result.plan.graph.state
-    lines = [("outputs", largest([frame.outputs for frame in frames]), style.ACCELERATOR, "-")]
+    # An output that is fed back belongs to the state's line, which would otherwise hide this one.
+    outputs = result.plan.graph.outputs
+    fed_back = {kept.after for kept in state} if frames[0].state else set()
+    results = [place for place, value in enumerate(outputs) if value not in fed_back]
+    errors = largest([[frame.outputs[place] for place in results] for frame in frames])
+    lines = [("outputs", errors, style.ACCELERATOR, "-")]
     dtypes = list(dict.fromkeys(kept.after.dtype for kept in state)) if frames[0].state else []
     for number, dtype in enumerate(dtypes):
         places = [place for place, kept in enumerate(state) if kept.after.dtype == dtype]
