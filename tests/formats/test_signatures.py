@@ -91,3 +91,16 @@ def test_lyra_s_encoder_is_its_second_signature():
     graph = ol.load(path, signature="encode")
     inputs = [np.array(46, "int32"), random_inputs(graph)[1]]
     ol.verify([ol.run(graph, inputs), on_litert(path.read_bytes(), "encode", graph, inputs)])
+
+
+def test_data_may_have_the_names_of_the_signature(tmp_path):
+    (source := tmp_path / "both.tflite").write_bytes(BOTH)
+    graph = ol.load(BOTH)
+    mode, x = random_inputs(graph)
+    (expected,) = on_litert(BOTH, "choose", graph, [mode, x])
+    ol.verify([ol.run(graph, {"end1": x, "end0": mode}), [expected]])
+    np.savez(inputs := tmp_path / "inputs.npz", end1=x, end0=mode)
+    np.savez(outputs := tmp_path / "outputs.npz", end0=expected)
+    assert ol.check(source, inputs=inputs, outputs=outputs).passed
+    (state,) = ol.load(BOTH, state={"end1": "end0"}).state
+    assert (state.before.name, state.after.name) == (graph.inputs[1].name, graph.outputs[0].name)

@@ -29,6 +29,7 @@ from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import amount, measure
 from offloadlab.comparison.verify import check_tolerances
 from offloadlab.datasets import Samples
+from offloadlab.datasets.dataset import by_tensor_names
 from offloadlab.datasets.inputs import as_dataset
 from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.ops.arithmetic import ARITHMETICS
@@ -65,7 +66,9 @@ def compare_recording(
     dataset = as_dataset(graph.inputs, inputs)
     samples, recorded = (
         dataset.samples(graph),
-        Samples(as_dataset(graph.outputs, outputs), graph.outputs, "output"),
+        Samples(
+            by_tensor_names(as_dataset(graph.outputs, outputs), graph, "outputs"), graph.outputs, "output"
+        ),
     )
     if len(recorded) not in (len(samples), samples.available):
         raise InputError(

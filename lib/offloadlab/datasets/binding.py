@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count, listing
+from offloadlab.formats.signatures import tensor_names
 from offloadlab.ir import Array, Graph, Value
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
@@ -16,6 +17,8 @@ Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 def bind_inputs(graph: Graph, inputs: Any) -> list[Array]:
     """From a list, a lone array, or a dict in which names that the graph lacks are ignored."""
+    if isinstance(inputs, Mapping) and (names := tensor_names(graph, "inputs", inputs)):
+        inputs = {names[key]: array for key, array in inputs.items()}
     omitted = omitted_state(graph, inputs if isinstance(inputs, Mapping) else range(_how_many(graph, inputs)))
     wanted = tuple(value for value in graph.inputs if value not in omitted)
     if isinstance(inputs, Mapping):

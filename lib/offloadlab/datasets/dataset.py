@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +24,7 @@ from offloadlab.datasets import labels as labelling
 from offloadlab.datasets.binding import Arrays, omitted_state
 from offloadlab.datasets.labels import Labels
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
+from offloadlab.formats.signatures import has_signature, tensor_names
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.ops.quantization import real_range
 from offloadlab.ops.windows import LAYOUTS
@@ -130,8 +132,9 @@ class Dataset:
         """
         if not isinstance(graph, Graph):
             raise InputError(f"samples takes a graph (a plan has .graph), not {type(graph).__name__}.")
-        omitted = omitted_state(graph, self._keys()) if graph.state else {}
-        return Samples(self, graph.inputs, omitted=omitted, moved=graph.origin.channels_moved)
+        dataset = by_tensor_names(self, graph, "inputs")
+        omitted = omitted_state(graph, dataset._keys()) if graph.state else {}
+        return Samples(dataset, graph.inputs, omitted=omitted, moved=graph.origin.channels_moved)
 
     @property
     def holds_images(self) -> bool:
@@ -295,6 +298,22 @@ class Samples:
                 f"{count(clipped, 'value')} ({share:.3g}%) clipped at {self._role} {value.name!r}, "
                 f"which holds {low:.4g} to {high:.4g}. {remedy}"
             )
+
+
+def by_tensor_names(dataset: Dataset, graph: Graph, ends: Literal["inputs", "outputs"]) -> Dataset:
+    """The dataset itself, unless its arrays have the names that the model's signature uses."""
+    names = tensor_names(graph, ends, dataset._keys()) if has_signature(graph) else {}
+    if not names:
+        return dataset
+    source, renamed = dataset._source, copy.copy(dataset)
+
+    def records() -> Iterator[Record]:
+        assert source.records is not None
+        return ({names.get(key, key): x for key, x in record.items()} for record in source.records())
+
+    stacked: dict[Any, Any] = {names[key]: stack for key, stack in source.stacked.items()}
+    renamed._source = replace(source, records=records, stacked=stacked)
+    return renamed
 
 
 @dataclass(frozen=True)

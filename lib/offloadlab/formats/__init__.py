@@ -15,6 +15,7 @@ from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
 from offloadlab.formats.recognition import folder_advice, recognise
 from offloadlab.formats.registry import EXECUTORCH, FORMATS, ONNX, TFLITE, TOSA, named, of
+from offloadlab.formats.signatures import tensor_names
 from offloadlab.ir import Graph, with_pairs
 
 __all__ = ["EXECUTORCH", "FORMATS", "ONNX", "TFLITE", "TOSA", "Format", "load", "named", "of", "save"]
@@ -50,10 +51,18 @@ def load(
         raise InputError(f"Only TFLite models have signatures, and {name or 'this one'} is {format.title}.")
     read = format.read if signature is None else partial(format.read, signature=signature)
     graph = read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
-    graph = graph if state is None else with_pairs(graph, state)
+    graph = graph if state is None else with_pairs(graph, _by_tensor_names(graph, state))
     if embedded and embedded.notes:
         return replace(graph, origin=replace(graph.origin, notes=(*embedded.notes, *graph.origin.notes)))
     return graph
+
+
+def _by_tensor_names(graph: Graph, state: Mapping[str, str | int]) -> Mapping[str, str | int]:
+    if not isinstance(state, Mapping):
+        return state
+    inputs = tensor_names(graph, "inputs", state)
+    outputs = tensor_names(graph, "outputs", [name for name in state.values() if isinstance(name, str)])
+    return {inputs.get(x, x): outputs.get(y, y) if isinstance(y, str) else y for x, y in state.items()}
 
 
 def _read(path: Path) -> bytes:

@@ -55,10 +55,11 @@ def with_pairs(graph: Graph, pairs: Mapping[Any, str | int]) -> Graph:
     paired = [State.from_zero(before.name, before, after) for before, after in ends.items()]
     for state in paired:
         if not can_carry(state.before, state.after):
+            shapes = listing((f"{x.name!r} is {x.type.brief}" for x in graph.inputs), most=8)
             raise InputError(
                 f"Input {state.before.name!r} is {state.before.type.brief}, so it cannot take output "
                 f"{state.after.name!r}, which is {state.after.type.brief}. Check the pairs in state=, and "
-                "give any dynamic axes their sizes with shapes=."
+                f"give any dynamic axes their sizes with shapes= or --shape. So far, {shapes}."
             )
     return replace(graph, state=(*graph.state, *paired))
 

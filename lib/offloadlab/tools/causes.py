@@ -110,6 +110,13 @@ def _steering(plan: Plan, units: tuple[Unit, ...]) -> Cause:
 
 
 def _edge(plan: Plan, units: tuple[Unit, ...]) -> Cause:
+    if plan.subgraph:
+        return Cause(
+            units,
+            f"Its inputs or results pass through float ({_labels(units)}).",
+            "TensorFlow's converter keeps floats at the ends of a loop or branch. Unrolling a loop, as with "
+            "unroll=True in Keras, takes these conversions away.",
+        )
     return Cause(
         units,
         f"The model's inputs or outputs pass through float ({_labels(units)}).",
@@ -119,6 +126,9 @@ def _edge(plan: Plan, units: tuple[Unit, ...]) -> Cause:
 
 def _float(plan: Plan, units: tuple[Unit, ...]) -> Cause:
     if not any(value.quant for value in plan.graph.producer):
+        if plan.subgraph:
+            remedy = "Quantize the model with your converter, since ol.quantize leaves subgraphs in floats."
+            return Cause(units, "It computes in float, and the accelerator takes integers only.", remedy)
         remedy = "Quantize it to int8, with ol.quantize or your converter."
         return Cause(units, "The model computes in float, and the accelerator takes integers only.", remedy)
     computing = [unit for unit in units if not has(unit.view, Trait.CONVERTS)]

@@ -7,6 +7,7 @@ from offloadlab import formats
 from offloadlab.base.errors import InputError, ModelError
 from offloadlab.base.files import PathLike
 from offloadlab.datasets import Dataset, open_shapes
+from offloadlab.datasets.dataset import by_tensor_names
 from offloadlab.formats.declared import declared_inputs
 from offloadlab.ir import Graph
 
@@ -30,6 +31,7 @@ def load_for(
         if not (found := _further_shapes(model, dataset, shapes, state, signature)):
             raise
         return load(shapes=found)
+    dataset = by_tensor_names(dataset, graph, "inputs")
     if open_shapes.fits(dataset, graph) or not (
         found := _further_shapes(model, dataset, shapes, state, signature)
     ):

@@ -9,7 +9,7 @@ from offloadlab.backends.ethos_u import compiled
 from offloadlab.formats.tflite.needs import MEMORY_PLAN
 from tests.support.control_flow import if_model, while_model
 from tests.support.oracles import litert_outputs, micro_outputs, random_inputs
-from tests.support.tflite_files import pack, unpack
+from tests.support.tflite_files import Sketch, pack, unpack
 from tests.support.vela_command import run_vela, summary_in
 
 MODELS = {"while": while_model(), "if": if_model(), "only the body": while_model(npu_outside=False)}
@@ -149,3 +149,11 @@ def test_advice_leaves_the_counter_and_the_condition_on_the_host():
     advice = ol.advise(ol.partition(ol.load(while_model())))
     assert sorted(index for item in advice for index in item.operators) == [1, 2, 3]
     assert all(item.remedy.startswith("Leave them") for item in advice)
+
+
+def test_fix_copes_with_the_single_numbers_of_a_condition():
+    s = Sketch()
+    s.operator(
+        "GREATER", [s.input((), "int8", 0.1), s.constant(3, "int8", scale=0.1)], [s.output((), "bool")]
+    )
+    assert ol.fix(ol.partition(ol.load(s.data))).graph.outputs[0].shape == ()

@@ -51,6 +51,17 @@ def first_signature(model: Any) -> str | None:
     return next((name for name, number in signatures(model).items() if number == 0), None)
 
 
+def names_in_signature(model: Any, ends: str) -> dict[str, str]:
+    """For the first subgraph's "inputs" or "outputs": each tensor's name, by its name in the signature."""
+    tensors = model.subgraphs[0].tensors
+    return {
+        text(end.name): text(tensors[end.tensorIndex].name)
+        for entry in model.signatureDefs or ()
+        for end in getattr(entry, ends) or ()
+        if entry.subgraphIndex == 0 and end.tensorIndex < len(tensors)
+    }
+
+
 def with_signature_first(data: bytes, signature: str | None) -> bytes:
     """The same model, in which that signature has changed places with the first subgraph."""
     if signature is None:

@@ -67,7 +67,7 @@ def on_four_axes(graph: Graph, node: Node) -> Iterator[Edit]:
     how = "with some axes merged" if rank == 4 else "on four axes"
     for layout in layouts:
         merged = [tuple(math.prod(shape[axis] for axis in group) for group in layout) for shape in shapes]
-        fits = max(map(max, merged)) <= max(_LONGEST_AXIS, *map(max, shapes))
+        fits = max(map(max, merged)) <= max([_LONGEST_AXIS, *(size for shape in shapes for size in shape)])
         if len(layout) == 4 and fits and merged != [value.shape for value in data_operands(node)]:
             data = [in_shape(value, shape) for value, shape in zip(data_operands(node), merged, strict=True)]
             new = rebuilt(node, (*data, *node.inputs[len(data) :]), **_on_merged_axes(node, layout))
