@@ -151,7 +151,9 @@ def _check_format(graph: Graph, target: BaseTarget) -> None:
     if target.accepts is not None and format in formats.FORMATS.values() and format not in target.accepts:
         titles = listing((accepted.title for accepted in target.accepts), "or")
         problem = f"{target.name} takes {titles} models, and this one is {format.title}."
-        raise TargetError(f"{problem} {target.other_formats}".rstrip())
+        # A target's advice is to convert the model, which takes one of these.
+        is_convertible = format in (formats.TFLITE, formats.ONNX)
+        raise TargetError(f"{problem} {target.other_formats * is_convertible}".rstrip())
 
 
 def node_at(graph: Graph, index: int, purpose: str) -> Node:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends, formats
+from offloadlab.backends.planning import plan_for
 from offloadlab.base.errors import Error, InputError
 from offloadlab.base.files import PathLike, cache_dir, user_path, write_atomically
 from offloadlab.base.progress import progress
@@ -26,7 +27,7 @@ from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.datasets import Arrays, Dataset
 from offloadlab.datasets.inputs import samples_for
 from offloadlab.ir import Graph
-from offloadlab.partitioning import BaseTarget, partition
+from offloadlab.partitioning import BaseTarget
 from offloadlab.tools import executors
 
 if TYPE_CHECKING:
@@ -210,7 +211,7 @@ def _fingerprint(graph: Graph, inputs: Any) -> str:
 def _run(graph: Graph, target: str | BaseTarget, options: Mapping[str, Any], inputs: Any) -> Row:
     try:
         resolved = target if isinstance(target, BaseTarget) else backends.target(target, **options)
-        result = compare_plan(partition(graph, [resolved]), inputs)
+        result = compare_plan(plan_for(graph, [resolved], {}), inputs)
     except Error as error:
         return _failed(error)
     record, engine = result.to_dict(), result.engines[result.plan.targets[0]]

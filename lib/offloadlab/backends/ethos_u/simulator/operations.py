@@ -29,6 +29,11 @@ _REMEDY = " If a fresh compile gives the same, the fault is Vela's and not damag
 class StreamError(ModelError):
     """A command stream, or the data it points at, has no meaning."""
 
+    offset: int | None = None
+    """Of the operation that met it."""
+    finding: str = ""
+    """What is wrong with that operation, without advice."""
+
 
 class Span(NamedTuple):
     region: int
@@ -254,5 +259,9 @@ def operands(operation: Computation) -> tuple[Operand, Operand | None, Operand |
 
 def located(error: Error, name: str, offset: int) -> Error:
     """The same error, saying which operation met it."""
-    remedy = _REMEDY if isinstance(error, StreamError) else ""
-    return type(error)(f"{name} at offset 0x{offset:x} of the Ethos-U command stream: {error}{remedy}")
+    finding = f"{name} at offset 0x{offset:x} of the Ethos-U command stream: {error}"
+    if not isinstance(error, StreamError):
+        return type(error)(finding)
+    placed = type(error)(finding + _REMEDY)
+    placed.offset, placed.finding = offset, finding
+    return placed

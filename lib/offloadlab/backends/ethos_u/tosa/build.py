@@ -8,11 +8,12 @@ from functools import cached_property
 
 from offloadlab.backends.ethos_u.options import weights_in_sram
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
 from offloadlab.backends.ethos_u.tosa.stream import RawStream, Runner
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Options, compile_model
 from offloadlab.base.cache import cached
-from offloadlab.base.errors import TargetError
+from offloadlab.base.errors import TargetError, UnsupportedError
 from offloadlab.formats import tosa
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Cost, Executable
@@ -98,8 +99,28 @@ class Build:
         outputs = runner.run(arrays, lambda memory: Recorder(self._taps, memory, inner))
         return outputs, {value: array for value, array in inner.items() if value not in self.graph.outputs}
 
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.stream, self.graph.inputs, self.graph.outputs)
+
+    @cached_property
+    def flaw(self) -> tuple[Node, str] | None:
+        """The first operator with a command that has no meaning, and what is wrong with that."""
+        try:
+            self.executable()
+        except StreamError as error:
+            if error.offset is not None:
+                # A transfer belongs to no task, and comes before the one that needs it.
+                pairs = zip(self.compilation.tasks, self._served, strict=True)
+                later = (node for task, node in pairs if max(task.offsets, default=-1) >= error.offset)
+                return next(later, self.graph.nodes[-1]), error.finding
+        except UnsupportedError:
+            # That is a limit of the simulator, which a run reports.
+            pass
+        return None
+
     def executable(self) -> Executable:
-        runner = Runner(self.stream, self.graph.inputs, self.graph.outputs)
+        runner = self._runner
 
         def trace(arrays: Sequence[Array]) -> dict[Value, Array]:
             outputs, inner = self.trace(runner, arrays)

@@ -76,22 +76,32 @@ class Call:
         return self.fresh if self.fresh and self.fresh.stream.payload == self.stream.payload else None
 
     @cached_property
-    def defects(self) -> Sequence[str]:
-        """What is wrong with it, whatever a run shows."""
+    def obstacle(self) -> str | None:
+        """Why no NPU could run it."""
         stream, outputs = self.stream, self.node.outputs
         cause = faults.lost_output(self.source, stream, self.copies) * (len(stream.outputs) < len(outputs))
         misfits = list(stream.misfits(self.node.operands, outputs))
         if misfits:
             found = f"The call of {self.title} does not fit its command stream, which has {listing(misfits)}."
-            return [found + cause]
+            return found + cause
         try:
             runner_of(self.node)
         except StreamError as error:
-            return [" ".join(filter(None, (str(error), self.second_look)))]
+            if self.twin and self.twin.flaw:
+                node, finding = self.twin.flaw
+                return faults.broken_command(node, finding, self.twin.graph, self.copies)
+            return " ".join(filter(None, (str(error), self.second_look)))
         except UnsupportedError:
             # That is a limit of the simulator, which a run reports.
             pass
-        if self.twin and self.twin.stream.weights != stream.weights:
+        return None
+
+    @property
+    def defects(self) -> Sequence[str]:
+        """What is wrong with it, whatever a run shows."""
+        if self.obstacle:
+            return [self.obstacle]
+        if self.twin and self.twin.stream.weights != self.stream.weights:
             return [
                 f"The commands of {self.title} are those that Vela makes of its TOSA, but the weights, "
                 "scales or tables are not. The program is damaged, or the TOSA is from another export: "
@@ -178,8 +188,8 @@ def notes_on(program: Graph, calls: Sequence[Call]) -> Iterator[str]:
         return
     if twins := [call.title for call in calls if call.twin]:
         yield (
-            f"Vela {vela_worker.version()} rebuilds the very commands of {listing(twins, most=6)}, so each "
-            "operator there has an error and a cost, or shares them with those that it is fused with."
+            f"Vela {vela_worker.version()} rebuilds the very commands of {listing(twins, most=6)}, so errors "
+            "and costs there are for each operator, or each group that Vela fuses."
         )
     for call in (call for call in calls if call.source and not call.twin):
         yield f"The operators of {call.title} share one error and one cost, because {call.why_no_twin}"

@@ -22,12 +22,15 @@ def _narrows(node: Node) -> bool:
     return np.dtype(node.output.dtype).itemsize < np.dtype(node.input(0).dtype).itemsize
 
 
+_PADDED_TABLE = ("TRANSPOSE", "TABLE", "PAD")
+_PADDED_TABLE_REMEDY = (
+    "In PyTorch that is an activation such as SiLU before a padded pool. Export with ExecuTorch 1.6 or later"
+)
 # All are those of the U55 and the U65.
 FAULTS = (
     Fault(
-        ("TRANSPOSE", "TABLE", "PAD"),
-        "the table's results are written with the strides of the unpadded tensor. In PyTorch that is an "
-        "activation such as SiLU before a padded pool. Export with ExecuTorch 1.6 or later",
+        _PADDED_TABLE,
+        f"the table's results are written with the strides of the unpadded tensor. {_PADDED_TABLE_REMEDY}",
     ),
     Fault(
         ("RESCALE", "PAD"),
@@ -73,6 +76,15 @@ def explanations(wrong: Set[Node], graph: Graph, accelerator: str) -> Iterator[s
             f"TOSA keeps the low 32 bits of {node}, and the simulator saturates there. What an {accelerator} "
             "itself does has not been confirmed, so keep the result within 32 bits."
         )
+
+
+def broken_command(node: Node, finding: str, graph: Graph, shown: Mapping[Node, Node] | None = None) -> str:
+    """For an operator of the graph whose command has no meaning."""
+    subject = f"{shown[node] if shown else node}{f' in {node.name}' * bool(node.name)}"
+    said = f"For {subject}, Vela makes a command that cannot run. {finding}"
+    if any(node in chain for chain in chains(graph, *_PADDED_TABLE)):
+        said += f" Vela 5.2.0 is known to get {', '.join(_PADDED_TABLE)} wrong. {_PADDED_TABLE_REMEDY}."
+    return said
 
 
 def lost_output(graph: Graph | None, stream: RawStream, shown: Mapping[Node, Node] | None = None) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from offloadlab import formats, reference
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.tosa.calls import Call, cost_of, notes_on
 from offloadlab.backends.ethos_u.tosa.delegates import Program, is_on_npu, options_of, prepare
 from offloadlab.backends.ethos_u.tosa.matching import KEEPING_TOSA, with_sources
@@ -22,7 +23,16 @@ from offloadlab.partitioning.foreign import ForeignTarget
 from offloadlab.partitioning.schedule import Block, as_schedule
 from offloadlab.units import Unit
 
-_LEFT = Refusal("the program runs it on the host", "compiled file")
+_LEFT = Refusal(
+    "ExecuTorch left it out of the delegates: its quantizer did not mark it, or its partitioner refused it. "
+    "A program does not record which, but the export's log may",
+    "compiled file",
+)
+_CONVERTS = Refusal("it converts between the host's floats and integers", "conversion")
+_FIXED = (
+    "A program is already compiled, so its placement and options are fixed. Change the export, or try other "
+    "options on the TOSA file of a delegate."
+)
 _NO_TOSA = (
     "A program does not hold the TOSA of its delegates, so there is nothing to compare them with. "
     f"{KEEPING_TOSA}"
@@ -58,10 +68,10 @@ class _ProgramTarget(TosaTarget):
 
     def for_model(self, graph: Graph) -> BaseTarget:
         """Placing it again would check what Vela makes of it here, and no longer the program."""
-        raise TargetError(
-            "A program is already compiled, so its placement and options are fixed. Change the export, or "
-            "try other options on the TOSA file of a delegate."
-        )
+        raise TargetError(_FIXED)
+
+    def tune(self, graph: Graph, ram_bytes: int | None, cost_on: object) -> None:
+        raise TargetError(_FIXED)
 
     def accepted_because(self, unit: Unit) -> str:
         return "in a delegate of the program"
@@ -99,7 +109,7 @@ def _plan_of(graph: Graph, given: Any) -> Plan:
             blocks.append(Block((Unit.of(own_node),), foreign[delegate.backend]))
         else:
             blocks.append(Block((Unit.of(own_node),)))
-            refusals[own_node] = (_LEFT,)
+            refusals[own_node] = (_CONVERTS if "quantize_per_" in node.label else _LEFT,)
     not_run = [
         f"The program has {count(sum(d.backend == name for d in others), 'delegate')} for {name}, not run "
         "here: only those for an Ethos-U are."
@@ -172,6 +182,9 @@ class _Run:
     def _executable(
         self, graph: Graph, nodes: Sequence[Node], _: object, arithmetic: str, fallback: bool
     ) -> Executable:
+        for call in (self.calls[node] for node in nodes if node in self.calls):
+            if call.obstacle:
+                raise StreamError(call.obstacle)
         program = Program(self.program, arithmetic, nodes)
         twins = {node: call.twin for node, call in self.calls.items() if call.twin}
 

@@ -6,6 +6,7 @@ from typing import Any
 from offloadlab import formats
 from offloadlab.backends.ethos_u import tuning
 from offloadlab.backends.ethos_u.engine import EthosUEngine
+from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.tosa import faults
 from offloadlab.backends.ethos_u.tosa.build import Build, RawOptions, build_of
 from offloadlab.base.errors import ModelError, TargetError
@@ -56,7 +57,6 @@ class TosaEngine(Engine):
 class TosaTarget(Toolchain):
     toolchain = "Vela"
     accepts = (formats.TOSA,)
-    other_formats = "A program is already compiled, so check it without naming a target."
     groups_qdq = False
 
     def __init__(self, options: RawOptions, settings: Mapping[str, Any]) -> None:
@@ -72,7 +72,9 @@ class TosaTarget(Toolchain):
         return Tolerance(steps=0)
 
     def known_faults(self, wrong: Set[Node], graph: Graph, on_host: Set[Node]) -> Sequence[str]:
-        return list(faults.explanations(wrong, graph, self.name))
+        modules = list(dict.fromkeys(node.name for node in graph.nodes if node in wrong and node.name))
+        where = f"In PyTorch, look at the module{'s' * (len(modules) > 1)} {listing(modules, most=6)}."
+        return [*[where] * bool(modules), *faults.explanations(wrong, graph, self.name)]
 
     def tune(self, graph: Graph, ram_bytes: int | None, cost_on: Callable[["TosaTarget"], Cost]) -> None:
         """Tries itself with other options that trade memory for time, in the same memory system."""
@@ -167,7 +169,14 @@ def _whole(build: Build, nodes: Sequence[Node], refusals: Mapping[int, Sequence[
         + faults.lost_output(graph, build.stream)
         for misfit in build.stream.misfits(graph.inputs, graph.outputs)
     ]
-    whole = WholeModel(lambda *_: build.executable(), build.cost, defects=tuple(defects))
+    defects += [faults.broken_command(*build.flaw, graph)] if build.flaw else []
+
+    def executable(*_: object) -> Executable:
+        if defects:
+            raise StreamError(defects[0])
+        return build.executable()
+
+    whole = WholeModel(executable, build.cost, defects=tuple(defects))
     group = Group([node.index for node in nodes if node.index is not None], build.disassembly())
     note = f"Vela's estimates are for {compilation.system_config} with memory mode {compilation.memory_mode}."
     return Placement([group], refusals, notes=(note,), whole=whole)
