@@ -68,7 +68,7 @@ def exported(model, images):
     spec.dump_intermediate_artifacts_to("tosa")
     spec.dump_debug_info(spec.DebugMode.TOSA)
     quantizer = EthosUQuantizer(spec).set_global(get_symmetric_quantization_config())
-    prepared = prepare_pt2e(torch.export.export(model, (images[:1],)).module(), quantizer)
+    prepared = prepare_pt2e(torch.export.export(model, (images[:1],)).module(check_guards=False), quantizer)
     for image in images:
         prepared(image[None])
     program = torch.export.export(convert_pt2e(prepared), (images[:1],))

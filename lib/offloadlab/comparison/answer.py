@@ -259,8 +259,8 @@ def _recording(result: Measurements) -> Iterator[str]:
         return
     yield from recording.sentences()
     outputs = [output.stats for output in result.outputs if output.stats]
-    if any(stats.largest for stats in outputs):
-        yield f"They differ from {_yardstick(result)} by up to {_worst(outputs)}."
+    if any(stats.largest for stats in outputs) and not result.plan.no_reference:
+        yield f"They differ from {result.arithmetic} arithmetic by up to {_worst(outputs)}."
     is_unexplained = result.verdict == "mismatch" and not recording.is_explained
     for output in result.wrong_indices if is_unexplained else ():
         yield f"{_output_name(result, output)} holds indices, which must be exact apart from ties."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from offloadlab import formats
 from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError, TargetError
 from offloadlab.base.quantities import as_bytes, as_rate, in_bytes, in_digits, in_hertz, in_milliseconds
@@ -190,7 +191,9 @@ def _unknown(plan: Plan, limit: str, figure: str) -> TargetError:
             "Its regions are compiled one by one, so there is no one file to measure. If it is pruned, "
             "forced, packed or injected, leave that out."
         )
-    elif plan.deployment or plan.no_reference:
+    elif formats.of(plan.graph).is_compiled and plan.cost.sram_bytes is not None:
+        why = "A program does not hold it: give its TOSA, and any .ini file that it was compiled with."
+    elif plan.deployment or (plan.no_reference and not formats.of(plan.graph).is_compiled):
         why = "A compiled file does not hold it: give its source, and the options that it was compiled with."
     else:
         why = f"{listing(target.name for target in plan.targets)} gives no such figure."

@@ -6,6 +6,7 @@ from contextlib import suppress
 from numbers import Integral
 from pathlib import Path, PurePath
 
+from offloadlab import formats
 from offloadlab.base.errors import InputError, SetupError, UnsupportedError
 from offloadlab.base.files import PathLike, user_path
 from offloadlab.base.words import listing
@@ -48,6 +49,10 @@ def prepare(result: Comparison, folder: Path, name: str | None, samples: int | N
 
 def _file_of(result: Comparison) -> CompiledFile:
     plan, support = result.plan, result.plan.host_support
+    if formats.of(plan.graph) in (formats.EXECUTORCH, formats.TOSA):
+        raise UnsupportedError(
+            f"{_REFUSED}: the firmware is for TFLite Micro. Build a program into ExecuTorch's own runner."
+        )
     if not result.passed:
         raise InputError(f"{_REFUSED}, because the result has not passed. {answer.headline(result)}")
     if result.recording:

@@ -80,8 +80,11 @@ def fix(plan: Plan, inputs: SampleData | Dataset | None = None, interface: bool 
 def _checked(plan: Plan) -> Plan:
     if not isinstance(plan, Plan):
         raise InputError(f"ol.fix takes a plan (from ol.partition), not {type(plan).__name__}.")
-    is_compiled = plan.no_reference or formats.of(plan.graph).is_compiled
-    if is_compiled or any("compiled" in target.settings for target in plan.targets):
+    if (format := formats.of(plan.graph)) in (formats.EXECUTORCH, formats.TOSA):
+        raise InputError(
+            f"{format.title} files cannot be mended here. Change the PyTorch model, and export it again."
+        )
+    if plan.no_reference or any("compiled" in target.settings for target in plan.targets):
         raise InputError(
             "A compiled file cannot be mended. Give ol.fix a plan of the model it was compiled from."
         )

@@ -13,7 +13,7 @@ from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor
 from offloadlab.backends.ethos_u.tosa.stream import RawStream, Runner
 from offloadlab.backends.ethos_u.vela.compiler import Compilation, Options, compile_model
 from offloadlab.base.cache import cached
-from offloadlab.base.errors import TargetError, UnsupportedError
+from offloadlab.base.errors import SetupError, TargetError, UnsupportedError
 from offloadlab.formats import tosa
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import Cost, Executable
@@ -107,15 +107,15 @@ class Build:
     def flaw(self) -> tuple[Node, str] | None:
         """The first operator with a command that has no meaning, and what is wrong with that."""
         try:
-            self.executable()
+            self._runner.try_out()
         except StreamError as error:
             if error.offset is not None:
                 # A transfer belongs to no task, and comes before the one that needs it.
                 pairs = zip(self.compilation.tasks, self._served, strict=True)
                 later = (node for task, node in pairs if max(task.offsets, default=-1) >= error.offset)
                 return next(later, self.graph.nodes[-1]), error.finding
-        except UnsupportedError:
-            # That is a limit of the simulator, which a run reports.
+        except (UnsupportedError, SetupError):
+            # That is a limit of the simulator or the installation, which a run reports.
             pass
         return None
 

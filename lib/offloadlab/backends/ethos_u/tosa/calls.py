@@ -19,7 +19,7 @@ from offloadlab.backends.ethos_u.tosa.build import Build, RawOptions, build_of
 from offloadlab.backends.ethos_u.tosa.delegates import options_of, runner_of, stream_of
 from offloadlab.backends.ethos_u.tosa.stream import RawStream
 from offloadlab.backends.ethos_u.vela import worker as vela_worker
-from offloadlab.base.errors import Error, ModelError, TargetError, UnsupportedError
+from offloadlab.base.errors import Error, ModelError, SetupError, TargetError, UnsupportedError
 from offloadlab.base.words import listing
 from offloadlab.datasets.random_inputs import random_inputs
 from offloadlab.formats.executorch import Inlined, delegate_of
@@ -85,14 +85,15 @@ class Call:
             found = f"The call of {self.title} does not fit its command stream, which has {listing(misfits)}."
             return found + cause
         try:
-            runner_of(self.node)
+            runner_of(self.node).try_out()
         except StreamError as error:
             if self.twin and self.twin.flaw:
                 node, finding = self.twin.flaw
                 return faults.broken_command(node, finding, self.twin.graph, self.copies)
-            return " ".join(filter(None, (str(error), self.second_look)))
-        except UnsupportedError:
-            # That is a limit of the simulator, which a run reports.
+            found = f"The program's {self.title} cannot run. {error.finding}" if error.finding else str(error)
+            return " ".join(filter(None, (found, self.second_look)))
+        except (UnsupportedError, SetupError):
+            # That is a limit of the simulator or the installation, which a run reports.
             pass
         return None
 

@@ -23,11 +23,7 @@ from offloadlab.partitioning.foreign import ForeignTarget
 from offloadlab.partitioning.schedule import Block, as_schedule
 from offloadlab.units import Unit
 
-_LEFT = Refusal(
-    "ExecuTorch left it out of the delegates: its quantizer did not mark it, or its partitioner refused it. "
-    "A program does not record which, but the export's log may",
-    "compiled file",
-)
+_LEFT = Refusal("ExecuTorch's quantizer did not mark it, or its partitioner refused it", "compiled file")
 _CONVERTS = Refusal("it converts between the host's floats and integers", "conversion")
 _FIXED = (
     "A program is already compiled, so its placement and options are fixed. Change the export, or try other "

@@ -164,6 +164,10 @@ class Runner:
         except StreamError as error:
             raise StreamError(f"An input or output of the command stream has no place: {error}") from None
 
+    def try_out(self) -> None:
+        """Runs on zeros, since weights are decoded only when they are first used."""
+        self.run([np.zeros_like(place) for place in self._sources])
+
     def run(self, arrays: Sequence[Array], tap_for: Callable[[Memory], Tap] | None = None) -> list[Array]:
         with self._lock:
             for region in self._scratch.values():
