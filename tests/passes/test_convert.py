@@ -251,6 +251,29 @@ def test_the_layout_of_inputs_is_kept_on_request_and_data_for_either_fits():
         assert_agrees(ol.run(moved, ol.Dataset(samples))[0], ol.run(kept, ol.Dataset(first))[0])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention(x, x, x)",
+        "y = Attention<is_causal=1, scale=0.3>(x, x, x)",
+        "y = RMSNormalization(x, g)",
+        "y = GroupNormalization<num_groups=2>(x, b, b)",
+        "s = Selu(x) c = Celu<alpha=2.0>(s) y = Softsign(c)",
+        'y = Einsum<equation="bhid,bhjd->bihj">(x, x)',
+        'y = Einsum<equation="bchw,oc->bohw">(x, m)',
+    ],
+)
+def test_an_operator_without_a_kernel_converts_by_its_definition(body):
+    data = net(body, opset=23, g=floats(6), b=B, m=floats(3, 4))
+    assert ol.compare(checked(data), original=ol.load(data)).passed
+
+
+@pytest.mark.parametrize("equation", ["bhii,bhij->bhj", "bhid,bhjd->bhi", "...d,...d->..."])
+def test_an_einsum_that_is_no_plain_product_is_listed(equation):
+    with pytest.raises(ol.UnsupportedError, match="Einsum, operator 0"):
+        checked(net(f'y = Einsum<equation="{equation}">(x, x)', "2,4,6,6"))
+
+
 def test_half_precision_becomes_float32():
     data = net("c = Conv(x, w) y = Relu(c)", dtype="float16", w=W.astype(np.float16))
     converted, x = ol.convert(ol.load(data), "tflite"), floats(1, 4, 6, 6).astype(np.float16)
@@ -281,6 +304,13 @@ def test_all_that_cannot_be_converted_is_listed_at_once():
         "MaxPool, operator 3",
         "Atan, operator 5",
     ]
+
+
+def test_operators_behind_a_shape_that_depends_on_the_data_are_not_called_unknown():
+    with pytest.raises(ol.UnsupportedError) as caught:
+        ol.convert(ol.load(net("n = NonZero(x) y = Cast<to=1>(n)")), "tflite")
+    assert "NonZero, operator 0: the shape of its result depends on the data" in str(caught.value)
+    assert "Cast, operator 1: it reads a result whose shape" in str(caught.value)
 
 
 def test_bad_arguments_are_named(tmp_path):

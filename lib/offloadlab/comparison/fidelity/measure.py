@@ -152,7 +152,7 @@ def _samples(graph: Graph, entries: Mapping[Value, Match], inputs: Any) -> Sampl
         moved = (
             x.name
             for x, own in zip(taker.inputs, graph.inputs, strict=True)
-            if entries[own].moves_channels_last
+            if entries[own].moves_channels_last or own.name in graph.origin.channels_moved
         )
         taker = replace(taker, origin=replace(graph.origin, channels_moved=tuple(moved)))
         return samples_for(taker, None if inputs is None else as_dataset(graph.inputs, inputs))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from offloadlab import ops
-from offloadlab.ir import CALL, Graph, Node, Quant, TensorType, Value, rewrite
+from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value, rewrite
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.ops.quantization import quantized, real_range
@@ -17,8 +17,8 @@ from offloadlab.units.qdq import stored_constant
 
 
 def flattened(graph: Graph) -> Graph:
-    """With only the operators that run and that the outputs need, and each composite as its parts."""
-    needed = upstream(graph, (graph.producer[y] for y in graph.outputs if y in graph.producer))
+    """With only the operators that run and that the outputs need, each in the simplest parts that it has."""
+    running = set(_running(graph))
     constants: dict[Value, Value] = {}
 
     def own(value: Value) -> Value:
@@ -30,10 +30,13 @@ def flattened(graph: Graph) -> Graph:
         for part in serving([node], _inlined(node)):
             yield replace(part, inputs=tuple(x and own(x) for x in part.inputs))
 
-    replacements = {
-        node: list(parts(node)) if node in needed and not node.is_folded else [] for node in graph.nodes
-    }
+    replacements = {node: list(parts(node)) if node in running else [] for node in graph.nodes}
     return rewrite(graph, replacements, outputs=list(map(own, graph.outputs)))
+
+
+def _running(graph: Graph) -> list[Node]:
+    needed = upstream(graph, (graph.producer[y] for y in graph.outputs if y in graph.producer))
+    return [node for node in graph.nodes if node in needed and not node.is_folded]
 
 
 def _detached(constant: Value) -> Value:
@@ -44,15 +47,20 @@ def _detached(constant: Value) -> Value:
 
 
 def _inlined(node: Node) -> Iterator[Node]:
-    if node.op not in (COMPOSITE, CALL):
+    from offloadlab.formats.onnx.definitions import definition
+
+    if node.op in (COMPOSITE, CALL):
+        body, operands = node.attrs["body" if node.op == COMPOSITE else "graph"], node.operands
+    elif node.op == OPAQUE and (body := definition(node)):
+        operands = tuple(x for x in dict.fromkeys(node.operands) if not x.is_constant)
+    else:
         yield node
         return
-    body: Graph = node.attrs["body" if node.op == COMPOSITE else "graph"]
-    outer = dict(zip(body.inputs, node.operands, strict=False))
+    outer = dict(zip(body.inputs, operands, strict=False))
     for inner, result in zip(body.outputs, node.outputs, strict=True):
         if not inner.is_constant:
             outer.setdefault(inner, result)
-    for step in (step for step in body.nodes if not step.is_folded):
+    for step in _running(body):
         outputs = tuple(outer.setdefault(y, Value(y.type)) for y in step.outputs)
         inputs = tuple(x and outer.get(x, x) for x in step.inputs)
         yield from _inlined(replace(step, inputs=inputs, outputs=outputs, index=None))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from offloadlab.base.errors import ModelError, UnsupportedError
 from offloadlab.base.words import count, listing
 from offloadlab.ir import OPAQUE, Graph, Node
+from offloadlab.ir.control import bodies_of
 from offloadlab.ops import Trait, has
 
 _DYNAMIC = "it is quantized dynamically or in blocks, so convert the float model and quantize that"
@@ -12,10 +13,17 @@ _DYNAMIC = "it is quantized dynamically or in blocks, so convert the float model
 
 def why_not(node: Node) -> str | None:
     """Why the node cannot be written as it is; None if it can."""
+    from offloadlab.formats.onnx.serialized import is_unsized
     from offloadlab.formats.tflite.lowering import lower
     from offloadlab.formats.tflite.schema_values import TYPE_CODES
 
     tensors = (*node.operands, *node.outputs)
+    if bodies_of(node) or node.label in ("If", "Loop", "Scan"):
+        return "branches and loops are not converted"
+    if any(map(is_unsized, node.operands)):
+        return "it reads a result whose shape depends on the data"
+    if any(map(is_unsized, node.outputs)):
+        return "the shape of its result depends on the data"
     if node.op == OPAQUE:
         return "offloadlab does not know it, or not in this form"
     on_plain_integers = node.op == "batch_matmul" or has(node, Trait.WEIGHTED)
