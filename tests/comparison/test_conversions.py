@@ -167,3 +167,14 @@ def test_a_pair_of_other_precisions_that_others_made():
     halves = ol.load(corpus("blazeface_float16.tflite"))
     floats_only = ol.convert(replace(halves, origin=replace(halves.origin, format="built")), "tflite")
     assert ol.compare(halves, corpus("samples/blazeface_float16"), original=anonymous(floats_only)).passed
+
+
+def test_a_step_of_a_layer_norm_is_not_taken_for_its_input(tmp_path):
+    model = onnx_models.parsed(
+        "net (float[1,4,512] x) => (float[1,4,512] y) { s = Add(x, x) y = LayerNormalization(s, g, b) }",
+        g=np.ones(512, np.float32),
+        b=np.zeros(512, np.float32),
+    )
+    source = ol.load(onnx_models.quantized(model, tmp_path, "QDQ"))
+    result = ol.compare(ol.convert(source, "tflite"), ol.Dataset(floats(2, 4, 512) * 0.8), original=source)
+    assert result.passed, result.answer

@@ -274,6 +274,21 @@ def test_an_einsum_that_is_no_plain_product_is_listed(equation):
         checked(net(f'y = Einsum<equation="{equation}">(x, x)', "2,4,6,6"))
 
 
+@pytest.mark.parametrize(
+    ("body", "activations"),
+    [
+        ("y = LayerNormalization(x, g)", "int8"),
+        ("y = GroupNormalization<num_groups=2>(x, b, b)", "int8"),
+        ("y = Gelu(x)", "int16"),
+    ],
+)
+def test_norms_of_images_and_a_wide_gelu_go_whole_to_the_npu(body, activations):
+    data, x = net(body, opset=21, g=floats(6), b=B), ol.Dataset(floats(4, 4, 6, 6))
+    quantized = ol.quantize(checked(data), x, activations=activations)
+    assert ol.compare(quantized, x, original=ol.load(data)).outputs[0].sqnr_db > 25
+    assert {row.placement for row in ol.partition(quantized, "ethos-u85-256").operators} == {"accelerator"}
+
+
 def test_half_precision_becomes_float32():
     data = net("c = Conv(x, w) y = Relu(c)", dtype="float16", w=W.astype(np.float16))
     converted, x = ol.convert(ol.load(data), "tflite"), floats(1, 4, 6, 6).astype(np.float16)

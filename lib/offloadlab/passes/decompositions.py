@@ -44,9 +44,22 @@ def _batch_norm(node: Node) -> Value:
     return _scaled(x, gain, ops.subtract(beta, ops.multiply(mean, gain)))
 
 
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    """NPUs reduce the last axis only of a matrix, so the others go first, and what is left is flattened."""
+    last = x.type.rank - 1
+    if x.type.rank < 4 or last not in axes:
+        return ops.mean(x, axes, keep_dims=True)
+    if others := [axis for axis in axes if axis != last]:
+        x = ops.mean(x, others, keep_dims=True)
+    if min(x.shape[-3:]) == 1:
+        return ops.mean(x, [last], keep_dims=True)
+    rows = ops.reshape(x, (1, -1, x.shape[last]))
+    return ops.reshape(ops.mean(rows, [2], keep_dims=True), (*x.shape[:last], 1))
+
+
 def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    centred = ops.subtract(x, ops.mean(x, axes, keep_dims=True))
-    variance = ops.mean(ops.multiply(centred, centred), axes, keep_dims=True)
+    centred = ops.subtract(x, _mean(x, axes))
+    variance = _mean(ops.multiply(centred, centred), axes)
     return ops.multiply(centred, ops.rsqrt(ops.add(variance, epsilon)))
 
 
@@ -157,6 +170,14 @@ def _erf(node: Node) -> Value:
     return ops.tanh(ops.multiply(x, total))
 
 
+def _gelu(node: Node) -> Value:
+    """Its tanh form, as a sigmoid. That is within 5e-4 of the exact form, a few steps of 16 bits."""
+    x = node.input(0)
+    near = ops.clip(x, -4, 4)
+    slope = ops.add(ops.multiply(ops.multiply(near, near), 0.0713548), 1.5957691)
+    return ops.multiply(x, ops.sigmoid(ops.multiply(near, slope)))
+
+
 def on_floats(**rules: Rule) -> Rule:
     """By operator, for the nodes that work on float32."""
     rule = by_operator(rules)
@@ -194,9 +215,10 @@ for_16_bits = on_floats(
         ops.relu(node.input(0)),
         _scaled(ops.subtract(ops.exp(ops.minimum(node.input(0), 0.0)), 1.0), node.attrs["alpha"]),
     ),
+    gelu=_gelu,
     depth_to_space=_blocks,
     space_to_depth=_blocks,
     relu_n1_to_1=lambda node: ops.clip(node.input(0), -1, 1),
     relu_0_to_1=lambda node: ops.clip(node.input(0), 0, 1),
 )
-"""The operators that runtimes have for int8, but not for int16."""
+"""The operators that runtimes or NPUs have for int8, but not for int16."""

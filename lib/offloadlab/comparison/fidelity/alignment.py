@@ -138,8 +138,24 @@ class Aligner:
             match, error = min(
                 (match, error), self._closest(node, value, [real], hint, limit), key=lambda p: p[1]
             )
+        if match and match.by == "values" and error > _EXACT and self._is_own_source(state, value, match):
+            match, error = hint, np.inf
         if match:
             self._take(state, value, match, error <= limit)
+
+    def _is_own_source(self, state: Alignment, value: Value, match: Match) -> bool:
+        """A result may be close to what it is computed from, as x - mean(x) is, but it is not that."""
+
+        def before_conversions(x: Value) -> Value:
+            while (maker := self._original.producer.get(x)) and maker.op in CONVERSIONS:
+                x = maker.input(0)
+            return x
+
+        steps = unmatched_before(self._graph, value, state.matches)
+        sources = (state.matches[x].original for node in steps for x in node.operands if x in state.matches)
+        return any(map(computes, steps)) and before_conversions(match.original) in map(
+            before_conversions, sources
+        )
 
     def _closest(
         self, node: Node, value: Value, forms: Sequence[Array], hint: Match | None, limit: float

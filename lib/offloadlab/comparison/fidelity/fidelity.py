@@ -13,7 +13,7 @@ from offloadlab.base.docstrings import public
 from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
 from offloadlab.comparison.accuracy import Accuracy
-from offloadlab.comparison.fidelity.layer import Layer
+from offloadlab.comparison.fidelity.layer import POOR_DB, Layer
 from offloadlab.comparison.fidelity.twin import is_quantized
 from offloadlab.comparison.metrics import Score, figure_to_gate, shortfall
 from offloadlab.comparison.result_writer import FORMAT, json_number, save
@@ -139,6 +139,7 @@ class Fidelity(Displayable):
         if chosen and not self.culprits and self.was_quantized:
             weakest = min(chosen, key=lambda layer: layer.own_db)
             yield f"The most noise is added at {weakest}: SQNR {weakest.own_db:.1f} dB."
+            yield from self._magnified()
         for place, stats in list(self.outputs.items())[:8]:
             ratio = "" if stats.sqnr_db is None else f", SQNR {stats.sqnr_db:.1f} dB"
             name = self.graph.outputs[place].name or place
@@ -151,6 +152,19 @@ class Fidelity(Displayable):
                 f" ({count(round(stats.largest / max(quant.scales)), 'step')})" if quant and in_steps else ""
             )
             yield f"Output {name!r} differs from the {theirs} by up to {stats.largest:.3g}{steps}{ratio}."
+
+    def _magnified(self) -> Iterator[str]:
+        """Sound scales can still add up to poor outputs."""
+
+        def is_poor(stats: ErrorStats) -> bool:
+            return stats.sqnr_db is not None and stats.sqnr_db < POOR_DB
+
+        first = next((layer for layer in self.layers if is_poor(layer.accumulated)), None)
+        if first and any(map(is_poor, self.outputs.values())):
+            yield (
+                f"The outputs are noisy all the same, so judge the model by its task. In the real run, SQNR "
+                f"first falls below {POOR_DB} dB at {first}."
+            )
 
     def findings(self) -> Iterator[str]:
         yield from self.errors_found()

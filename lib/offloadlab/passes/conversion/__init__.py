@@ -121,6 +121,7 @@ def _notes(graph: Graph, source: Graph) -> Iterator[str]:
                 now = f"{new.type}{', with its channels last' * is_moved}"
                 yield f"{role} {old.name!r} was {old.type.brief}, and is now {now}."
     yield from spec.micro_notes(graph)
-    floats = listing((node for node in graph.nodes if spec.computes_in_floats(node)), most=12)
+    in_floats = {index for node in graph.nodes if spec.computes_in_floats(node) for index in node.stands_for}
+    floats = listing((node for node in source.nodes if node.index in in_floats), most=12)
     if floats and any(value.quant for value in graph.producer):
         yield f"Left in floats, having no scales in the model or no integer form: {floats}."
