@@ -32,8 +32,8 @@ def test_a_float_model_is_given_the_one_command_that_leads_to_a_pass(command, ca
     (line,) = (line for line in capsys.readouterr().err.split("\n") if "offloadlab convert" in line)
     status, said = command(*shlex.split(line)[1:])
     assert status == 0 and "Quantized to int8 on 12 samples" in said and "on ONNX Runtime" in said
-    assert ol.load("digits_float32.tflite").inputs[0].quant.scale == pytest.approx(1 / 255)
-    assert command("check", "digits_float32.tflite", *flags)[0] == 0
+    assert ol.load("digits_float32_int8.tflite").inputs[0].quant.scale == pytest.approx(1 / 255)
+    assert command("check", "digits_float32_int8.tflite", *flags)[0] == 0
 
 
 def test_nothing_is_quantized_unasked(command):
@@ -89,3 +89,25 @@ def test_a_conversion_that_went_wrong_is_not_saved(command, monkeypatch, tmp_pat
 def test_bad_input_is_named_and_nothing_is_written(command, tmp_path, words, message):
     status, said = command("convert", *words)
     assert status == 2 and message in said and not list(tmp_path.iterdir())
+
+
+def test_a_saved_model_still_names_its_original_and_takes_its_samples(command, tmp_path):
+    (tmp_path / "net.onnx").write_bytes(onnx_models.classifier().SerializeToString())
+    np.save("x.npy", floats(3, 3, 16, 16))
+    assert command("convert", "net.onnx", "--out", "float.tflite")[0] == 0
+    assert command("convert", "float.tflite", "--out", "int8.tflite", "--calibrate", "x.npy")[0] == 0
+    assert command("convert", "net.onnx", "--out", "direct.tflite", "--calibrate", "x.npy")[0] == 0
+    source = ol.load("net.onnx")
+    for path in ("int8.tflite", "direct.tflite"):
+        status, said = command("check", path, "--inputs", "x.npy", "--json", "r.json")
+        assert status == 0 and "converted from net.onnx" in said
+        rows = json.loads((tmp_path / "r.json").read_text())["operators"]
+        assert {row["original"] for row in rows} <= {f"{node.label} {node.index}" for node in source.nodes}
+        convolutions = [f"Conv {node.index}" for node in source.nodes if node.label == "Conv"]
+        assert [row["original"] for row in rows if "CONV" in row["op"]] == convolutions
+        assert convolutions[0] in said
+
+
+def test_an_input_whose_shape_hides_its_new_layout_gets_a_note():
+    source = ol.load(model_bytes("net (float[1,4,4] x) => (float y) { y = Conv(x, w) }", w=floats(2, 4, 3)))
+    assert "move the channels of 'x' in your samples" in " ".join(ol.convert(source, "tflite").origin.notes)

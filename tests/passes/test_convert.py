@@ -286,6 +286,7 @@ def test_norms_of_images_and_a_wide_gelu_go_whole_to_the_npu(body, activations):
     data, x = net(body, opset=21, g=floats(6), b=B), ol.Dataset(floats(4, 4, 6, 6))
     quantized = ol.quantize(checked(data), x, activations=activations)
     assert ol.compare(quantized, x, original=ol.load(data)).outputs[0].sqnr_db > 25
+    assert {node.label for node in quantized.nodes} == {ol.load(data).nodes[0].label}
     assert {row.placement for row in ol.partition(quantized, "ethos-u85-256").operators} == {"accelerator"}
 
 

@@ -133,6 +133,7 @@ def _operator(operator: OperatorResult) -> dict[str, Any]:
         "index": operator.index,
         "op": operator.op,
         "name": operator.name,
+        "original": node.original,
         "subgraph": operator.subgraph,
         "placement": operator.placement,
         "region": operator.region,

@@ -40,6 +40,8 @@ class Origin:
     """What that format's writer needs beyond the nodes, such as opsets or metadata."""
     channels_moved: tuple[str, ...] = ()
     """The names of the inputs whose channels came first until the model was converted."""
+    converted_from: str = ""
+    """The name of the file whose operators' indices and types the nodes have, if it has another format."""
     signature: str | None = None
 
     def derived(self) -> Origin:

@@ -103,6 +103,8 @@ class Source:
     """The file's name for the operator, such as "CONV_2D" or "QLinearConv"."""
     encoding: Any = field(default=None, repr=False)
     """Whatever that format's writer needs to write the operator back."""
+    original: str = ""
+    """In a file that `convert` made: the type and index of the operator that it came from."""
 
 
 @public
@@ -154,6 +156,10 @@ class Node(Caching):
     @property
     def label(self) -> str:
         return self.source.op if self.source else self.op
+
+    @property
+    def original(self) -> str | None:
+        return self.source.original or None if self.source else None
 
     @property
     def source_indices(self) -> tuple[int, ...]:

@@ -142,7 +142,7 @@ def check_is_usable(
     flags = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     for name in ("limit", "resize", "channels", "mean", "std"):
         flags += [f"--{name}={','.join(map(str, np.ravel(reading[name])))}"] if name in reading else []
-    out = str(PurePath(model).with_suffix(".tflite").name)
+    out = f"{PurePath(model).stem}_int8.tflite"
     words = [
         "offloadlab",
         "convert",

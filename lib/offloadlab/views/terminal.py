@@ -100,11 +100,12 @@ def _operators(result: Record, listed: Sequence[str]) -> str:
     # An exporter can fill a branch with hundreds of constants, among which the rest would be lost.
     folded = {row["index"] for row in result["operators"] if row["subgraph"] and row["placement"] == "folded"}
     hidden = folded if len(folded) > _ROWS_ON_SCREEN else set()
-    header = ("index", "op", "subgraph", "runs", "local error", "accumulated", "cycles", "notes")
+    header = ("index", "op", "original", "subgraph", "runs", "local error", "accumulated", "cycles", "notes")
     rows = [
         (
             row["index"],
             row["op"],
+            row["original"] or "",
             row["subgraph"] or "",
             row["placement"] if row["region"] is None else f"region {row['region']}",
             _error(row["local_error"], row["local"]),

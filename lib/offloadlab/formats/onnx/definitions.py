@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -42,7 +43,8 @@ def _type(value: Value) -> onnx.TypeProto:
 
 def _function(node: Node, original: SerializedOperator) -> Graph | None:
     opset = original.header.opsets.get("", 0)
-    schema = schema_of(original.proto.op_type, opset)
+    # The package's type stubs leave out all that concerns functions.
+    schema: Any = schema_of(original.proto.op_type, opset)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         return None
     names = {x: f"operand{place}" for place, x in enumerate(dict.fromkeys(node.operands))}

@@ -13,7 +13,7 @@ import numpy as np
 
 from offloadlab.base.errors import ModelError
 from offloadlab.base.words import count, listing
-from offloadlab.formats.tflite import opaque, subgraphs, tensors, variables
+from offloadlab.formats.tflite import opaque, provenance, subgraphs, tensors, variables
 from offloadlab.formats.tflite.control import Bodies
 from offloadlab.formats.tflite.inputs import as_constant, check_names, dynamic_axes, with_shape
 from offloadlab.formats.tflite.operators.reading import ReadContext
@@ -49,6 +49,8 @@ def read(
         model = reader.file.model
         chosen = subgraphs.first_signature(model) if len(subgraphs.signatures(model)) > 1 else None
         origin = Origin("tflite", name, sha256, unchanged, reader.notes(), reader.file, signature=chosen)
+        notes = (*origin.notes, *(() if reader.compiled else reader.provenance.notes))
+        origin = replace(origin, notes=notes, channels_moved=reader.provenance.channels_moved)
         return Graph(inputs, outputs, nodes, origin, reader.state())
     except ModelError as error:
         raise ModelError(f"Cannot load {name or 'the model'}. {error}") from None
@@ -121,6 +123,7 @@ class _Reader:
         self.names = [text(tensor.name) for tensor in self.tensors]
         self.codes = [(operator_name(code), is_custom(code)) for code in file.model.operatorCodes or ()]
         self.first_index, self.bodies = first_index, bodies or Bodies(file, _body)
+        self.provenance = provenance.of(file)
         self.compiled = self.bodies.any_used(lambda subgraph: _is_compiled(file, subgraph, self.codes))
         self.values: dict[int, Value] = {}
         self.unusable: set[Value] = set()
@@ -346,7 +349,7 @@ class _Reader:
         except (UnsupportedVariantError, MixedTypesError):
             return None
         serialized = SerializedOperator(self.file, operator, operands, positions, op, attrs, types, updated)
-        source = Source("tflite", name, None if changed else serialized)
+        source = Source("tflite", name, None if changed else serialized, self._original(names[0]))
         if state:
             outputs = (*map(Value, types, names), *state)
             return Node(op, inputs, outputs, attrs, index, names[0], source).defining()
@@ -366,6 +369,9 @@ class _Reader:
             source=source,
             arithmetic=LITERT,
         )
+
+    def _original(self, result: str) -> str:
+        return "" if self.compiled else self.provenance.operators.get(result, "")
 
     def _rebind_reshape(self, inputs: Sequence[Any], attrs: dict[str, Any], result: int) -> bool:
         """Adapts a RESHAPE to a new batch size, and says whether it did. Converters often hard-code one."""
@@ -450,5 +456,11 @@ class _Reader:
         )
         label = outputs[0].name if outputs else ""
         return Node(
-            OPAQUE, operands, outputs, attrs, index, label, Source("tflite", name, serialized)
+            OPAQUE,
+            operands,
+            outputs,
+            attrs,
+            index,
+            label,
+            Source("tflite", name, serialized, self._original(label)),
         ).defining()

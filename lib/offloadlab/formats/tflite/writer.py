@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from offloadlab.base.errors import ModelError
-from offloadlab.formats.tflite import descriptions, dynamic, variables
+from offloadlab.formats.tflite import descriptions, dynamic, provenance, variables
 from offloadlab.formats.tflite.dynamic import Step
 from offloadlab.formats.tflite.lowering import lower
 from offloadlab.formats.tflite.opaque import calls_subgraphs
@@ -142,6 +142,7 @@ class _Writer:
             data, lost_zip = descriptions.with_zip(pack(self.model), self.file)
             lost += lost_zip
         else:
+            self._record_conversion(steps)
             data = pack(self.model)
             lost += descriptions.all_of(self.file, keeps_subgraphs=bool(called)) if self.file else []
         return Written(data, self.indices, [step.sources for step in steps], tuple(lost))
@@ -242,6 +243,18 @@ class _Writer:
         ]
         self.main.debugMetadataIndex = main.debugMetadataIndex if self.is_whole else -1
         return [*descriptions.renamings(file, ends), *lost]
+
+    def _record_conversion(self, steps: Sequence[Step]) -> None:
+        if not self.graph.origin.converted_from:
+            return
+        makers = {}
+        for place, step in enumerate(steps):
+            # What lowering adds, such as a convolution's PAD, has no name yet.
+            tensor, node = self.main.tensors[self.indices[step.outputs[0]]], step.sources[0]
+            tensor.name = tensor.name or f"{node.output.name}/operator_{place}"
+            makers[tensor.name] = node
+        content = np.frombuffer(provenance.packed(self.graph.origin, makers), np.uint8)
+        self.model.metadata = [schema.MetadataT(provenance.NAME, self._buffer(content))]
 
     def _buffer(self, data: Array) -> int:
         if not data.size:

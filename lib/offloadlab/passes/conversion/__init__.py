@@ -63,7 +63,12 @@ def convert(graph: Graph, format: str, keep_layout: bool = False) -> Graph:
     new, moved = (new, ()) if keep_layout else with_channels_last_inputs(new)
     new = _channels_last(new)
     check_all_convert(new, graph)
-    named = named_after(new, graph, Origin(formats.TFLITE.name, graph.origin.name, channels_moved=moved))
+    name = graph.origin.name
+    named = named_after(
+        new,
+        graph,
+        Origin(formats.TFLITE.name, name, channels_moved=moved, converted_from=name or "another format"),
+    )
     notes = (*_notes(named, graph), *new.origin.notes, *graph.origin.notes)
     return with_pairs_of(graph, replace(named, origin=replace(named.origin, notes=notes)))
 
@@ -120,6 +125,8 @@ def _notes(graph: Graph, source: Graph) -> Iterator[str]:
             if new.type != old.type or is_moved:
                 now = f"{new.type}{', with its channels last' * is_moved}"
                 yield f"{role} {old.name!r} was {old.type.brief}, and is now {now}."
+            if is_moved and new.shape == old.shape and min(new.shape[1:]) > 1:
+                yield f"Its shape hides that, so move the channels of {old.name!r} in your samples too."
     yield from spec.micro_notes(graph)
     in_floats = {index for node in graph.nodes if spec.computes_in_floats(node) for index in node.stands_for}
     floats = listing((node for node in source.nodes if node.index in in_floats), most=12)

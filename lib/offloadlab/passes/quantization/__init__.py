@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from offloadlab import formats
 from offloadlab.base.errors import InputError
@@ -11,7 +12,7 @@ from offloadlab.datasets import Dataset, SampleData
 from offloadlab.datasets.inputs import as_dataset
 from offloadlab.ir import Graph
 from offloadlab.passes import decompositions
-from offloadlab.passes.expansion import expanded
+from offloadlab.passes.expansion import expanded, with_nodes
 from offloadlab.passes.fusion import fuse_followers
 from offloadlab.passes.quantization.calibration import METHODS, observe, range_of
 from offloadlab.passes.quantization.integers import to_integers
@@ -71,6 +72,7 @@ def quantize(
             raise InputError(f"{what} must be {listing(map(repr, known), 'or')}, not {given!r}.")
     samples = as_dataset(graph.inputs, dataset).samples(graph)
     ready = _with_integer_forms(fuse_followers(graph), activations)
+    ready = _with_labels_of(graph, ready) if graph.origin.converted_from else ready
     stated = stated_ranges(ready, ranges or {})
     seen = observe(ready, samples, with_histograms=calibration != "minmax")
     measured = {value: range_of(each, calibration, activations) for value, each in seen.items()}
@@ -90,3 +92,10 @@ def _with_integer_forms(graph: Graph, dtype: str) -> Graph:
     return fuse_followers(
         expanded(graph, *narrower, decompositions.simpler_arithmetic, decompositions.spelled_out)
     )
+
+
+def _with_labels_of(converted: Graph, graph: Graph) -> Graph:
+    """What was spelled out for integers goes by the type of the user's operator, as all else there does."""
+    sources = {node.source_indices: node.source for node in converted.nodes}
+    new = (node for node in graph.nodes if node.source is None)
+    return with_nodes(graph, {node: [replace(node, source=sources.get(node.source_indices))] for node in new})

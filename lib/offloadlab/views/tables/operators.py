@@ -28,7 +28,9 @@ def operator_table(subject: Subject) -> html.Panel:
     columns: dict[str, Callable[[Row], object]] = {
         "#": lambda row: row.index,
         "Operator": lambda row: html.join(
-            html.tight(row.op), row.subgraph and html.tag("div", html.muted(f"in {row.subgraph}"))
+            html.tight(row.op),
+            row.node.original and html.tag("div", html.muted(f"was {row.node.original}")),
+            row.subgraph and html.tag("div", html.muted(f"in {row.subgraph}")),
         ),
         "Name": lambda row: html.clipped(row.name, short[row.name]),
         "Result": lambda row: html.join(*(html.tag("div", v.type.brief) for v in row.node.outputs[:4])),
