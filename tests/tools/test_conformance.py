@@ -15,7 +15,7 @@ from offloadlab.tools.conformance import drawing, judging, limits
 from offloadlab.tools.conformance.findings import Findings
 from tests.support.needs import ROOT
 
-NARROW = '''
+NARROW = """
 import numpy as np
 import offloadlab as ol
 
@@ -27,7 +27,7 @@ def npu(bits=24):
     depth = ol.require("depth", lambda unit: unit.data.shape[-1], at_least=2, at_most=700)
     engine = ol.ModelledEngine("my NPU", requantize=rescale)
     return ol.Target("my-npu", [ol.pattern("dense", int8, depth)], engine=engine)
-'''
+"""
 
 
 def here(target, cases, seed=0, **options):
@@ -72,7 +72,12 @@ def test_a_sound_target_passes_on_both_sides_of_each_limit_and_a_seed_repeats(na
         (int(re.search(r"×(\d+)\]", row.model)[1]), row.side, row.verdict == "not-offloaded")
         for row in at_depth.itertuples()
     }
-    assert found == {(1, "outside", True), (2, "inside", False), (700, "inside", False), (701, "outside", True)}
+    assert found == {
+        (1, "outside", True),
+        (2, "inside", False),
+        (700, "inside", False),
+        (701, "outside", True),
+    }
     assert set(table["kind"]) == {"limit", "pattern", "operator", "chain"}
     assert table.equals(here(target, 24)) and not table.equals(here(target, 24, seed=1))
     assert "Passed" in ol.show.conformance(table).html

@@ -24,14 +24,14 @@ def outcomes(jobs: Mapping[Key, Job], executor: Executor | None, scheduler: str 
     return on_executor(executor, jobs) if executor else on_local_processes(jobs)
 
 
-def on_executor(executor: Executor, jobs: Mapping[Key, Job]) -> Outcomes[Key]:
+def on_executor(executor: Executor, jobs: Mapping[Key, Job], cancels: bool = True) -> Outcomes[Key]:
     """Each job's result as it finishes, or the exception that stood in its way."""
     futures = {executor.submit(job): key for key, job in jobs.items()}
     try:
         for future in as_completed(futures):
             yield futures[future], future.exception() or future.result()
     finally:
-        for future in futures:
+        for future in futures if cancels else ():
             future.cancel()
 
 
@@ -43,7 +43,8 @@ def on_local_processes(jobs: Mapping[Key, Job]) -> Outcomes[Key]:
     while waiting:
         processes = min(cpu_count(), len(waiting))
         with _pool(processes) as pool:
-            for key, outcome in on_executor(pool, dict(waiting)):
+            # The pool's own end stops the jobs. It complains of any that were cancelled before.
+            for key, outcome in on_executor(pool, dict(waiting), cancels=False):
                 if not isinstance(outcome, BrokenExecutor):
                     del waiting[key]
                     yield key, outcome

@@ -11,11 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from offloadlab import formats, reference
+from offloadlab import formats, ops, reference
 from offloadlab.base.errors import Error, ModelError, SetupError, TargetError
 from offloadlab.datasets import Dataset
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Graph, Value, collect
 from offloadlab.partitioning import BaseTarget, Target, partition
+from offloadlab.passes.layout import cancel_transposes
 from offloadlab.passes.quantization import quantize
 from offloadlab.tools.conformance import models
 from offloadlab.tools.conformance.models import Layer, Net, Tensor, rare_layers
@@ -117,10 +118,16 @@ def _as_qdq_file(floats: Graph, form: Form, seed: int) -> Graph:
 
     graph = through_a_file(floats)
     if not any(node.op == "transpose" for node in floats.nodes):
-        graph = _without_outer_transposes(graph)
+        graph = _without_outer_transposes(_channels_first(graph))
     if form.dtype != "float32":
         graph = quantize(graph, dataset(samples(graph, seed)), activations=form.dtype)
     return through_a_file(graph)
+
+
+def _channels_first(graph: Graph) -> Graph:
+    """As an exporter would write it, without a transpose between a layer and its activation."""
+    outputs = [ops.transpose(y, (0, 3, 1, 2)) if y.type.rank == 4 else y for y in graph.outputs]
+    return cancel_transposes(collect(outputs, graph.inputs))
 
 
 def _without_outer_transposes(graph: Graph) -> Graph:

@@ -89,7 +89,9 @@ def judge(case: Case, target: BaseTarget) -> Row:
     whole = _attempt(graph, samples(graph, case.seed), target)
     row: Row = {"model": description(graph, target), "verdict": whole.verdict, "reason": _reason(whole)}
     wrong: set[int | None] = set()
-    if whole.verdict in ("mismatch", "error"):
+    if whole.error and (problem := _reference_problem(whole, target)):
+        row |= {"verdict": "unchecked", "reason": f"The reference cannot run it. {problem}"}
+    elif whole.verdict in ("mismatch", "error"):
         smallest = _smallest(whole, target, tensors=False)
         blamed = [op.row.node for op in smallest.result.culprits] if smallest.result else []
         wrong = {node.index for node in blamed or _offloaded(smallest)}
@@ -110,6 +112,16 @@ def judge(case: Case, target: BaseTarget) -> Row:
         column: tuple(_name(node, target) for node in shown if node.index in indices)
         for column, indices in groups.items()
     }
+
+
+def _reference_problem(attempt: _Attempt, target: BaseTarget) -> str | None:
+    """A model that makes no sense is no backend's fault."""
+    try:
+        for sample in attempt.samples:
+            reference.prepare(attempt.graph, target.arithmetic).run(sample)
+    except Error as error:
+        return str(error)
+    return None
 
 
 def evidence(case: Case, target: BaseTarget, title: str) -> tuple[str, dict[str, bytes]]:

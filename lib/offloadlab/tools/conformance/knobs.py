@@ -27,7 +27,7 @@ class Knob:
 class Knobs:
     settings: Settings
     numbers: np.random.Generator | None
-    """Without it, constants are all ones, which is quicker and serves for placing."""
+    """Without it, each constant repeats its highest value, which is quicker and serves for placing."""
     met: dict[str, Knob] = field(default_factory=dict)
     growth: float = 1
     """How much larger than its data the last product's results are."""

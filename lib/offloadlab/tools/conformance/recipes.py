@@ -73,7 +73,7 @@ def _zero_point(k: Knobs, name: str, dtype: str) -> int:
 
 def _stored(k: Knobs, shape: Sequence[int], low: int, high: int) -> Any:
     _check_size(math.prod(shape), _MOST_VALUES)
-    return k.numbers.integers(low, high + 1, shape) if k.numbers else np.ones(shape, np.int8)
+    return k.numbers.integers(low, high + 1, shape) if k.numbers else np.broadcast_to(high, shape)
 
 
 def _operand(k: Knobs, name: str, data: Any, dtype: str, constant_first: bool = True, **quant: Any) -> Value:

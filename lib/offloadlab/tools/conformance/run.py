@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends
 from offloadlab.base import junit
-from offloadlab.base.errors import Error, InputError, SetupError
+from offloadlab.base.errors import Error, InputError, SetupError, WorkerError
 from offloadlab.base.files import PathLike, user_path, write_atomically
 from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
@@ -148,7 +148,8 @@ def _lost(case: Case, target: BaseTarget, error: BaseException) -> Row:
         raise error
     reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     model = judging.description(case.graph(target), target)
-    return {"model": model, "verdict": "error", "reason": reason, "cause": "error that ends the process"}
+    cause = "error that ends the process" if isinstance(error, WorkerError) else "error in running the case"
+    return {"model": model, "verdict": "error", "reason": reason, "cause": cause}
 
 
 def _examples(rows: Sequence[Row]) -> dict[int, list[Row]]:
