@@ -118,7 +118,7 @@ def _as_qdq_file(floats: Graph, form: Form, seed: int) -> Graph:
 
     graph = through_a_file(floats)
     if not any(node.op == "transpose" for node in floats.nodes):
-        graph = _without_outer_transposes(_channels_first(graph))
+        graph = _without_outer_transposes(through_a_file(_channels_first(graph)))
     if form.dtype != "float32":
         graph = quantize(graph, dataset(samples(graph, seed)), activations=form.dtype)
     return through_a_file(graph)
@@ -179,8 +179,9 @@ def forms_for(target: BaseTarget) -> list[Form]:
         for form in (
             Form(format.name, dtype) for dtype in _DTYPES if not (format.uses_qdq and dtype == "uint8")
         ):
+            probe = _in_form(form, layers, 0, is_probe=True)
             try:
-                plan = partition(_in_form(form, layers, 0, is_probe=True), [target])
+                plan = partition(probe, [target])
             except SetupError:
                 raise
             except Error as error:
