@@ -58,6 +58,24 @@ def test_floats_are_computed_and_judged_in_float16(qnn):
     assert "computes floats in float16" in result.answer and result.outputs[0].error > 1e-4
 
 
+def test_softmax_is_within_a_step_in_8_bits_and_in_16_passes_only_if_the_user_allows_more(qnn):
+    graph = ol.load(model_bytes("g (float[16,10] x) => (float[] y) { y = Softmax(x) }"))
+    scores = ol.Dataset([np.random.default_rng(0).uniform(-8, 8, (16, 10)).astype("float32")])
+    narrow, wide = (ol.quantize(graph, scores, activations=name) for name in ("int8", "int16"))
+    strict = ol.compare(ol.partition(wide, "hexagon"), scores)
+    assert strict.verdict == "mismatch" and "steps_16bit=N" in strict.answer
+
+    lenient = ol.target("hexagon", steps_16bit="16")
+    assert "may add 16 steps" in assert_each_operator_passes(ol.partition(wide, lenient), scores).answer
+    assert lenient.settings["steps_16bit"] == 16
+    for model, offset in ((wide, 32), (narrow, 4)):
+        plan = ol.partition(model, lenient)
+        assert ol.compare(plan, scores).passed
+        assert ol.compare(ol.inject(plan, 0, lambda y, n=offset: y + n), scores).verdict == "mismatch"
+    with pytest.raises(ol.TargetError, match="whole number of steps"):
+        ol.target("hexagon", steps_16bit=-1)
+
+
 def test_a_refused_operator_has_the_library_s_reason_and_parts_the_regions(qnn):
     text = "g (float[2,8] x) => (float[] y) { a = Tanh(x) b = Hardmax(a) y = Add(a, b) }"
     plan = ol.partition(ol.load(model_bytes(text)), "hexagon")

@@ -18,11 +18,11 @@ from offloadlab.backends.onnxruntime.owners import places_of
 from offloadlab.backends.onnxruntime.precision import QNN
 from offloadlab.backends.onnxruntime.target import OnnxRuntime, as_pairs, index_of
 from offloadlab.base.errors import ModelError, SetupError, TargetError, WorkerError
-from offloadlab.base.words import listing
+from offloadlab.base.words import count, listing
 from offloadlab.ir import Graph
-from offloadlab.partitioning import Group, Placement, Refusal, WholeModel
+from offloadlab.partitioning import Group, Placement, Refusal, Tolerance, WholeModel
 from offloadlab.partitioning.partitioner import merge_units
-from offloadlab.units import Unit
+from offloadlab.units import Unit, fused_units
 from offloadlab.workers.onnxruntime import Assignment, NoSessionError
 
 Refusals = Mapping[int, Sequence[Refusal]]
@@ -34,6 +34,10 @@ _WITHOUT_FLOATS = ("QCS6490",)
 _INSTALL = (
     "hexagon needs Qualcomm's libraries, which have a licence of their own: "
     'run `pip install "onnxruntime-qnn>=2.7"`, which is the extra `qnn`.'
+)
+_COARSE = (
+    "With 16-bit activations, this backend's operators are often many steps from exact arithmetic. If you "
+    "can accept that, the option steps_16bit=N sets their limit: 256 steps are one of an 8-bit tensor."
 )
 _OURS = ("soc_model", "backend_type", "backend_path")
 _REJECTED = re.compile(
@@ -50,9 +54,18 @@ class Hexagon(OnnxRuntime):
     )
 
     def __init__(
-        self, soc: str | int = "SM8650", provider_options: Mapping[str, Any] | str | None = None
+        self,
+        soc: str | int = "SM8650",
+        provider_options: Mapping[str, Any] | str | None = None,
+        steps_16bit: int | str = 1,
     ) -> None:
-        """`soc` is a chip's name, or Qualcomm's number for one that is not listed."""
+        """`soc` is a chip's name, or Qualcomm's number for one that is not listed.
+
+        `steps_16bit` is the error that an operator with a 16-bit result may add.
+        """
+        if not re.fullmatch("[0-9]{1,5}", str(steps_16bit)):
+            raise TargetError(f"steps_16bit is a whole number of steps, such as 256, not {steps_16bit!r}.")
+        self._steps_16bit = int(steps_16bit)
         self._soc = next((name for name, number in SOCS.items() if str(number) == str(soc)), str(soc).upper())
         if self._soc not in SOCS and not re.fullmatch("[1-9][0-9]*", self._soc):
             raise TargetError(
@@ -78,7 +91,20 @@ class Hexagon(OnnxRuntime):
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return {"soc": self._soc} | ({"provider_options": self._given} if self._given else {})
+        options = {"provider_options": self._given} if self._given else {}
+        steps = {"steps_16bit": self._steps_16bit} if self._steps_16bit != 1 else {}
+        return {"soc": self._soc, **options, **steps}
+
+    def tolerance_of(self, unit: Unit) -> Tolerance:
+        usual = super().tolerance_of(unit)
+        return replace(usual, steps=self._steps_16bit) if _gives_16_bits(unit) else usual
+
+    def place(self, graph: Graph) -> Placement:
+        placement = super().place(graph)
+        if not any(map(_gives_16_bits, fused_units(graph))):
+            return placement
+        asked = f"As asked, an operator with a 16-bit result may add {count(self._steps_16bit, 'step')}."
+        return replace(placement, notes=(*placement.notes, _COARSE if self._steps_16bit == 1 else asked))
 
     def as_a_whole(self, graph: Graph, units: Sequence[Unit], found: Assignment) -> Placement:
         """The regions are ONNX Runtime's own, and its CPU provider runs the rest, as it does on a device."""
@@ -171,6 +197,10 @@ class Hexagon(OnnxRuntime):
         reasons.setdefault(onnx.operator_index(stranded[1]), [Refusal(message, "no reason", kind="unknown")])
         named = {index_of(unit): list(dict.fromkeys(reasons.get(index_of(unit), ()))) for unit in units}
         return self._with_floats(units, {index: found for index, found in named.items() if found})
+
+
+def _gives_16_bits(unit: Unit) -> bool:
+    return all(value.quant and value.dtype in ("int16", "uint16") for value in unit.outputs)
 
 
 def _refusal(op: str, said: str) -> Refusal:

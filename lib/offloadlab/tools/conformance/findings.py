@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 FAILURES = ("mismatch", "error")
 OPERATOR_COLUMNS = ("taken", "refused", "right", "wrong")
 _OUTCOMES = {
-    "agree with the reference": ("exact", "rounding"),
-    "differ from it": ("mismatch",),
-    "end in an error": ("error",),
-    "are refused whole": ("not-offloaded",),
-    "are unchecked": ("unchecked",),
+    "agreed with the reference": ("exact", "rounding"),
+    "gave wrong results": ("mismatch",),
+    "ended in an error": ("error",),
+    "stayed on the host": ("not-offloaded",),
+    "could not be checked": ("unchecked",),
 }
 
 
