@@ -47,6 +47,7 @@ from .tools.advise import advise as advise
 from .tools.baseline import regressions as regressions
 from .tools.check import Check as Check
 from .tools.check import check as check
+from .tools.conformance.run import conformance as conformance
 from .tools.fit import fit as fit
 from .tools.fix import fix as fix
 from .tools.reduce import reduce as reduce
