@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -124,6 +125,26 @@ def test_a_case_that_kills_its_process_costs_only_itself(tmp_path):
     assert table["verdict"].tolist() == ["error", "not-offloaded", "exact"]
     assert "process died" in table["reason"][0]
     assert ol.load(Path(table["folder"][0], "model.tflite")).inputs[0].shape[-1] == 8
+
+
+def test_a_failing_graph_that_no_format_can_express_is_saved_as_text():
+    wrong = ol.ModelledEngine("mine", requantize=lambda sums, ratio: np.floor(sums * ratio) + 9)
+    target = ol.Target("mine", ["conv2d bias_add requantize"], engine=wrong)
+    weights = ol.constant(np.ones((1, 1, 1, 2), "int8"), scale=1)
+    sums = ol.ops.conv2d(ol.input("x", (1, 3, 3, 2), "int8", scale=1), weights)
+    y = ol.ops.requantize(ol.ops.bias_add(sums, ol.input("bias", (1,), "int32", scale=1)), scale=512)
+    case = SimpleNamespace(seed=0, graph=lambda target: ol.graph(y))
+    assert judging.judge(case, target)["cause"] == "wrong 8-bit conv2d"
+    for _, files in (judging.evidence(case, target, "title"), judging.as_it_is(case, target, [])):
+        assert set(files) == {"README.txt", "input_0.npy", "input_1.npy", "constant_0.npy"}
+        assert b"bias_add(%0, %bias" in files["README.txt"]
+
+
+def test_a_model_on_which_the_compiler_stops_is_a_failure_and_no_skipped_case():
+    case = drawing.Drawn(drawing.Form("tflite", "int16"), ("hard_swish",), 0)
+    row = judging.judge(case, ol.target("ethos-u55-128"))
+    assert (row["verdict"], row["wrong"]) == ("error", ("HARD_SWISH",))
+    assert "Vela cannot compile" in row["reason"]
 
 
 def test_samples_reach_both_ends_of_each_type():

@@ -97,6 +97,29 @@ def save_error(
     return folder
 
 
+def has_file_form(graph: Graph) -> bool:
+    """A built graph may have none, such as an integer convolution whose bias is an input."""
+    try:
+        _as_file(graph)
+    except ModelError:
+        return False
+    return True
+
+
+def save_as_text(graph: Graph, inputs: Sequence[Array], description: Sequence[str], folder: Path) -> Path:
+    """For a graph that no format can express."""
+    check_unused(folder)
+    constants = dict.fromkeys(value for node in graph.nodes for value in node.operands if value.is_constant)
+    _save_arrays(folder, input=inputs, constant=[np.asarray(value.data) for value in constants])
+    files = [
+        "Neither TFLite nor ONNX can express this graph, so there is no model file and no script.",
+        "input_N.npy: its inputs, in order",
+        "constant_N.npy: its constants, in the order of their first use below",
+    ]
+    write_atomically(folder / "README.txt", "\n".join([*description, "", *files, "", str(graph)]) + "\n")
+    return folder
+
+
 def _save_arrays(folder: Path, **by_stem: Sequence[Array]) -> None:
     for stem, arrays in by_stem.items():
         for place, array in enumerate(arrays):
@@ -106,6 +129,11 @@ def _save_arrays(folder: Path, **by_stem: Sequence[Array]) -> None:
 
 
 def _save_model(graph: Graph, folder: Path) -> str:
+    suffix, content = _as_file(graph)
+    return write_atomically(folder / f"model{suffix}", content).name
+
+
+def _as_file(graph: Graph) -> tuple[str, bytes]:
     """In the model's own format; a built graph in whichever can express it."""
     own = formats.of(graph)
     *others, last = [own] if own in formats.FORMATS.values() else (formats.TFLITE, formats.ONNX)
@@ -113,8 +141,8 @@ def _save_model(graph: Graph, folder: Path) -> str:
     with warnings.catch_warnings(action="ignore"):
         for format in others:
             with suppress(ModelError):
-                return write_atomically(folder / f"model{format.suffix}", format.write(graph)).name
-        return write_atomically(folder / f"model{last.suffix}", last.write(graph)).name
+                return format.suffix, format.write(graph)
+        return last.suffix, last.write(graph)
 
 
 def _check(result: Comparison) -> str:

@@ -160,7 +160,8 @@ def _stored(value: Value, levels: Array) -> Array:
         return np.asarray(8 * levels, value.dtype)
     if not value.type.is_integer:
         return np.asarray(levels > 0)
-    limits = np.iinfo(value.dtype if value.quant or np.dtype(value.dtype).itemsize <= 2 else "int16")
+    # A bias at the end of 32 bits would overflow the accumulator of a sound backend too.
+    limits = np.iinfo(value.dtype if np.dtype(value.dtype).itemsize <= 2 else "int16")
     zero = np.clip(value.quant.zero_points[0] if value.quant else 0, limits.min, limits.max)
     stored = zero + levels * np.where(levels < 0, zero - limits.min, limits.max - zero)
     return np.asarray(np.rint(stored), value.dtype)

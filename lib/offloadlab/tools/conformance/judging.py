@@ -23,9 +23,12 @@ from offloadlab.tools.conformance.drawing import dataset, samples
 from offloadlab.tools.reduce import part_of, reduce, shrink
 from offloadlab.tools.smaller_tensors import shrink_tensors
 from offloadlab.units import Unit, fused_units
+from offloadlab.units.fusion import is_accumulator
 
 Row = dict[str, Any]
 Samples = Sequence[Sequence[Array]]
+
+_AFTER_A_PRODUCT = ("bias_add", "requantize")
 
 
 class Case(Protocol):
@@ -74,6 +77,9 @@ def _attempt(graph: Graph, given: Samples, target: BaseTarget) -> _Attempt:
     if result.verdict != "mismatch" and (failures.on_engine or failures.as_a_whole):
         reason = next(iter(failures.on_engine.values()), failures.as_a_whole)
         return _Attempt(graph, given, plan, result, " ".join([*plan.alerts, str(reason)]))
+    if result.verdict == "unchecked" and plan.alerts:
+        # The plan goes on without the operators on which the compiler stops, but that stop is a failure.
+        return _Attempt(graph, given, plan, result, " ".join(plan.alerts))
     return _Attempt(graph, given, plan, result)
 
 
@@ -96,7 +102,8 @@ def judge(case: Case, target: BaseTarget) -> Row:
         blamed = [op.row.node for op in smallest.result.culprits] if smallest.result else []
         wrong = {node.index for node in blamed or _offloaded(smallest)}
         sizes = (value.type.size for value in (*smallest.graph.inputs, *smallest.graph.constants))
-        row |= {"cause": _cause(smallest, target), "size": (len(smallest.graph.nodes), sum(sizes))}
+        size = (not bug_report.has_file_form(smallest.graph), len(smallest.graph.nodes), sum(sizes))
+        row |= {"cause": _cause(smallest, target), "size": size}
     taken = {node.index for node in whole.plan.home} | wrong if whole.plan else wrong
     agreed = [op for op in whole.result.operators if not op.beyond_tolerance] if whole.result else []
     right = {op.index for op in agreed if op.coverage == "compared"} - wrong
@@ -134,7 +141,10 @@ def evidence(case: Case, target: BaseTarget, title: str) -> tuple[str, dict[str,
     if smallest.verdict not in ("mismatch", "error"):
         return as_it_is(case, target, [title, "It did not fail when it ran again."])
     with tempfile.TemporaryDirectory(prefix="offloadlab-") as name:
-        if smallest.result and not smallest.error:
+        if not bug_report.has_file_form(smallest.graph):
+            lines = [_reason(smallest), "", title]
+            bug_report.save_as_text(smallest.graph, smallest.samples[0], lines, Path(name))
+        elif smallest.result and not smallest.error:
             bug_report.save(smallest.result, title, Path(name))
         else:
             lines = [smallest.error, "", title]
@@ -146,7 +156,11 @@ def as_it_is(case: Case, target: BaseTarget, lines: Sequence[str]) -> tuple[str,
     """The same without running the case, as for one that kills its process."""
     graph = case.graph(target)
     with tempfile.TemporaryDirectory(prefix="offloadlab-") as name:
-        bug_report.save_error(graph, samples(graph, case.seed)[0], target, lines, Path(name))
+        inputs = samples(graph, case.seed)[0]
+        if bug_report.has_file_form(graph):
+            bug_report.save_error(graph, inputs, target, lines, Path(name))
+        else:
+            bug_report.save_as_text(graph, inputs, lines, Path(name))
         return description(graph, target), _files(name)
 
 
@@ -184,7 +198,7 @@ def _smallest(failed: _Attempt, target: BaseTarget, tensors: bool) -> _Attempt:
 
 
 def _offloaded(attempt: _Attempt) -> Iterable[Node]:
-    return attempt.plan.home if attempt.plan else attempt.graph.nodes
+    return attempt.plan.home if attempt.plan and not attempt.plan.alerts else attempt.graph.nodes
 
 
 def _cause(smallest: _Attempt, target: BaseTarget) -> str:
@@ -192,7 +206,12 @@ def _cause(smallest: _Attempt, target: BaseTarget) -> str:
     graph = smallest.graph
     if known := target.fault_names(graph, smallest.verdict):
         return f"known fault {known[0]}"
-    nodes = _main_nodes(graph, target)
+    first, *others = _main_nodes(graph, target)
+    # A product is the same cause whether or not its bias and its rescaling could be fused with it.
+    nodes = [
+        first,
+        *(node for node in others if node.op not in _AFTER_A_PRODUCT or not is_accumulator(node.input(0))),
+    ]
     data = nodes[0].input(0).type
     kind = "float" if data.is_float else f"{8 * data.nbytes // max(data.size, 1)}-bit"
     chain = " → ".join(_name(node, target) for node in nodes)
