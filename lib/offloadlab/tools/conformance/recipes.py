@@ -104,6 +104,9 @@ def _weights(k: Knobs, x: Value, shape: Sequence[int], axis: int) -> tuple[Value
     zero = 128 * (dtype == "uint8")
     given = k.number("weights zero point", zero, zero - 128, zero + 127)
     quant = {"scale": scales, "zero_point": given, "axis": axis if np.size(scales) > 1 else None}
+    if dtype == "int16":
+        # As an input they would get the whole range, and overflow the 32 bits of a sound backend.
+        return ops.constant(data.astype(dtype), **quant), growth
     return _operand(k, "weights", data.astype(np.int16) + zero, dtype, **quant), growth
 
 
