@@ -56,8 +56,9 @@ def test_the_command_finds_an_overflow_and_saves_it_for_a_bug_tracker(narrow, tm
     assert (suite.get("tests"), suite.get("failures")) == ("16", str(wrong))
     (report,) = (path for path in out.iterdir() if path.is_dir())
     x, weights = ol.load(report / "model.tflite").nodes[0].operands[:2]
-    # 2^23 takes that many products of 127 and 130, and none fewer.
-    assert x.shape[0] == weights.shape[0] == 1 and 500 < x.shape[1] < 540
+    products = (np.load(report / "input_0.npy").astype(int) - x.type.zero_point) * weights.data
+    # One row is left, and it is just long enough to overflow. The bias is below 1,000.
+    assert len(products) == 1 and -1000 < abs(products.sum()) - 2**23 < abs(products).max() + 1000
     again = subprocess.run([sys.executable, report / "reproduce.py"], capture_output=True, text=True)
     assert again.returncode == 1 and "adds error beyond tolerance" in again.stdout
 
