@@ -167,7 +167,7 @@ def test_a_slice_of_the_long_run_finds_faults_of_vela_by_name():
     cases = drawing.drawn_cases(target, 0)
     suspects = [case for case, _ in zip(cases, range(1000), strict=False) if case.layers[:2] in PAIRS]
     causes = {judging.judge(case, target).get("cause") for case in suspects}
-    assert {"known fault slice-then-sum", "known fault slice-then-extreme"} <= causes
+    assert {"known fault sum-of-several-axes", "known fault slice-then-extreme"} <= causes
 
 
 PAIRS = {(first, second) for first in ("strided_slice", "stepped_slice") for second in ("sum", "reduce_max")}

@@ -132,6 +132,14 @@ class EthosU(Toolchain):
                 fitting[match.fault.name].append((match, named))
         return [faults.explanation(*zip(*found, strict=True)) for found in fitting.values()]
 
+    def fault_names(self, graph: Graph, verdict: str) -> Sequence[str]:
+        """The longest pattern comes first, since every operator of such a model is needed."""
+        source = SourceFile.of(graph)
+        left = build_of(source, self._options).alignment.on_host if verdict == "mismatch" else {}
+        found = faults.matches(source.serialized, self.name, left)
+        fitting = (match for match in found if (match.fault.outcome == "error") == (verdict == "error"))
+        return [match.fault.name for match in sorted(fitting, key=lambda match: -len(match.nodes))]
+
     def place(self, graph: Graph) -> Placement:
         return self.place_without(graph, frozenset())
 
