@@ -116,6 +116,9 @@ class Call:
         if self.fresh is None:
             return None
         graph, subject = self.fresh.graph, f"Vela {vela_worker.version()}'s own stream for {self.title}"
+        if self.fresh.flaw:
+            broken = faults.broken_command(*self.fresh.flaw, graph, self.copies)
+            return f"{subject} cannot run either. {broken}"
         with suppress(Error):
             sample, trace = random_inputs(graph), self.fresh.executable().trace
             assert trace is not None
