@@ -34,3 +34,6 @@ class Format:
     default_target: str
     is_compiled: bool = False
     """Whether its files are what a compiler writes, so that their placement is fixed."""
+    is_lowered: bool = False
+    """Whether its files are an exporter's last steps, which only another export changes. Their operators are
+    named after the modules that they came from."""

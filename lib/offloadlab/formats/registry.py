@@ -127,6 +127,7 @@ TOSA = Format(
     uses_qdq=False,
     conversion_labels={},
     default_target=TFLITE.default_target,
+    is_lowered=True,
 )
 # Whatever of a program is compared comes from the TOSA graphs of its delegates.
 EXECUTORCH = replace(

@@ -151,9 +151,8 @@ def _check_format(graph: Graph, target: BaseTarget) -> None:
     if target.accepts is not None and format in formats.FORMATS.values() and format not in target.accepts:
         titles = listing((accepted.title for accepted in target.accepts), "or")
         problem = f"{target.name} takes {titles} models, and this one is {format.title}."
-        # A target's advice is to convert the model, which takes one of these.
-        is_convertible = format in (formats.TFLITE, formats.ONNX)
-        raise TargetError(f"{problem} {target.other_formats * is_convertible}".rstrip())
+        # A target's advice is to convert the model, and a lowered one cannot be.
+        raise TargetError(f"{problem} {target.other_formats * (not format.is_lowered)}".rstrip())
 
 
 def node_at(graph: Graph, index: int, purpose: str) -> Node:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from offloadlab import formats
 from offloadlab.base.words import count, index_ranges
 from offloadlab.comparison.budget import cost_phrases
 from offloadlab.views import coverage, processor
@@ -100,11 +101,16 @@ def _operators(result: Record, listed: Sequence[str]) -> str:
     # An exporter can fill a branch with hundreds of constants, among which the rest would be lost.
     folded = {row["index"] for row in result["operators"] if row["subgraph"] and row["placement"] == "folded"}
     hidden = folded if len(folded) > _ROWS_ON_SCREEN else set()
-    header = ("index", "op", "original", "subgraph", "runs", "local error", "accumulated", "cycles", "notes")
+    # In other formats a name is a tensor's, and can be longer than the screen is wide.
+    format = formats.FORMATS.get(result["model"]["format"])
+    has_modules = format is not None and format.is_lowered
+    numbers = ("local error", "accumulated", "cycles")
+    header = ("index", "op", "name", "original", "subgraph", "runs", *numbers, "notes")
     rows = [
         (
             row["index"],
             row["op"],
+            row["name"] if has_modules else "",
             row["original"] or "",
             row["subgraph"] or "",
             row["placement"] if row["region"] is None else f"region {row['region']}",
@@ -117,12 +123,13 @@ def _operators(result: Record, listed: Sequence[str]) -> str:
         if row["index"] not in hidden
     ]
     rest = f"\nNot listed: {len(hidden):,} operators of subgraphs that are folded into constants."
-    return table(header, rows, right=("index", "local error", "accumulated", "cycles")) + rest * bool(hidden)
+    return table(header, rows, right=("index", *numbers)) + rest * bool(hidden)
 
 
 def _error(error: float | None, details: Record | None) -> str:
     if error is None:
-        return "NaN/Inf" if details else ""
+        # Integers have no NaN or Inf, but a result can be unpredictable, or of another size.
+        return ("undefined" if details["unit"] == "steps" else "NaN/Inf") if details else ""
     return f"{error:,}" if isinstance(error, int) else f"{error:.2e}"
 
 

@@ -1,6 +1,7 @@
 """ExecuTorch programs, alone and with the TOSA of their delegates."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -239,16 +240,18 @@ def test_weights_that_cannot_be_decoded_are_a_mismatch_without_the_tosa(layers):
     assert result.verdict == "mismatch" and "delegate 0 cannot run" in result.answer
 
 
-@pytest.mark.parametrize("flags", ["--memory-mode=Sram_Only", ""], ids=["rebuilt", "other commands"])
+@pytest.mark.parametrize(
+    "flags", ["--memory-mode=Sram_Only", "--memory-mode=Dedicated_Sram"], ids=["rebuilt", "other commands"]
+)
 def test_a_command_that_cannot_run_is_traced_to_its_operator(tmp_path, flags):
     image = tensor((1, 16, 16, 4))
-    result = pad(table(transpose(conv(image, 4), 0, 3, 1, 2)), 0, 0, 0, 0, 1, 1, 1, 1)
+    result = pad(table(transpose(conv(conv(image, 4), 4, seed=1), 0, 3, 1, 2)), 0, 0, 0, 0, 1, 1, 1, 1)
     (tmp_path / "out.tosa").write_bytes(data := file(result))
     program, stream = Program(), blocks(compiled(data, "ethos-u85-256", memory_mode="Sram_Only"))
     y = program.delegate(stream, [program.input(image.shape)], program.tensor(result.shape), flags=flags)
     found = checked(program.file(y), tmp_path)
-    assert found.verdict == "mismatch" and "operator 3 (TABLE), Vela makes a command" in found.answer
-    assert ("cannot run either" in found.answer) == (not flags)
+    assert found.verdict == "mismatch" and "operator 5 (TABLE), Vela makes a command" in found.answer
+    assert ("cannot run either" in found.answer) == ("Dedicated" in flags)
 
 
 def test_the_command(tmp_path, capsys):
@@ -258,6 +261,7 @@ def test_the_command(tmp_path, capsys):
     )
     assert cli.main(["check", str(PROGRAM), "--tosa", *map(str, TOSA.iterdir()), "--sram", "1K"]) == 1
     assert json.loads((tmp_path / "result.json").read_text())["model"]["format"] == "executorch"
+    assert re.search(r"CONV2D +residual_conv1 +region 0", capsys.readouterr().out)
     copy = shutil.copy(TOSA / "tag0.tosa", tmp_path)
     assert cli.main(["check", copy, "--target", "ethos-u85-128"]) == 0
     assert "Passed (exact)" in capsys.readouterr().out

@@ -22,6 +22,8 @@ from offloadlab.backends.ethos_u.reasons import FLOAT_MODEL, is_float_model, rea
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.supplied.adoption import adopt, hardware_of
 from offloadlab.backends.ethos_u.supplied.without_source import LEFT_IN_FILE
+from offloadlab.backends.ethos_u.tosa.build import RawOptions
+from offloadlab.backends.ethos_u.tosa.target import TosaTarget
 from offloadlab.backends.ethos_u.vela.compiler import Options
 from offloadlab.base.errors import TargetError
 from offloadlab.base.files import PathLike, user_path
@@ -97,6 +99,13 @@ class EthosU(Toolchain):
         if self._supplied:
             given["compiled"] = self._supplied.origin.name
         return given
+
+    def for_model(self, graph: Graph) -> "EthosU | TosaTarget":
+        if formats.of(graph) not in (formats.TOSA, formats.EXECUTORCH):
+            return self
+        if given := [option for option in ("compiled", "ignore_ops") if option in self.settings]:
+            raise TargetError(f"The option {given[0]} is for TFLite models, so leave it out.")
+        return TosaTarget(RawOptions.of(self._options), self.settings)
 
     def leaving_on_host(self, graph: Graph, nodes: Set[Node]) -> tuple["EthosU", str]:
         """Vela cannot pin one operator, so every operator of those types is left on the host."""

@@ -49,7 +49,7 @@ def prepare(result: Comparison, folder: Path, name: str | None, samples: int | N
 
 def _file_of(result: Comparison) -> CompiledFile:
     plan, support = result.plan, result.plan.host_support
-    if formats.of(plan.graph) in (formats.EXECUTORCH, formats.TOSA):
+    if formats.of(plan.graph).is_lowered:
         raise UnsupportedError(
             f"{_REFUSED}: the firmware is for TFLite Micro. Build a program into ExecuTorch's own runner."
         )

@@ -80,7 +80,7 @@ def fix(plan: Plan, inputs: SampleData | Dataset | None = None, interface: bool 
 def _checked(plan: Plan) -> Plan:
     if not isinstance(plan, Plan):
         raise InputError(f"ol.fix takes a plan (from ol.partition), not {type(plan).__name__}.")
-    if (format := formats.of(plan.graph)) in (formats.EXECUTORCH, formats.TOSA):
+    if (format := formats.of(plan.graph)).is_lowered:
         raise InputError(
             f"{format.title} files cannot be mended here. Change the PyTorch model, and export it again."
         )
