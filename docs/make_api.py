@@ -90,7 +90,9 @@ def description(member):
 
 
 def function_entry(name, function, heading="###"):
-    return [f"{heading} {name}", call(name, function), *description(function)]
+    # Anchors have no dots, so Engine.info would take that of the class EngineInfo.
+    clashes = name.lower().replace(".", "") in map(str.lower, classes())
+    return [f"{heading} {name}{' (method)' * clashes}", call(name, function), *description(function)]
 
 
 def class_entry(cls):
