@@ -157,13 +157,51 @@ def test_least_error_calibration_finds_the_least_error(dtype):
     assert error(calibration="mse") < 1.02 * min(tried) and (dtype == "int16" or min(tried) < 0.9 * error())
 
 
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_an_int16_inverse_root_holds_over_a_wide_range(target, tmp_path):
+    graph = ol.graph(ops.rsqrt(ol.input("x", (1, 256))))
+    data = np.geomspace(1e-3, 1, 256, dtype="f")[None, None]
+    int16 = ol.quantize(graph, data, activations="int16")
+    assert on_litert(graph, int16, data, tmp_path) > 45
+    result = ol.compare(ol.partition(int16, target), ol.Dataset(data))
+    assert result.passed, result.answer
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_an_int16_dense_layer_keeps_its_small_channels_on_every_runtime(target):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 1, (4, 16)).astype("f") * np.float32([[100], [1], [1], [1]])
+    graph = ol.graph(ops.dense(ol.input("x", (3, 16)), weights, np.ones(4, "f")))
+    data = ol.Dataset(rng.normal(0, 1, (1, 3, 16)).astype("f"))
+    int16 = ol.quantize(graph, data, activations="int16")
+    stored = next(iter(data.samples(int16)))
+    (found,) = micro_outputs(TFLITE.write(int16), stored, 1)
+    (wanted,) = ol.run(graph, next(iter(data.samples(graph))))
+    assert np.abs(int16.outputs[0].type.real(found) - wanted)[:, 1:].max() < 0.1
+    result = ol.compare(ol.partition(int16, target), data)
+    assert result.passed and result.plan.regions, result.answer
+
+
+def test_an_int16_layer_norm_survives_an_outlier_in_another_row(tmp_path):
+    graph = ol.graph(ops.layer_norm(ol.input("x", (1, 8, 384)), np.ones(384, "f")))
+    data = np.random.default_rng(0).normal(0, 0.4, (2, 1, 8, 384)).astype("f")
+    data[:, 0, 0, 0] = 200
+    int16 = ol.quantize(graph, data, activations="int16")
+    assert on_litert(graph, int16, data, tmp_path) > 30
+    assert ol.compare(int16, ol.Dataset(data), original=graph).passed
+    result = ol.compare(ol.partition(int16, "ethos-u85-256"), ol.Dataset(data))
+    assert result.passed and len(result.plan.regions) == 1, result.answer
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize("huge", [-1e4, np.finfo("f").min])
 def test_an_attention_mask_still_masks(dtype, huge, tmp_path):
     scores, hidden = ol.input("scores", (4, 16)), ol.input("hidden", (1, 16))
     graph = ol.graph(ops.softmax(ops.add(scores, ops.multiply(hidden, huge))))
     data = {"scores": DATA.reshape(-1, 4, 16), "hidden": np.float32(DATA.reshape(32, 1, -1)[..., :16] > 0.3)}
-    assert on_litert(graph, ol.quantize(graph, data, activations=dtype), data, tmp_path) > 28
+    quantized = ol.quantize(graph, data, activations=dtype)
+    assert on_litert(graph, quantized, data, tmp_path) > 28
+    assert ol.compare(quantized, ol.Dataset(data), original=graph).passed
 
 
 @given(st.integers(1, 3), st.integers(1, 2), st.floats(-3, 3), st.sampled_from(["none", "relu"]))

@@ -57,7 +57,7 @@ _FAILS = Refusal("Vela fails on this operator, and so cannot compile the model",
 class EthosU(Toolchain):
     toolchain = "Vela"
     accepts = (formats.TFLITE,)
-    other_formats = "Export a quantized .tflite file from the framework, or convert this one with onnx2tf."
+    other_formats = "Convert an ONNX model with ol.convert or `offloadlab convert`, and quantize it."
     groups_qdq = False
     host_runtime = MICRO
     arithmetic = vela_output.ARITHMETIC

@@ -67,6 +67,7 @@ class Aligner:
         self._graph, self._original, self._traced, self._exact = graph, original, traced, exact
         self._ends, self._hints = ends, Hints(graph, original)
         self._running = [node for node in graph.nodes if not node.is_folded]
+        self._makers_by_name = {y.name: n for n in self._running if computes(n) for y in n.outputs if y.name}
         self._by_size: dict[int, list[Value]] = defaultdict(list)
         for value in (value for value in exact if value.type.size and exact[value].dtype.kind in "fiub"):
             self._by_size[value.type.size].append(value)
@@ -138,24 +139,32 @@ class Aligner:
             match, error = min(
                 (match, error), self._closest(node, value, [real], hint, limit), key=lambda p: p[1]
             )
-        if match and match.by == "values" and error > _EXACT and self._is_own_source(state, value, match):
+        is_loose = match and match.by == "values" and error > _EXACT
+        if (
+            match
+            and is_loose
+            and (self._is_own_source(state, value, match) or self._comes_later(node, match))
+        ):
             match, error = hint, np.inf
         if match:
             self._take(state, value, match, error <= limit)
 
-    def _is_own_source(self, state: Alignment, value: Value, match: Match) -> bool:
-        """A result may be close to what it is computed from, as x - mean(x) is, but it is not that."""
+    def _comes_later(self, node: Node, match: Match) -> bool:
+        """A step on the way to a tensor may be close to it already. Its name shows where it is reached."""
+        maker = self._makers_by_name.get(match.original.name)
+        return maker is not None and self._graph.position[maker] > self._graph.position[node]
 
-        def before_conversions(x: Value) -> Value:
-            while (maker := self._original.producer.get(x)) and maker.op in CONVERSIONS:
-                x = maker.input(0)
-            return x
+    def _is_own_source(self, state: Alignment, value: Value, match: Match) -> bool:
+        """A result may be close to what it is computed from, as x - mean(x) is, but it comes after that."""
+
+        def place(x: Value) -> int:
+            while (maker := self._original.producer.get(x)) and not computes(maker) and varying(maker):
+                x = varying(maker)[0]
+            return self._original.position[maker] if maker else -1
 
         steps = unmatched_before(self._graph, value, state.matches)
         sources = (state.matches[x].original for node in steps for x in node.operands if x in state.matches)
-        return any(map(computes, steps)) and before_conversions(match.original) in map(
-            before_conversions, sources
-        )
+        return any(map(computes, steps)) and place(match.original) <= max(map(place, sources), default=-2)
 
     def _closest(
         self, node: Node, value: Value, forms: Sequence[Array], hint: Match | None, limit: float

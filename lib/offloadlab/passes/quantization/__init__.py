@@ -17,6 +17,7 @@ from offloadlab.passes.fusion import fuse_followers
 from offloadlab.passes.quantization.calibration import METHODS, observe, range_of
 from offloadlab.passes.quantization.integers import to_integers
 from offloadlab.passes.quantization.scales import choose_scales, stated_ranges
+from offloadlab.passes.quantization.variances import with_summed_squares
 
 # A divisor that never falls below this share of its range is known to within a few percent in 8 bits.
 _LEAST_DIVISOR = 1 / 16
@@ -72,9 +73,13 @@ def quantize(
             raise InputError(f"{what} must be {listing(map(repr, known), 'or')}, not {given!r}.")
     samples = as_dataset(graph.inputs, dataset).samples(graph)
     ready = _with_integer_forms(fuse_followers(graph), activations)
-    ready = _with_labels_of(graph, ready) if graph.origin.converted_from else ready
+    ready = _with_labels_of(graph, ready)
     stated = stated_ranges(ready, ranges or {})
     seen = observe(ready, samples, with_histograms=calibration != "minmax")
+    if activations == "int16" and (summed := with_summed_squares(ready, seen)) is not ready:
+        ready = _with_labels_of(graph, summed)
+        stated = stated_ranges(ready, ranges or {})
+        seen = observe(ready, samples, with_histograms=calibration != "minmax")
     measured = {value: range_of(each, calibration, activations) for value, each in seen.items()}
     divisors = {value for value, each in seen.items() if each.least > _LEAST_DIVISOR * each.greatest > 0}
     how = "" if calibration == "minmax" else f" by {calibration} calibration"
@@ -96,6 +101,8 @@ def _with_integer_forms(graph: Graph, dtype: str) -> Graph:
 
 def _with_labels_of(converted: Graph, graph: Graph) -> Graph:
     """What was spelled out for integers goes by the type of the user's operator, as all else there does."""
+    if not converted.origin.converted_from:
+        return graph
     sources = {node.source_indices: node.source for node in converted.nodes}
     new = (node for node in graph.nodes if node.source is None)
     return with_nodes(graph, {node: [replace(node, source=sources.get(node.source_indices))] for node in new})

@@ -18,7 +18,7 @@ _TAIL = 1e-4
 # A float's sign, exponent and first 6 bits name its bin. One pass is enough, and no outlier blurs them.
 _DROPPED_BITS = 17
 # What lies this far below the largest logit of its row gets no probability that integers could show.
-_FAINT = 12
+_FAINT = {"int8": 12, "int16": 24}
 
 
 @dataclass
@@ -119,5 +119,5 @@ def range_of(seen: Observed, method: str, dtype: str) -> Range:
         return Range(MASK if seen.is_masked else 0)
     found = METHODS[method](seen, dtype)
     if np.isfinite(seen.lowest_peak) and (seen.is_masked or seen.least < MASK / 2):
-        return Range(min(seen.lowest_peak - _FAINT, 0), found.high)
+        return Range(min(seen.lowest_peak - _FAINT[dtype], 0), found.high)
     return found

@@ -21,6 +21,7 @@ from offloadlab.ops.variables import is_variable_operator
 from offloadlab.passes.qdq import conversion_source, to_qdq
 from offloadlab.passes.quantization import spec, stateful
 from offloadlab.passes.quantization.exponential import PIECES, int8_exp
+from offloadlab.passes.quantization.inverse_root import int16_rsqrt
 from offloadlab.passes.quantization.scales import Range
 from offloadlab.units.fusion import channel_axis
 
@@ -114,6 +115,8 @@ class _Quantizer:
             source = Source(formats.TFLITE.name, node.op)
         if node.op == "exp" and self._add_exponential(node, source):
             return
+        if node.op == "rsqrt" and self._add_inverse_root(node, source):
+            return
         inputs, attrs = self._stored_inputs(node), self._stored_attributes(node)
         if divides and not self._is_qdq:
             inputs = (inputs[0], self._above_zero(node.input(1)))
@@ -132,9 +135,19 @@ class _Quantizer:
         if self._dtype != "int8" or self._is_qdq or PIECES * node.output.type.size > room:
             return False
         x = self.as_stored(node.input(0))
-        if (power := int8_exp(x, self._scales[node.output])) is None:
+        return self._add_steps(node, source, x, int8_exp(x, self._scales[node.output]))
+
+    def _add_inverse_root(self, node: Node, source: Source | None) -> bool:
+        if self._dtype != "int16" or self._is_qdq:
             return False
-        *steps, last = defining_nodes([power], [x])[0]
+        x = self.as_stored(node.input(0))
+        return self._add_steps(node, source, x, int16_rsqrt(x, self._scales[node.output]))
+
+    def _add_steps(self, node: Node, source: Source | None, x: Value, result: Value | None) -> bool:
+        """The operators that lead from x to the result, if there is one, in the node's place."""
+        if result is None:
+            return False
+        *steps, last = defining_nodes([result], [x])[0]
         for step in steps:
             self._emit(step, source=source, name=f"{step.op} for operator {node.index}")
         self._emit(last, outputs=(self._new(node.output, True),), source=source, name=node.name)
@@ -192,7 +205,8 @@ def _weights_and_bias(node: Node, x: Value, result: Quant, dtype: str) -> Sequen
     """Symmetric weights, and a bias in the accumulator's units; integer kernels always want one."""
     assert x.quant is not None
     weights, bias = node.input(1), node.optional_input(2)
-    # A dense layer gets one scale: that is the form that every runtime and NPU takes.
+    # An int8 dense layer gets one scale, which every runtime and NPU takes. In int16 that would be most of
+    # the noise.
     axis = node.attrs["kernel_layout"].index("O") if node.op != "dense" else 0
     channels = node.output.shape[channel_axis(node)]
     real, offsets = _real(weights), _real(bias).ravel() if bias else np.zeros(channels)
@@ -200,7 +214,7 @@ def _weights_and_bias(node: Node, x: Value, result: Quant, dtype: str) -> Sequen
         raise ModelError(f"The weights of {node} hold Inf, so they cannot be quantized.")
     largest = np.abs(np.moveaxis(real, axis, 0)).reshape(real.shape[axis], -1).max(1, initial=0)
     for_bias = np.abs(offsets) / (x.quant.scale * _LARGEST_BIAS)
-    if node.op == "dense" or len(largest) != channels:
+    if (node.op == "dense" and x.dtype != "int16") or len(largest) != channels:
         largest, for_bias = largest.max(), for_bias.max()
     floor = _SMALLEST_MULTIPLIER * result.scale / x.quant.scale
     scales = np.maximum(np.maximum(largest / 127, for_bias), floor)
