@@ -381,7 +381,7 @@ def test_an_operator_that_nothing_runs_still_has_its_place():
 
 
 def test_graphs_that_tflite_cannot_hold_say_what_to_do():
-    with pytest.raises(ol.Error, match=r"Export a quantized \.tflite"):
+    with pytest.raises(ol.Error, match="`offloadlab convert`"):
         ol.partition(ol.load(corpus("mnist.onnx")), TARGET)
     x = ol.input("x", (1, 3, 8, 8), "int8", scale=0.5)
     with pytest.raises(ol.Error, match="only TFLite"):
