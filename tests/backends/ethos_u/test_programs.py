@@ -230,6 +230,8 @@ def test_a_program_is_swept_as_it_is_and_other_tools_say_why_not(tmp_path):
         ol.export(checked(PROGRAM, TOSA), tmp_path / "firmware")
     with pytest.raises(ol.TargetError, match="give its TOSA"):
         checked(PROGRAM, budget=ol.Budget(fps=10))
+    with pytest.raises(ol.InputError, match="already compiled"):
+        ol.quantize(graph, ol.examples.dataset(2))
     with pytest.raises(ol.InputError, match="Change the PyTorch model"):
         ol.fix(ol.partition(ol.load(TOSA / "tag0.tosa")))
 

@@ -80,6 +80,7 @@ def test_an_overflow_is_a_mismatch_at_its_operator_even_if_gaps_are_allowed():
     result = ol.compare(ol.partition(graph, U55), allow_unchecked=True)
     assert (result.verdict, [operator.op for operator in result.culprits]) == ("mismatch", ["RESCALE"])
     assert "unpredictable" in result.answer and result.to_dict()["verdict"] == "mismatch"
+    assert "it overflows" in ol.draw(result).svg and "NaN" not in ol.show.operators(result)._repr_html_()
 
 
 def _sliced():

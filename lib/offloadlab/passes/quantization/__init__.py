@@ -60,6 +60,8 @@ def quantize(
     """
     if not isinstance(graph, Graph):
         raise InputError(f"ol.quantize takes a graph (from ol.load or ol.graph), not {type(graph).__name__}.")
+    if formats.of(graph).is_compiled:
+        raise InputError("A program is already compiled. Quantize the PyTorch model before you export it.")
     varying = [value for value in (*graph.inputs, *graph.producer) if not value.is_constant]
     if done := next((value for value in varying if value.quant), None):
         raise InputError(f"The model is already quantized: it has {done!r}. Pass its float original.")

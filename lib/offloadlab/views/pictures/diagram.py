@@ -91,6 +91,8 @@ def _region_calls(plan: Plan) -> dict[Node, Region]:
 
 
 def _faults(result: Comparison) -> dict[int, str]:
+    if result.failures.overflowing:
+        return {operator.index: "it overflows" for operator in result.culprits}
     return {
         operator.index: f"error: {amount(stats.largest, stats.integer)}"
         f" (limit {amount(stats.tolerance, stats.integer)})"

@@ -100,7 +100,7 @@ def _error_text(stats: ErrorStats | None) -> str:
     if stats is None:
         return "–"
     if math.isinf(stats.largest):
-        return "NaN/Inf"
+        return "undefined" if stats.integer else "NaN/Inf"
     return f"{stats.largest:,.0f}" if stats.integer or not stats.largest else f"{stats.largest:.1e}"
 
 
