@@ -111,3 +111,34 @@ def test_a_saved_model_still_names_its_original_and_takes_its_samples(command, t
 def test_an_input_whose_shape_hides_its_new_layout_gets_a_note():
     source = ol.load(model_bytes("net (float[1,4,4] x) => (float y) { y = Conv(x, w) }", w=floats(2, 4, 3)))
     assert "move the channels of 'x' in your samples" in " ".join(ol.convert(source, "tflite").origin.notes)
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 4), (1, 4, 4, 4)])
+def test_a_shape_that_fits_both_layouts_is_never_read_silently(shape, command):
+    text = f"net (float[{','.join(map(str, shape))}] x) => (float y) {{ y = Conv(x, w) }}"
+    source = ol.load(model_bytes(text, w=floats(2, 4, *[3] * (len(shape) - 2))))
+    converted, first = ol.convert(source, "tflite"), floats(3, *shape[1:])
+    (wanted,) = ol.run(source, ol.Dataset(first))
+    for data in (ol.Dataset(first, layout="NCHW"), ol.Dataset(np.moveaxis(first, 1, -1), layout="NHWC")):
+        np.testing.assert_allclose(ol.run(converted, data)[0], wanted, atol=1e-5)
+        assert "both layouts" not in " ".join(ol.quantize(converted, data).origin.notes)
+    with pytest.warns(UserWarning, match="fits both layouts"):
+        assert "fits both layouts" in " ".join(ol.quantize(converted, first).origin.notes)
+    ol.save(converted, "net.tflite")
+    np.save("x.npy", first)
+    check = ("check", "net.tflite", "--target", "xnnpack")
+    assert (
+        "both layouts" not in command(*check)[1] + command(*check, "--inputs", "x.npy", "--layout", "NCHW")[1]
+    )
+    with pytest.raises(ol.InputError, match="layout applies to images"):
+        ol.Dataset(first, layout="NCHW").samples(source)
+
+
+def test_an_axis_of_size_one_tells_the_layouts_apart():
+    source = ol.load(
+        model_bytes("net (float[1,4,1,4] x) => (float y) { y = Conv(x, w) }", w=floats(2, 4, 1, 3))
+    )
+    data = ol.Dataset(floats(3, 4, 1, 4))
+    np.testing.assert_allclose(
+        ol.run(ol.convert(source, "tflite"), data)[0], ol.run(source, data)[0], atol=1e-5
+    )

@@ -121,3 +121,8 @@ def test_silero_passes_with_its_state_fed_back_and_its_lstm_compared():
     )
     assert result.passed and not result.coverage.not_compared
     assert [op.coverage for op in result.operators if op.op == "LSTM"] == ["compared"]
+
+
+def test_silero_without_a_shape_is_told_what_to_type():
+    with pytest.raises(ol.InputError, match=r"Add --shape input=1xN \(in Python"):
+        ol.load(corpus("silero_vad.onnx"), state={"state": "stateN"})

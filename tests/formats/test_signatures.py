@@ -4,6 +4,7 @@ import hashlib
 import json
 
 import numpy as np
+import pandas
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -104,3 +105,12 @@ def test_data_may_have_the_names_of_the_signature(tmp_path):
     assert ol.check(source, inputs=inputs, outputs=outputs).passed
     (state,) = ol.load(BOTH, state={"end1": "end0"}).state
     assert (state.before.name, state.after.name) == (graph.inputs[1].name, graph.outputs[0].name)
+
+
+def test_a_sweep_takes_the_signature_that_it_is_given(tmp_path):
+    (model := tmp_path / "both.tflite").write_bytes(BOTH)
+    table = tmp_path / "table.csv"
+    flags = ["--target", "ethos-u55-128", "--signature", "repeat", "--csv", str(table)]
+    assert main(["sweep", str(model), *flags]) == 0
+    cycles = {name: ol.partition(ol.load(data)).cost.npu_cycles for name, data in ALONE.items()}
+    assert pandas.read_csv(table)["npu_cycles"].item() == cycles["repeat"] != cycles["choose"]

@@ -23,6 +23,7 @@ from tests.support.tflite_files import pack, unpack
 from tests.support.vela_command import run_vela
 from tests.support.vela_faults import EXAMPLES
 from tests.support.views import soup
+from tests.tools.test_export import awkward
 
 pytest.importorskip("ethosu")
 U55 = "ethos-u55-128"
@@ -448,3 +449,11 @@ def test_the_command_refuses_a_bad_destination_before_any_work(name, words, tmp_
     ol.save(as_file(conv(image())), tmp_path / "model.tflite")
     assert main(["fix", str(tmp_path / "model.tflite"), "--out", str(tmp_path / name)]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_the_command_fails_if_the_model_will_not_start_on_the_board(tmp_path, capsys):
+    (model := tmp_path / "model.tflite").write_bytes(awkward("POW"))
+    assert main(["fix", str(model), "--out", str(tmp_path / "fixed.tflite")]) == 1
+    assert "But TFLite Micro cannot run the model" in capsys.readouterr().out.splitlines()[0]
+    assert (tmp_path / "fixed.tflite").exists()
+    assert "Micro cannot run operator 2 (POW" in ol.sweep(model, U55)["reason"].item()

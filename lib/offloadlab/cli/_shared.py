@@ -4,12 +4,17 @@ import argparse
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import user_path
 
+if TYPE_CHECKING:
+    from offloadlab.datasets import Dataset
+
+_DATASET_OPTIONS = ("limit", "resize", "channels", "layout", "mean", "std")
 TARGET_HELP = "a name from `offloadlab targets`, or MODULE:NAME or FILE.py:NAME for your own"
 
 
@@ -33,6 +38,25 @@ def indices(text: str) -> list[int]:
 
 def numbers(text: str) -> list[float]:
     return [float(number) for number in text.split(",")]
+
+
+def add_dataset_options(add: Callable[..., object]) -> None:
+    add("--limit", type=int, metavar="N", help="use only the first N samples")
+    add("--resize", metavar="HOW", help="how images are fitted to the input: stretch, crop or none")
+    add("--channels", metavar="ORDER", help="the channel order that the model wants: RGB or BGR")
+    add("--layout", metavar="LAYOUT", help="NHWC or NCHW, where the input's shape leaves it open")
+    add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from each value")
+    add("--std", type=numbers, metavar="S[,S,S]", help="divides each value, after --mean")
+
+
+def dataset_of(args: argparse.Namespace) -> "Dataset | None":
+    """What --inputs, --sequence and those options describe."""
+    from offloadlab.datasets import Dataset
+
+    reading = {name: getattr(args, name) for name in _DATASET_OPTIONS if getattr(args, name) is not None}
+    if reading and not args.inputs:
+        raise InputError(f"--{next(iter(reading))} describes samples, so it needs --inputs.")
+    return Dataset(args.inputs, sequence=args.sequence, **reading) if args.inputs else None
 
 
 def check_destinations(written: Mapping[str, str | None], read: Iterable[str | None]) -> None:

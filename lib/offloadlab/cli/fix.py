@@ -6,7 +6,14 @@ import warnings
 from pathlib import PurePath
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import assignment, check_destinations, indices, named_shape
+from offloadlab.cli._shared import (
+    add_dataset_options,
+    assignment,
+    check_destinations,
+    dataset_of,
+    indices,
+    named_shape,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--inputs", metavar="PATH", help="samples to compare each version on (default: generated ones)")
     add("--sequence", action="store_true", help="the samples are successive frames")
-    add("--limit", type=int, metavar="N", help="use only the first N samples")
+    add_dataset_options(add)
     add(
         "--interface",
         action="store_true",
@@ -37,14 +44,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab import backends, formats, partitioning
-    from offloadlab.datasets import Dataset
     from offloadlab.tools.fix import fix
+    from offloadlab.tools.loading import load_for
     from offloadlab.views.terminal import one_line
 
-    if args.limit is not None and not args.inputs:
-        raise InputError("--limit describes samples, so it needs --inputs.")
-    graph = formats.load(
-        args.model, shapes=dict(args.shape or ()), state=dict(args.state or ()), signature=args.signature
+    samples = dataset_of(args)
+    graph = load_for(
+        args.model, samples, dict(args.shape or ()), True, dict(args.state or ()), args.signature
     )
     out = PurePath(args.out)
     if out.suffix.lower() != (suffix := formats.of(graph).suffix):
@@ -59,7 +65,6 @@ def run(args: argparse.Namespace) -> int:
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        samples = Dataset(args.inputs, limit=args.limit, sequence=args.sequence) if args.inputs else None
         fixed = fix(partitioning.partition(graph, [target], host=args.host), samples, args.interface)
         print(*map(one_line, str(fixed).split("\n")), "", sep="\n")
         # The notes have said what the files leave out.
@@ -69,4 +74,4 @@ def run(args: argparse.Namespace) -> int:
                 formats.save(model, paths[piece])
                 same = ", with only its shapes bound" if args.shape else ", unchanged"
                 print(one_line(f"{piece}: {paths[piece]}") + same * (model is graph))
-    return int(fixed.is_wrong)
+    return int(fixed.is_wrong or fixed.cannot_start)

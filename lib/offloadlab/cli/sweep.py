@@ -7,7 +7,13 @@ import io
 from typing import TYPE_CHECKING, Any
 
 from offloadlab.base.files import write_atomically
-from offloadlab.cli._shared import assignment, check_destinations
+from offloadlab.cli._shared import (
+    add_dataset_options,
+    assignment,
+    check_destinations,
+    dataset_of,
+    named_shape,
+)
 
 if TYPE_CHECKING:
     import pandas
@@ -25,7 +31,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="a value to try, on the targets that have this option; repeat it for more values",
     )
+    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add("--signature", metavar="S", help="which of a TFLite file's signatures to take (default: the first)")
+    add(
+        "--state",
+        type=assignment,
+        action="append",
+        metavar="IN=OUT",
+        help="this input takes that output of the frame before",
+    )
     add("--inputs", metavar="PATH", help="samples for every model (default: seeded random inputs)")
+    add("--sequence", action="store_true", help="the samples are successive frames")
+    add_dataset_options(add)
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead of in local processes")
     add("--csv", metavar="FILE", help="write the table")
     add("--picture", metavar="FILE.png", help="draw the table")
@@ -39,7 +56,16 @@ def run(args: argparse.Namespace) -> int:
     options: dict[str, list[str]] = {}
     for key, value in args.option:
         options.setdefault(key, []).append(value)
-    frame = sweep(args.models, args.target, options, inputs=args.inputs, scheduler=args.scheduler)
+    frame = sweep(
+        args.models,
+        args.target,
+        options,
+        inputs=dataset_of(args),
+        shapes=dict(args.shape or ()),
+        state=dict(args.state or ()),
+        signature=args.signature,
+        scheduler=args.scheduler,
+    )
     try:
         if args.csv:
             write_atomically(args.csv, frame.map(_as_text).to_csv(index=False))

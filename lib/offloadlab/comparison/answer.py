@@ -305,6 +305,7 @@ def _worst(stats: Sequence[ErrorStats]) -> str:
     """Steps and float units cannot be ranked against each other, so both are given."""
     kinds = [[s for s in stats if s.integer is integer] for integer in (True, False)]
     worst = [max(kind, key=lambda s: s.largest) for kind in kinds if kind]
+    worst = [s for s in worst if s.largest] or worst[:1]
     if len(worst) == 1:
         return _largest(worst[0])
     return f"{_largest(worst[0])} (integers) or {_largest(worst[1])} (floats)"

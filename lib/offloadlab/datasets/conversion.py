@@ -35,8 +35,28 @@ def has_shape(shape: tuple[int, ...], value: Value) -> bool:
 
 
 def has_channels_first(shape: tuple[int, ...], value: Value) -> bool:
-    """Whether the shape is not the value's, but the one that it had before its channels were moved last."""
-    return not has_shape(shape, value) and _long_axes(shape) == _long_axes(_channels_first(value))
+    """Whether the shape is the one that the value had before its channels were moved last."""
+    return _long_axes(shape) == _long_axes(_channels_first(value))
+
+
+def layout_in(shape: tuple[int, ...], value: Value) -> str | None:
+    """The layout of an array for a value whose channels were moved last. None if its shape does not tell."""
+    if not has_channels_first(shape, value):
+        return "NHWC"
+    if not has_shape(shape, value):
+        return "NCHW"
+    if not hides_layout(value):
+        return "NHWC"
+    # An axis of size 1 can still tell them apart: 64×1×64 from 1×64×64.
+    ends = {"NHWC": value.shape[1:], "NCHW": _channels_first(value)[1:]}
+    fitting = [layout for layout, end in ends.items() if shape[-len(end) :] == end]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def hides_layout(value: Value) -> bool:
+    """Whether moving its channels changes the order of its numbers, and yet not the sizes of its axes."""
+    is_reordered = value.type.rank > 2 and value.shape[-1] > 1 and max(value.shape[1:-1]) > 1
+    return is_reordered and has_channels_first(value.shape, value)
 
 
 def with_channels_last(array: Array, value: Value) -> Array:

@@ -51,7 +51,8 @@ class Dataset:
         limit: How many samples to keep, from the first on.
         resize: How images are brought to the input's size: "stretch" (the default), "crop" or "none".
         channels: The channel order that the model wants for images: "RGB" (the default) or "BGR".
-        layout: "NHWC" or "NCHW", for images. By default, the one that fits the input.
+        layout: "NHWC" or "NCHW". For images it is the model's, and by default the one that fits the input.
+            For arrays it is their own, and applies to an input whose channels `ol.convert` has moved last.
         mean: One number, or one for each channel. The model gets the real values (x - mean) ÷ std.
         std: The divisor in that formula, likewise one number or one for each channel.
         sequence: Whether the samples are successive frames, so that a model's state is carried from each
@@ -99,8 +100,8 @@ class Dataset:
         self._source, self._labels = self._label(source_of(source))
         if not self._source.size:
             raise InputError(f"There is no sample in {self.source}.")
-        if not self._source.holds_images and (resize or channels or layout):
-            raise InputError(f"resize, channels and layout apply to images, not to {self.source}.")
+        if not self._source.holds_images and (resize or channels):
+            raise InputError(f"resize and channels apply to images, not to {self.source}.")
         # One label may belong to an array that turns out to be one sample, which only the model can tell.
         may_be_one = self._labels and len(self._labels.numbers) == 1 and self._source.stacked
         if self._labels and not may_be_one and not self._source.typed:
@@ -187,7 +188,19 @@ class Samples:
         self._wanted, self._omitted, self.sequence = values, omitted or {}, dataset.sequence
         values = [value for value in values if value not in self._omitted]
         self._values, self._role = values, role
-        self._normalisation, self._layout = dataset._normalisation, dataset._layout
+        self._normalisation = dataset._normalisation
+        self._layout = dataset._layout if dataset.holds_images else None
+        self._stated = None if dataset.holds_images else dataset._layout
+        """The layout that the user has given for arrays."""
+        if self._stated and not any(value.name in moved for value in values):
+            raise InputError(
+                f"layout applies to images, and to arrays for an {role} whose channels a conversion has "
+                f"moved. This model has none, so {dataset.source} must have its shape."
+            )
+        self._is_raw = dataset._source.typed is not None
+        self._is_arranged = dataset.holds_images or self._is_raw or dataset._source.is_arranged
+        self._assumed: dict[Value, None] = {}
+        """The values for which an array's shape fitted both layouts."""
         self._clipped: Counter[Value] = Counter()
         self._converted = 0
         self._treated: dict[str, dict[str, None]] = {}
@@ -257,7 +270,7 @@ class Samples:
             for value, (_, clipped) in zip(self._values, converted, strict=True):
                 self._clipped[value] += clipped
             yield self._completed(given), self._completed([array for array, _ in converted])
-        for sentence in self._clipping():
+        for sentence in (*self._assumptions(), *self._clipping()):
             warnings.warn(sentence, stacklevel=2)
 
     def _completed(self, arrays: Sequence[Array]) -> list[Array]:
@@ -268,9 +281,19 @@ class Samples:
         return value not in self._omitted
 
     def _shaped(self, array: Array, value: Value) -> Array:
-        if value.name in self._moved and conversion.has_channels_first(array.shape, value):
-            return conversion.with_channels_last(array, value)
-        return conversion.shaped(array, value, self._role)
+        if value.name not in self._moved:
+            return conversion.shaped(array, value, self._role)
+        layout = self._stated or conversion.layout_in(array.shape, value)
+        if layout is None and not self._is_arranged:
+            self._assumed[value] = None
+        if layout != "NCHW":
+            return conversion.shaped(array, value, self._role)
+        if not (self._is_raw or conversion.has_channels_first(array.shape, value)):
+            raise InputError(
+                f"{self._role.capitalize()} {value.name!r} has shape {value.shape}, and {array.shape} is not "
+                "that with the channels first, as layout says."
+            )
+        return conversion.with_channels_last(array, value)
 
     def _given(self, record: Record) -> list[Array]:
         keys = conversion.keys_for(self._values, record, self._role)
@@ -284,7 +307,15 @@ class Samples:
     @property
     def notes(self) -> tuple[str, ...]:
         treated = (f"{treatment}: {listing(names, most=3)}." for treatment, names in self._treated.items())
-        return (*self._clipping(), *treated, *self._source.notes)
+        return (*self._assumptions(), *self._clipping(), *treated, *self._source.notes)
+
+    def _assumptions(self) -> Iterator[str]:
+        for value in self._assumed:
+            yield (
+                f"The samples for {self._role} {value.name!r} were taken to have their channels last, since "
+                "their shape fits both layouts. If they were made for the model before its conversion, that "
+                'is wrong: give ol.Dataset layout="NCHW" (--layout NCHW). Otherwise "NHWC" confirms it.'
+            )
 
     def _clipping(self) -> Iterator[str]:
         for value, clipped in (+self._clipped).items():

@@ -1,13 +1,14 @@
 """Turns the `inputs` argument (a dataset, a path, arrays or None) into samples for a graph."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from offloadlab.datasets import Dataset, Samples
 from offloadlab.datasets.binding import bind_inputs
 from offloadlab.datasets.random_inputs import PATTERNS, patterned_inputs, random_inputs
-from offloadlab.datasets.sources import Record, Source
+from offloadlab.datasets.sources import Record, Source, source_of
 from offloadlab.ir import Array, Graph, Value
 
 FIRST_GENERATED = "random (seed 0)"
@@ -34,7 +35,13 @@ def samples_for(graph: Graph, inputs: Any) -> Samples:
         return as_dataset(graph.inputs, inputs).samples(graph)
     if inputs is None:
         return (generated_sequence(graph) if graph.state else random_dataset(graph, 1)).samples(graph)
-    return Dataset([dict(enumerate(bind_inputs(graph, inputs)))]).samples(graph)
+    return of_own_arrays([bind_inputs(graph, inputs)]).samples(graph)
+
+
+def of_own_arrays(samples: Iterable[Sequence[Array]], sequence: bool = False) -> Dataset:
+    """From samples that are exactly as the model takes them."""
+    source = source_of([dict(enumerate(arrays)) for arrays in samples])
+    return Dataset(replace(source, is_arranged=True), sequence=sequence)
 
 
 def generated_samples(graph: Graph) -> Iterator[tuple[str, list[Array]]]:
@@ -48,7 +55,8 @@ def random_dataset(graph: Graph, size: int) -> Dataset:
     def records() -> Iterator[Record]:
         return (_record(graph, random_inputs(graph, seed)) for seed in range(size))
 
-    return Dataset(Source(FIRST_GENERATED if size == 1 else f"random (seeds 0 to {size - 1})", size, records))
+    description = FIRST_GENERATED if size == 1 else f"random (seeds 0 to {size - 1})"
+    return Dataset(Source(description, size, records, is_arranged=True))
 
 
 def generated_sequence(graph: Graph, seed: int = 0) -> Dataset:
@@ -61,7 +69,8 @@ def generated_sequence(graph: Graph, seed: int = 0) -> Dataset:
             yield from [_record(graph, patterned_inputs(graph, name))] * _FRAMES_PER_PATTERN
 
     size = _NOISE_FRAMES + _FRAMES_PER_PATTERN * len(_SEQUENCE_PATTERNS)
-    return Dataset(Source(f"random (seed {seed}) and generated patterns", size, records), sequence=True)
+    source = Source(f"random (seed {seed}) and generated patterns", size, records, is_arranged=True)
+    return Dataset(source, sequence=True)
 
 
 def _record(graph: Graph, arrays: Sequence[Array]) -> Record:

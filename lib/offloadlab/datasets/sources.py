@@ -37,6 +37,8 @@ class Source:
 
     Until then, `size` and `files` only count and list its files.
     """
+    is_arranged: bool = False
+    """Whether its arrays are known to have the model's own layout, having been made for that model."""
 
     @property
     def holds_images(self) -> bool:

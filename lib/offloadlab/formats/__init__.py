@@ -13,6 +13,7 @@ from offloadlab.base.files import PathLike, searched, user_path, write_atomicall
 from offloadlab.base.words import listing
 from offloadlab.formats.c_array import embedded_model
 from offloadlab.formats.format import Format
+from offloadlab.formats.open_axes import shape_advice
 from offloadlab.formats.recognition import folder_advice, recognise
 from offloadlab.formats.registry import EXECUTORCH, FORMATS, ONNX, TFLITE, TOSA, named, of
 from offloadlab.formats.signatures import tensor_names
@@ -51,7 +52,16 @@ def load(
         raise InputError(f"Only TFLite models have signatures, and {name or 'this one'} is {format.title}.")
     read = format.read if signature is None else partial(format.read, signature=signature)
     graph = read(data, name=name, folder=folder, shapes=shapes, constants=constants, weights=weights)
-    graph = graph if state is None else with_pairs(graph, _by_tensor_names(graph, state))
+    if state is not None:
+        pairs = _by_tensor_names(graph, state)
+
+        def advice() -> str:
+            declared = format.declared_inputs(data) if signature is None else {}
+            settled = [*(shapes or ()), *(constants or ())]
+            # What is open in a state input is usually the batch, so the other inputs come first.
+            return shape_advice(declared, [*settled, *pairs]) or shape_advice(declared, settled)
+
+        graph = with_pairs(graph, pairs, advice)
     if embedded and embedded.notes:
         return replace(graph, origin=replace(graph.origin, notes=(*embedded.notes, *graph.origin.notes)))
     return graph

@@ -47,8 +47,11 @@ def in_sequence(
         yield list(outputs[: len(graph.outputs)])
 
 
-def with_pairs(graph: Graph, pairs: Mapping[Any, str | int]) -> Graph:
-    """The graph in which each of those inputs takes that output of the frame before."""
+def with_pairs(graph: Graph, pairs: Mapping[Any, str | int], advice: Callable[[], str] = str) -> Graph:
+    """The graph in which each of those inputs takes that output of the frame before.
+
+    `advice` gives the remedy for a pair that does not fit, if it knows one.
+    """
     if not isinstance(pairs, Mapping):
         raise InputError(f"state= must be a dict from input name to output name, not {type(pairs).__name__}.")
     ends = {_named(graph.inputs, x, "input"): _named(graph.outputs, y, "output") for x, y in pairs.items()}
@@ -56,10 +59,10 @@ def with_pairs(graph: Graph, pairs: Mapping[Any, str | int]) -> Graph:
     for state in paired:
         if not can_carry(state.before, state.after):
             shapes = listing((f"{x.name!r} is {x.type.brief}" for x in graph.inputs), most=8)
+            remedy = advice() or f"Check the pairs in state= or --state, and the shapes: {shapes}."
             raise InputError(
                 f"Input {state.before.name!r} is {state.before.type.brief}, so it cannot take output "
-                f"{state.after.name!r}, which is {state.after.type.brief}. Check the pairs in state=, and "
-                f"give any dynamic axes their sizes with shapes= or --shape. So far, {shapes}."
+                f"{state.after.name!r}, which is {state.after.type.brief}. {remedy}"
             )
     return replace(graph, state=(*graph.state, *paired))
 

@@ -19,7 +19,7 @@ from offloadlab.comparison.fidelity.fidelity import Fidelity
 from offloadlab.comparison.fidelity.measure import compare_with_original
 from offloadlab.comparison.fidelity.twin import as_given, is_quantized
 from offloadlab.datasets import Dataset
-from offloadlab.datasets.inputs import random_dataset
+from offloadlab.datasets.inputs import of_own_arrays, random_dataset
 from offloadlab.datasets.sources import Record, Source
 from offloadlab.ir import Array, Graph
 from offloadlab.ops import Trait, has
@@ -52,7 +52,7 @@ def for_converted(dataset: Dataset, source: Graph, converted: Graph) -> Dataset:
             keys = given if len(given) == len(arrays) else (source.inputs[place].name for place in given)
             yield dict(zip(keys, arranged, strict=True))
 
-    return dataset.reread(Source(samples.source, len(samples), records), samples)
+    return dataset.reread(Source(samples.source, len(samples), records, is_arranged=True), samples)
 
 
 def checked(converted: Graph, source: Graph, dataset: Dataset | None) -> Fidelity:
@@ -62,7 +62,7 @@ def checked(converted: Graph, source: Graph, dataset: Dataset | None) -> Fidelit
         # The caller goes on to use the same samples, and hears of their faults then.
         warnings.simplefilter("ignore")
         if dataset is not None:
-            few = Dataset([dict(enumerate(x)) for x in islice(dataset.samples(converted), _MOST_CHECKED)])
+            few = of_own_arrays(islice(dataset.samples(converted), _MOST_CHECKED))
         result = compare_with_original(converted, source, few, None)
     if wrong := [layer.diagnosis for layer in result.culprits if layer.fault == "differs"]:
         raise UnsupportedError(f"The conversion went wrong, so its result is not used. {' '.join(wrong[:3])}")
@@ -79,7 +79,8 @@ def summary(result: Fidelity) -> str:
         else f"{max(largest.values(), default=0):.3g}"
     )
     head = "No operator differs from the original's" if result.passed else result.headline.rstrip(".")
-    return f"{head}; on {count(result.samples, 'sample')}, the outputs are within {reach} of the original's."
+    relation = f"are within {reach} of" if any(largest.values()) else "equal"
+    return f"{head}; on {count(result.samples, 'sample')}, the outputs {relation} the original's."
 
 
 def on_both_runtimes(converted: Graph, source: Graph, dataset: Dataset | None) -> str:

@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -93,6 +93,9 @@ def sweep(
     options: Mapping[str, Any] | None = None,
     *,
     inputs: Arrays | Dataset | PathLike | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    state: Mapping[str, str] | None = None,
+    signature: str | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
 ) -> pandas.DataFrame:
@@ -106,6 +109,9 @@ def sweep(
         options: For each option, the values to try. A target that is given by name runs with every
             combination of the options that it has.
         inputs: The samples for every model, as for `ol.compare`. By default, one seeded random sample.
+        shapes: As for `ol.load`, for every model that is given as a path.
+        state: Likewise.
+        signature: Likewise.
         executor: A `concurrent.futures` executor to run on, in place of local processes.
         scheduler: The address of a Dask scheduler to run on, in place of local processes.
 
@@ -120,9 +126,10 @@ def sweep(
     if executor and scheduler:
         raise InputError("Give executor= or scheduler=, not both.")
     variants = _variants(_as_list(targets), options or {})
+    load = partial(formats.load, shapes=shapes, state=state, signature=signature)
     cells = [
         _Cell(name, graph, target, chosen, fingerprint)
-        for name, graph, fingerprint in _loaded(models, inputs)
+        for name, graph, fingerprint in _loaded(models, inputs, load)
         for target, chosen in variants
     ]
     if not cells:
@@ -172,11 +179,13 @@ def _variants(
     return variants
 
 
-def _loaded(models: Any, inputs: Any) -> Iterator[tuple[str, Graph | Error, str | None]]:
+def _loaded(
+    models: Any, inputs: Any, load: Callable[[PathLike], Graph]
+) -> Iterator[tuple[str, Graph | Error, str | None]]:
     """Models are read here, once, so that a cluster's workers need none of the files."""
     for name, model in models.items() if isinstance(models, Mapping) else _named(_as_list(models)):
         try:
-            graph = model if isinstance(model, Graph) else formats.load(model)
+            graph = model if isinstance(model, Graph) else load(model)
             # A caller's graph may have been bound or changed since it was read, which its hash does not show.
             is_the_file = graph is not model or graph.origin.data is not None
             yield name, graph, _fingerprint(graph, inputs) if is_the_file else None
@@ -198,7 +207,9 @@ def _named(models: Sequence[Any]) -> list[tuple[str, Any]]:
 
 
 def _fingerprint(graph: Graph, inputs: Any) -> str:
-    digest = hashlib.sha256(f"{graph.origin.sha256}".encode())
+    digest = hashlib.sha256(
+        repr((graph.origin.sha256, graph.origin.signature, [x.shape for x in graph.inputs])).encode()
+    )
     samples = samples_for(graph, inputs)
     if graph.state:
         digest.update(repr((samples.sequence, [(s.before.name, s.after.name) for s in graph.state])).encode())
@@ -217,6 +228,8 @@ def _run(graph: Graph, target: str | BaseTarget, options: Mapping[str, Any], inp
     record, engine = result.to_dict(), result.engines[result.plan.targets[0]]
     running = [row for row in record["operators"] if row["placement"] != "folded"]
     refusal = next((row["reasons"][0] for row in running if row["reasons"]), None)
+    obstacle = result.plan.host_support and result.plan.host_support.obstacle
+    failure = None if result.passed else next(answer.findings(result)) if record["regions"] else refusal
     return {
         "verdict": result.verdict,
         "passed": result.passed,
@@ -228,7 +241,7 @@ def _run(graph: Graph, target: str | BaseTarget, options: Mapping[str, Any], inp
         "output_error": _largest(output["error"] for output in record["outputs"]),
         "engine": f"{engine.name} {engine.version}",
         "evidence": engine.evidence,
-        "reason": "" if result.passed else next(answer.findings(result)) if record["regions"] else refusal,
+        "reason": (obstacle or "") if result.passed else failure,
     }
 
 

@@ -282,5 +282,5 @@ def test_a_default_size_that_does_not_fit_names_its_input_and_axis():
     pool = onnx.helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3])
     x, y = (onnx.helper.make_tensor_value_info(name, 1, [1, 2, "height", 8]) for name in "xy")
     data = onnx.helper.make_model(onnx.helper.make_graph([pool], "pool", [x], [y])).SerializeToString()
-    with pytest.raises(ol.Error, match=r"Input 'x': dynamic axis 2 \('height'\) is bound to 1; shapes="):
+    with pytest.raises(ol.Error, match=r"Add --shape x=1x\dxNx"):
         ol.load(data)

@@ -13,6 +13,7 @@ from offloadlab.base.words import listing
 from offloadlab.formats.format import DeclaredShapes
 from offloadlab.formats.onnx.opaque import dimensions
 from offloadlab.formats.onnx.tensors import OBJECT, dtype_of, is_ordinary
+from offloadlab.formats.open_axes import shape_advice
 from offloadlab.ir import Quant, TensorType, Value
 from offloadlab.ops.building import constant, integers
 
@@ -50,12 +51,18 @@ class Inputs:
         self.notes: list[str] = []
         for name, shape in self._shapes.items():
             self._bind(name, shape)
+        self._chosen = dict(self.symbols)
+
+    @property
+    def advice(self) -> str:
+        """What to type if the sizes that were taken as 1 are the trouble."""
+        sizes = {name: dimensions(self._types[name], self._chosen) for name in self._free}
+        return shape_advice({name: tuple(shape) for name, shape in sizes.items() if shape}, self._shapes)
 
     def values(self, quants: Mapping[str, Quant]) -> dict[str, Value]:
         """The inputs by name and in the file's order, including those that the caller made constants."""
-        chosen = dict(self.symbols)
         return {
-            name: self._constants.get(name) or self._value(name, chosen, quants.get(name))
+            name: self._constants.get(name) or self._value(name, self._chosen, quants.get(name))
             for name in self._free
         }
 

@@ -235,6 +235,8 @@ class _Reader:
             return ""
         if guessed := self._opaque_results.guessed:
             return f" The result of {guessed[-1]} had to be guessed; declare it in the model's value_info."
+        if advice := self._inputs.advice:
+            return f" {advice}"
         if self._inputs.notes:
             return " ".join([" A dynamic size may be the cause.", *self._inputs.notes[:4]])
         return ""
@@ -323,7 +325,10 @@ class _Reader:
         except ModelError as error:
             if self._first_index:
                 raise
-            self._body_notes[earlier:] = [f"The inside of {reader.title} has no rows. {error}"]
+            advice = "" if self._first_index else self._inputs.advice
+            self._body_notes[earlier:] = [
+                f"The inside of {reader.title} has no rows. {error} {advice}".strip()
+            ]
             return None
         self._body_notes += read.notes
         return read

@@ -6,6 +6,7 @@ from dataclasses import replace
 from offloadlab import formats
 from offloadlab.base.errors import InputError, UnsupportedError
 from offloadlab.base.words import listing
+from offloadlab.datasets.conversion import hides_layout
 from offloadlab.ir import Graph, Origin, missing_weights
 from offloadlab.ir.rewrite import with_pairs_of
 from offloadlab.passes import decompositions, equivalents, layout, movement
@@ -125,8 +126,8 @@ def _notes(graph: Graph, source: Graph) -> Iterator[str]:
             if new.type != old.type or is_moved:
                 now = f"{new.type}{', with its channels last' * is_moved}"
                 yield f"{role} {old.name!r} was {old.type.brief}, and is now {now}."
-            if is_moved and new.shape == old.shape and min(new.shape[1:]) > 1:
-                yield f"Its shape hides that, so move the channels of {old.name!r} in your samples too."
+            if is_moved and hides_layout(new):
+                yield 'Its shape hides that, so the original\'s samples need layout="NCHW" (--layout NCHW).'
     yield from spec.micro_notes(graph)
     in_floats = {index for node in graph.nodes if spec.computes_in_floats(node) for index in node.stands_for}
     floats = listing((node for node in source.nodes if node.index in in_floats), most=12)

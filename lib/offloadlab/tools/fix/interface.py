@@ -5,8 +5,7 @@ from typing import Any
 
 from offloadlab import ops, reference
 from offloadlab.base.errors import UnsupportedError
-from offloadlab.datasets import Dataset
-from offloadlab.datasets.inputs import samples_for
+from offloadlab.datasets.inputs import of_own_arrays, samples_for
 from offloadlab.ir import Graph, Node, Value, rewrite, with_indices
 from offloadlab.ir.rewrite import with_output_names
 from offloadlab.ops import Trait, has
@@ -162,7 +161,8 @@ def behind(head: Graph | None, inputs: Any) -> Any:
     if head is None or inputs is None:
         return inputs
     try:
-        results = list(reference.prepare(head).run_many(samples_for(head, inputs)))
+        samples = samples_for(head, inputs)
+        results = list(reference.prepare(head).run_many(samples))
     except UnsupportedError:
         return None
-    return Dataset([dict(enumerate(arrays)) for arrays in results])
+    return of_own_arrays(results, samples.sequence)

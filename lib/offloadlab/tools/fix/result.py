@@ -55,6 +55,11 @@ class Fixed(Displayable):
         return self.verdicts[1] in WRONG
 
     @property
+    def cannot_start(self) -> bool:
+        """Whether the runtime on the device lacks an operator that is left to it."""
+        return self.plan.host_support is not None and bool(self.plan.host_support.refused)
+
+    @property
     def figures(self) -> dict[str, tuple[int | str | None, int | str | None]]:
         before, after = figures_of(self.before), figures_of(self.plan)
         return {"Verdict": self.verdicts} | {name: (before[name], after[name]) for name in before}
@@ -91,7 +96,10 @@ class Fixed(Displayable):
             )
         verdict = self.verdicts[1]
         still = "Its result is still wrong." if verdict == "mismatch" else f"It still {verdict}."
-        return f"{opening} {self.plan.summary}" + f" {still}" * self.is_wrong
+        sentences = [f"{opening} {self.plan.summary}", *[still] * self.is_wrong]
+        if self.cannot_start and (support := self.plan.host_support):
+            sentences.append(f"But {support.host.name} cannot run the model.")
+        return " ".join(sentences)
 
     def __str__(self) -> str:
         def shown(figure: int | str | None) -> str:

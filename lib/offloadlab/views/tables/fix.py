@@ -12,8 +12,9 @@ from offloadlab.views.tables import advice
 
 def panel(fixed: Fixed) -> html.Panel:
     is_checked = fixed.result is not None and fixed.result.passed
-    is_stuck = fixed.plan.host_support is not None and bool(fixed.plan.host_support.obstacle)
-    tone: html.Tone = "fault" if fixed.is_wrong else "good" if is_checked and not is_stuck else "warning"
+    tone: html.Tone = (
+        "fault" if fixed.is_wrong else "good" if is_checked and not fixed.cannot_start else "warning"
+    )
     banner = html.banner(fixed.summary, filter(None, (fixed.evidence, *fixed.notes)), tone)
     left = [html.tag("h4", "What is left"), advice.table(fixed.advice)] if fixed.advice else []
     if not fixed.changes:
