@@ -110,7 +110,7 @@ def test_a_saved_model_still_names_its_original_and_takes_its_samples(command, t
 
 def test_an_input_whose_shape_hides_its_new_layout_gets_a_note():
     source = ol.load(model_bytes("net (float[1,4,4] x) => (float y) { y = Conv(x, w) }", w=floats(2, 4, 3)))
-    assert "move the channels of 'x' in your samples" in " ".join(ol.convert(source, "tflite").origin.notes)
+    assert 'samples need layout="NCHW"' in " ".join(ol.convert(source, "tflite").origin.notes)
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 4), (1, 4, 4, 4)])
