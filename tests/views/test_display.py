@@ -6,6 +6,7 @@ import offloadlab as ol
 from offloadlab import ops
 from offloadlab.base.display import Displayable
 from offloadlab.base.errors import SetupError
+from offloadlab.base.words import index_ranges
 from offloadlab.partitioning import NoEngine
 from offloadlab.views import captions, html
 from offloadlab.views.tables import comparison
@@ -110,5 +111,5 @@ def test_the_scope_that_names_share_is_set_aside_but_kept():
 
 
 def test_index_ranges():
-    assert captions.index_ranges([9, 1, 4, 5, 6, 5]) == "1, 4–6 and 9"
-    assert captions.index_ranges(range(0, 10, 2), most=2) == "0, 2 …"
+    assert index_ranges([9, 1, 4, 5, 6, 5]) == "1, 4–6 and 9"
+    assert index_ranges(range(0, 10, 2), most=2) == "0, 2 …"

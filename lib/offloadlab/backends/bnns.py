@@ -8,7 +8,7 @@ from offloadlab.backends.common import data, dtype, weights
 from offloadlab.backends.onnxruntime.engine import OnnxRuntimeEngine
 from offloadlab.ir import Node, Value
 from offloadlab.partitioning import Pattern, Refusal, Target, pattern
-from offloadlab.partitioning.constraints import in_stages, refusal, requirement
+from offloadlab.partitioning.constraints import Requirement, in_stages, refusal
 from offloadlab.units import Op, Operand, Unit, chain, op, operand
 from offloadlab.units.fusion import spans_channels
 
@@ -84,7 +84,7 @@ def _patterns() -> list[Pattern]:
         pattern(
             chain("dense", bias, "gelu"),
             in_stages([_DENSE], [common.HAS_BIAS]),
-            requirement("approximate", lambda unit: unit.fused[-1].attrs["approximate"], bool, "= True"),
+            Requirement("approximate", lambda unit: unit.fused[-1].attrs["approximate"], bool, "= True"),
             name="dense_bias_gelu",
         ),
         pattern(biased_dense, _DENSE, name="dense"),

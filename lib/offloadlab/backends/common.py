@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from offloadlab.ir import Node, Value
 from offloadlab.partitioning import Constraint, Pattern, Refusal, pattern, require
-from offloadlab.partitioning.constraints import in_stages, refusal, requirement, violations
+from offloadlab.partitioning.constraints import Requirement, in_stages, refusal, violations
 from offloadlab.units import Op, Unit, op
 from offloadlab.units.fusion import channel_axis, is_accumulator, other_operand
 
@@ -58,7 +58,7 @@ def constant(subject: str, read: Callable[[Unit], Value | None]) -> Constraint:
         value = read(unit)
         return "constant" if value is None or value.is_constant else "computed at run time"
 
-    return requirement(subject, state, "constant".__eq__, "be constant")
+    return Requirement(subject, state, "constant".__eq__, "be constant")
 
 
 def per_tensor(subject: str, read: Read) -> Constraint:
@@ -66,7 +66,7 @@ def per_tensor(subject: str, read: Read) -> Constraint:
         quant = read(unit).quant
         return len(quant.scales) if quant else 0
 
-    return requirement(f"{subject} scales", scales, (1).__eq__, "= 1 (per-tensor quantization)")
+    return Requirement(f"{subject} scales", scales, (1).__eq__, "= 1 (per-tensor quantization)")
 
 
 def keeps_quantization(unit: Unit) -> Iterator[Refusal]:
@@ -87,7 +87,7 @@ CONSTANT_BIAS = constant("bias", lambda unit: unit.bias)
 TWO_STRIDES = require("stride size", lambda unit: len(unit.attrs["strides"]), equals=2)
 TWO_DILATIONS = require("dilation size", lambda unit: len(unit.attrs["dilation"]), equals=2)
 NO_DILATION = require("dilation", lambda unit: unit.attrs["dilation"], equals=(1, 1))
-HAS_BIAS = requirement(
+HAS_BIAS = Requirement(
     "bias", lambda unit: unit.bias or "absent", lambda bias: bias != "absent", "be present"
 )
 

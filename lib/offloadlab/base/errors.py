@@ -43,3 +43,13 @@ class WorkerError(Error):
 
 class SetupError(Error):
     """Something that has to be installed is missing."""
+
+
+def message_of(error: BaseException) -> str:
+    """Ours are written to be read alone. Any other needs its type."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def is_timeout(error: BaseException | None) -> bool:
+    """Whether something hung. That is not tried piece by piece, since each try could take as long."""
+    return error is not None and (isinstance(error, TimeoutError) or is_timeout(error.__context__))

@@ -26,6 +26,17 @@ def why_unreadable(error: OSError) -> str:
     return str(error.strerror or error)
 
 
+def new_folder(folder: PathLike) -> Path:
+    """The path, if nothing that is written there can replace anything. An empty folder will do."""
+    path = user_path(folder)
+    try:
+        if (path.is_symlink() or path.exists()) and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{folder} already exists, and is not an empty folder. Choose a new name.")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot write {folder}: {getattr(error, 'strerror', error)}.") from None
+    return path
+
+
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """Replace `path` with `content` in one step, creating missing folders."""
     destination = user_path(path)

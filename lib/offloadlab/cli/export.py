@@ -3,7 +3,7 @@
 import argparse
 
 from offloadlab.base.errors import InputError, UnsupportedError
-from offloadlab.base.files import user_path
+from offloadlab.base.files import new_folder, user_path
 from offloadlab.cli import check
 
 
@@ -17,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab.reports.firmware import export
-    from offloadlab.tools.export.folder import new_folder
     from offloadlab.views.terminal import wrapped
 
     folder, checks = new_folder(args.out), []

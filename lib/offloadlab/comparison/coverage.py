@@ -121,7 +121,7 @@ def without_signal(graph: Graph, inputs: Sequence[Array]) -> set[Value]:
     given = zip(graph.inputs, inputs, strict=True)
     void = {value for value, array in given if value.type.is_float and not np.isfinite(array).any()}
     for node in graph.nodes if void else ():
-        if void.issuperset(value for value in node.operands if not value.is_constant):
+        if void.issuperset(node.varying):
             void.update(node.outputs)
     return void
 

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from offloadlab import reference
-from offloadlab.base.errors import Error, InputError, ModelError, TargetError, UnsupportedError, WorkerError
+from offloadlab.base.errors import (
+    Error,
+    InputError,
+    ModelError,
+    TargetError,
+    UnsupportedError,
+    WorkerError,
+    is_timeout,
+)
 from offloadlab.base.words import listing
 from offloadlab.ir import Array, Node, Value
 from offloadlab.partitioning import Plan, Region
@@ -70,13 +78,7 @@ class Failures:
 
 
 def known_beforehand(plan: Plan) -> Failures:
-    running = (node for node in plan.graph.nodes if not node.is_folded)
-    return Failures({node: "" for node in running if reference.runtime_of(node) is None})
-
-
-def is_timeout(error: BaseException | None) -> bool:
-    """A runtime that hangs is not tried piece by piece, since every try could take the whole time limit."""
-    return error is not None and (isinstance(error, TimeoutError) or is_timeout(error.__context__))
+    return Failures({node: "" for node in plan.graph.running if reference.runtime_of(node) is None})
 
 
 def reason_of(error: Error) -> str:

@@ -53,9 +53,7 @@ def exact(graph: Graph, inputs: Sequence[Array], arithmetic: str) -> list[Array]
 def _in_float64(node: Node, operands: Operands, arithmetic: str, **attrs: Any) -> list[Array]:
     """The node's results without float rounding, and with `attrs` changed."""
     if node.op == OPAQUE:
-        part = Graph(
-            tuple(dict.fromkeys(x for x in node.operands if not x.is_constant)), node.outputs, (node,)
-        )
+        part = Graph(node.varying, node.outputs, (node,))
         given = [np.asarray(operands[node.inputs.index(value)], value.dtype) for value in part.inputs]
         return [_wide(result) for result in reference.prepare(part, arithmetic).run(given)]
 
@@ -99,7 +97,7 @@ class _Analysis:
         """The graph's exact outputs and their bounds, given its inputs and theirs."""
         values = dict(zip(graph.inputs, inputs, strict=False))
         bound = dict(zip(graph.inputs, errors, strict=False))
-        for node in (node for node in graph.nodes if not node.is_folded):
+        for node in graph.running:
             for value in (value for value in node.operands if value.data is not None):
                 values[value] = _wide(value.data)
                 bound[value] = self.rounding(value, values[value])

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from offloadlab.workers.device import Device
 
 Verdict = Literal["not-offloaded", "mismatch", "unchecked", "exact", "rounding"]
+PASSING = ("exact", "rounding")
 
 _REAL_EVIDENCE = ("simulated", "library")
 """With these, a pass speaks for the accelerator, and so needs every offloaded operator to be compared."""
@@ -342,7 +343,7 @@ class Measurements:
 
     @property
     def passed(self) -> bool:
-        return self.verdict in ("exact", "rounding") and not self.missed_limits
+        return self.verdict in PASSING and not self.missed_limits
 
     @cached_property
     def tensors(self) -> Tensors | None:

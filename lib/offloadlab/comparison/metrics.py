@@ -11,12 +11,12 @@ import numpy as np
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
 from offloadlab.comparison.indices import chooser_of
+from offloadlab.formats.labels import DETECTOR
 from offloadlab.ir import Array, Graph, Value
 
 Metric = Callable[[list[Array], list[Array]], float | Mapping[str, float] | None]
 """From one sample's expected and actual outputs, in real units, to a score for which more is better."""
 
-_DETECTOR = "TFLite_Detection_PostProcess"
 _LEAST_SCORE = 0.5
 _LEAST_OVERLAP = 0.5
 """Both are the thresholds that PASCAL VOC made customary."""
@@ -163,7 +163,7 @@ def _overlaps(boxes: Array, others: Array) -> Array:
 def built_in(graph: Graph) -> Tally | None:
     """For a model that ends in detection post-processing, or gives exactly one class map."""
     for node in graph.nodes:
-        if node.label == _DETECTOR and len(node.outputs) == 4 and set(node.outputs) <= set(graph.outputs):
+        if node.label == DETECTOR and len(node.outputs) == 4 and set(node.outputs) <= set(graph.outputs):
             return Detections([graph.outputs.index(value) for value in node.outputs])
     outputs = list(enumerate(graph.outputs))
     maps = [ClassMap(place, None) for place, y in outputs if y.type.size > 1 and chooser_of(y, graph)] or [

@@ -109,6 +109,16 @@ class Graph(Displayable, Caching):
                 readers.setdefault(value, []).append(node)
         return readers
 
+    def only_reader(self, value: Value) -> Node | None:
+        """The node that reads the value, if no other does and the graph does not return it."""
+        readers = self.consumers.get(value, ())
+        return readers[0] if len(readers) == 1 and value not in self.step.outputs else None
+
+    @cached_property
+    def running(self) -> tuple[Node, ...]:
+        """The nodes that are not folded."""
+        return tuple(node for node in self.nodes if not node.is_folded)
+
     @cached_property
     def position(self) -> Mapping[Node, int]:
         return {node: position for position, node in enumerate(self.nodes)}

@@ -177,6 +177,11 @@ class Node(Caching):
         return tuple(value for value in self.inputs if value is not None)
 
     @property
+    def varying(self) -> tuple[Value, ...]:
+        """The operands that are no constants, each once. They are its inputs when it runs alone."""
+        return tuple(dict.fromkeys(value for value in self.operands if not value.is_constant))
+
+    @property
     def output(self) -> Value:
         return self.outputs[0]
 

@@ -84,9 +84,6 @@ class Requirement:
         return () if self.holds(found) else (refusal(self.subject, found, self.limit, self.allowed),)
 
 
-requirement = Requirement
-
-
 @dataclass(frozen=True, eq=False)
 class _Combined:
     parts: Sequence[Constraint]
@@ -149,18 +146,18 @@ def require(
     if (equals is not None) + (one_of is not None) + bounded != 1:
         raise TargetError(f"The limit on {subject} needs one of equals=, one_of=, or at_least= and at_most=.")
     if equals is not None:
-        return requirement(subject, read, _among([equals]), f"= {formatted(equals)}", [_plain(equals)])
+        return Requirement(subject, read, _among([equals]), f"= {formatted(equals)}", [_plain(equals)])
     if one_of is not None:
         choices = [_plain(choice) for choice in ([one_of] if isinstance(one_of, str) else one_of)]
         limit = f"be {'either ' if len(choices) > 1 else ''}{listing(choices, 'or')}"
-        return requirement(subject, read, _among(choices), limit, choices)
+        return Requirement(subject, read, _among(choices), limit, choices)
 
     def within(found: Any) -> bool:
         numbers = found if isinstance(found, tuple | list) else (found,)
         return all((at_least is None or n >= at_least) and (at_most is None or n <= at_most) for n in numbers)
 
     bounds = [f"{sign} {bound}" for sign, bound in ((">=", at_least), ("<=", at_most)) if bound is not None]
-    return requirement(subject, read, within, f"be {listing(bounds)}")
+    return Requirement(subject, read, within, f"be {listing(bounds)}")
 
 
 def _among(choices: Sequence[Any]) -> Callable[[Any], bool]:

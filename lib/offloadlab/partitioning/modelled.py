@@ -119,8 +119,7 @@ class ModelledEngine(Engine):
                 if self._models(node):
                     yield self._modelled(node)
                 else:
-                    running = dict.fromkeys(value for value in node.operands if not value.is_constant)
-                    yield on_reference(Graph(tuple(running), node.outputs, (node,), region.graph.origin))
+                    yield on_reference(Graph(node.varying, node.outputs, (node,), region.graph.origin))
 
     def _modelled(self, node: Node) -> _Call:
         if missing := missing_weights(node.operands):

@@ -11,6 +11,7 @@ from offloadlab.ir import Node, Value
 from offloadlab.ops.building import operand
 from offloadlab.passes.edits import in_shape
 from offloadlab.passes.expansion import Rule, by_operator, unary
+from offloadlab.passes.layout.axes import inverse, moved_last
 
 # erf(x) = tanh(x × p(x²)) to within 1e-6, from the highest power down. A least-squares fit on 0 to 4.
 _ERF = (
@@ -85,13 +86,14 @@ def _group_norm(node: Node) -> Value | None:
     images, (batch, groups, _) = x.made_by.input(0), x.shape
     if images.type.rank < 3 or images.shape[0] != batch or images.shape[1] % groups:
         return None
-    moved = ops.transpose(images, (0, *range(2, images.type.rank), 1))
+    order = moved_last(1, images.type.rank)
+    moved = ops.transpose(images, order)
     rows = ops.reshape(moved, (batch, -1, groups, images.shape[1] // groups))
     standard = _standardized(rows, (1, 3), node.attrs["epsilon"])
     result = ops.reshape(
         _scaled(standard, ops.reshape(gamma, (-1, 1)), ops.reshape(beta, (-1, 1))), moved.shape
     )
-    return ops.transpose(result, (0, images.type.rank - 1, *range(1, images.type.rank - 1)))
+    return ops.transpose(result, inverse(order))
 
 
 def _blocks(node: Node) -> Value | None:

@@ -127,6 +127,13 @@ def in_shape(value: Value, shape: Sequence[int]) -> Value:
     return value if value.shape == tuple(shape) else ops.reshape(value, shape)
 
 
+def requantized(x: Value, y: TensorType) -> Value:
+    assert y.quant is not None
+    if (x.dtype, x.quant) == (y.dtype, y.quant):
+        return x
+    return ops.requantize(x, scale=y.quant.scale, zero_point=y.quant.zero_point, dtype=y.dtype)
+
+
 def effort(nodes: Iterable[Node]) -> int:
     """A rough measure of time, to rank forms where no toolchain does: bytes written, and arithmetic."""
 

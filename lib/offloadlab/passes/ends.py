@@ -28,6 +28,11 @@ def upstream(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
     return found
 
 
+def needed(graph: Graph) -> set[Node]:
+    """The operators that run, and that the outputs depend on."""
+    return upstream(graph, _makers(graph, graph.outputs)).intersection(graph.running)
+
+
 def downstream(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
     """Those nodes, and all that depend on them."""
     found = set(nodes)
@@ -45,11 +50,10 @@ def cut(graph: Graph, head: Set[Node], tail: Set[Node]) -> Pieces:
 
     Neither may touch the model's state.
     """
-    running = [node for node in graph.nodes if not node.is_folded]
-    body = [node for node in running if node not in head and node not in tail]
+    body = [node for node in graph.running if node not in head and node not in tail]
     inputs, outputs = graph.inputs, graph.outputs
     if tail:
-        read = (x for node in running if node in tail for x in node.operands)
+        read = (x for node in graph.running if node in tail for x in node.operands)
         crossing = [x for x in (*read, *outputs) if not x.is_constant and graph.producer.get(x) not in tail]
         # Where one tensor stands in for one output, it gets that output's place.
         feeding = [

@@ -18,13 +18,11 @@ def fuse_followers(graph: Graph) -> Graph:
 
 
 def _fused_nodes(graph: Graph) -> Iterator[Node]:
-    returned, absorbed = set(graph.outputs), set()
+    absorbed = set()
 
     def only_reader(node: Node) -> Node | None:
-        if node.is_folded or len(node.outputs) != 1 or node.output in returned:
-            return None
-        readers = graph.consumers.get(node.output, ())
-        return readers[0] if len(readers) == 1 and node.output.type.is_float else None
+        gives_floats = not node.is_folded and len(node.outputs) == 1 and node.output.type.is_float
+        return graph.only_reader(node.output) if gives_floats else None
 
     for node in graph.nodes:
         if node in absorbed:

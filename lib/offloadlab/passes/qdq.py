@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from offloadlab import formats
 from offloadlab.ir import Graph, Node, Source, TensorType, Value, rewrite
-from offloadlab.ops.registry import make_node, stored_attributes
+from offloadlab.ops.quantization import real_attributes
+from offloadlab.ops.registry import make_node
 
 
 def to_qdq(graph: Graph) -> Graph:
@@ -45,6 +44,6 @@ def _group(graph: Graph, node: Node, floats: dict[Value, Value]) -> Iterator[Nod
         yield quantize(inputs[0], node.output)
         return
     outputs = tuple(Value(TensorType(v.shape, "float32")) if v.quant else v for v in node.outputs)
-    real = {key: node.output.type.real(np.array(node.attrs[key])).item() for key in stored_attributes(node)}
-    yield replace(node, inputs=inputs, outputs=outputs, attrs={**node.attrs, **real}, stands_for=served)
+    attrs = {**node.attrs, **real_attributes(node)}
+    yield replace(node, inputs=inputs, outputs=outputs, attrs=attrs, stands_for=served)
     yield from (quantize(y, stored) for y, stored in zip(outputs, node.outputs, strict=True) if stored.quant)

@@ -7,13 +7,13 @@ import numpy as np
 
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import WorkerError
+from offloadlab.formats.labels import DETECTOR
 from offloadlab.ir import Array, Graph, Node, Origin
 from offloadlab.ops.registry import Kernel
 
 RUNTIME = "tflite-micro"
 NAME = "TFLite Micro"
 
-_DETECTOR = "TFLite_Detection_PostProcess"
 _SPARE_BYTES = 1 << 20
 _SCRATCH_FACTOR = 16
 """Some kernels sum into 64 bits, or keep a copy of their weights. Pages that none touches cost nothing."""
@@ -37,7 +37,7 @@ def kernel_for(node: Node) -> Kernel | Refused:
     from offloadlab.workers import micro
     from offloadlab.workers.worker import RefusalError
 
-    inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
+    inputs = node.varying
     content = tflite.write(Graph(inputs, node.outputs, (node,), Origin("tflite"))).data
     arena = _SPARE_BYTES + _SCRATCH_FACTOR * sum(x.type.nbytes for x in (*node.operands, *node.outputs))
     places = [node.inputs.index(value) for value in inputs]
@@ -50,7 +50,7 @@ def kernel_for(node: Node) -> Kernel | Refused:
                 raise RefusalError(f"{NAME} fails on {node}: {micro.complaint(error)}.") from None
             raise
         results = [array.reshape(value.shape) for value, array in zip(node.outputs, results, strict=True)]
-        return _without_leftovers(results) if node.label == _DETECTOR else results
+        return _without_leftovers(results) if node.label == DETECTOR else results
 
     # Most kernels look at their dtypes only when they run. Zeros suit an index, and ones a divisor.
     for filling in (0, 1):

@@ -16,7 +16,7 @@ def _on_litert(graph: Graph) -> Runner:
     return litert.load(tflite.write(graph).data, kernels="reference").run
 
 
-def _on_onnxruntime(graph: Graph) -> Runner:
+def on_onnxruntime(graph: Graph) -> Runner:
     from offloadlab.reference import onnxruntime
 
     return onnxruntime.load(graph)
@@ -24,7 +24,7 @@ def _on_onnxruntime(graph: Graph) -> Runner:
 
 _RUNTIMES: dict[str, dict[str, Callable[[Graph], Runner]]] = {
     "litert": {"LiteRT's reference kernels": _on_litert},
-    "onnxruntime": {"ONNX Runtime": _on_onnxruntime},
+    "onnxruntime": {"ONNX Runtime": on_onnxruntime},
 }
 
 
@@ -49,10 +49,8 @@ def overwritten_tensors(graph: Graph) -> int:
         return node is not None and (node.op in ("reshape", "softmax") or _computes_in_place(node))
 
     def is_overwritten(reshape: Node) -> bool:
-        readers = graph.consumers.get(reshape.output, ())
-        if len(readers) != 1 or reshape.output in graph.outputs:
-            return False
-        return is_overwritten(readers[0]) if readers[0].op == "reshape" else shares_buffer(readers[0])
+        reader = graph.only_reader(reshape.output)
+        return is_overwritten(reader) if reader and reader.op == "reshape" else shares_buffer(reader)
 
     return sum(
         is_overwritten(node)

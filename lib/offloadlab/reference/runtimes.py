@@ -1,6 +1,6 @@
 """Finds what runs a node: our NumPy kernel, or else the runtime of the file it came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,8 +12,7 @@ from offloadlab.ir.control import control_of
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic, named
 from offloadlab.reference import micro
-
-Runner = Callable[[Sequence[Array]], list[Array]]
+from offloadlab.reference.own_runtime import Runner, on_onnxruntime
 
 SECOND_OPINION = "onnx.reference"
 """What judges an operator that the engine and the reference would both run on ONNX Runtime."""
@@ -73,13 +72,7 @@ def _load_litert(graph: Graph) -> Runner:
     return _on_litert(graph, tflite.write(graph).data, str(graph.nodes[0]))
 
 
-def _load_onnxruntime(graph: Graph) -> Runner:
-    from offloadlab.reference import onnxruntime
-
-    return onnxruntime.load(graph)
-
-
-_LOADERS = {"litert": _load_litert, "onnxruntime": _load_onnxruntime}
+_LOADERS = {"litert": _load_litert, "onnxruntime": on_onnxruntime}
 
 
 def _format_of(node: Node) -> formats.Format:
@@ -122,7 +115,7 @@ def fallback_kernel(node: Node) -> registry.Kernel | Absent:
         return Absent("")
     if needs_whole_model(node):
         return Absent("It works on state or on data that is not numbers, so it cannot run alone.")
-    inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
+    inputs = node.varying
     try:
         run = _LOADERS[format.runtime](Graph(inputs, node.outputs, (node,), Origin(format.name)))
     except (WorkerError, ModelError, UnsupportedError) as error:

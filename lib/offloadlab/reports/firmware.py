@@ -6,7 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from offloadlab.base.errors import InputError
-from offloadlab.base.files import PathLike
+from offloadlab.base.files import PathLike, new_folder
 from offloadlab.comparison.result import Comparison
 from offloadlab.reports.page import page
 from offloadlab.tools.check import Check
@@ -50,7 +50,7 @@ def export(
         result = result.result
     if not isinstance(result, Comparison):
         raise InputError(f"export takes a result from ol.compare(plan), not {type(result).__name__}.")
-    firmware = folders.prepare(result, folders.new_folder(folder), name, samples)
+    firmware = folders.prepare(result, new_folder(folder), name, samples)
     folders.write(firmware.folder, folders.contents(firmware) | {"report.html": _report(firmware)})
     return firmware
 

@@ -14,6 +14,7 @@ from offloadlab.base.docstrings import public
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import PathLike
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.measurements import PASSING
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.result_reader import read_result
 from offloadlab.comparison.significance import SIGNIFICANCE, fisher_test
@@ -24,7 +25,6 @@ from offloadlab.partitioning.partitioner import PINNED
 Record = Mapping[str, Any]
 
 DEFAULT_MARGIN = 0.05
-_PASSES = ("exact", "rounding")
 _COVERAGE = ("compared", "not_exercised", "not_compared")
 """From the best to the worst."""
 _COSTS = {
@@ -209,7 +209,7 @@ def _samples(result: Record) -> int | None:
 
 
 def _verdict(old: Record, new: Record) -> Iterator[str]:
-    if old["verdict"] in _PASSES and new["verdict"] not in _PASSES and not _is_only_stricter(old, new):
+    if old["verdict"] in PASSING and new["verdict"] not in PASSING and not _is_only_stricter(old, new):
         yield f"The verdict went from {old['verdict']} to {new['verdict']}."
     if len(new["regions"]) > len(old["regions"]) > 0 and not _was_compiled_by_region(old, new):
         yield f"There are {len(new['regions'])} regions, up from {len(old['regions'])}."

@@ -12,8 +12,8 @@ import numpy as np
 
 from offloadlab import backends, formats
 from offloadlab.backends.outside import recipe_of
-from offloadlab.base.errors import Error, InputError, ModelError
-from offloadlab.base.files import write_atomically
+from offloadlab.base.errors import Error, ModelError
+from offloadlab.base.files import new_folder, write_atomically
 from offloadlab.comparison import answer
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Array, Graph
@@ -48,15 +48,8 @@ raise SystemExit("The target cannot be made by name: make it here, then partitio
 """
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder} already exists and is not an empty folder. Choose another: none is overwritten."
-        )
-
-
 def save(result: Comparison, summary: str, folder: Path) -> Path:
-    check_unused(folder)
+    new_folder(folder)
     graph, example = result.plan.graph, result.example
     assert example is not None, "a mismatch has run"
     model = _save_model(graph, folder)
@@ -85,7 +78,9 @@ def save_error(
     graph: Graph, inputs: Sequence[Array], target: BaseTarget, description: Sequence[str], folder: Path
 ) -> Path:
     """For a model on which the toolchain or the engine fails, so that there are no outputs to compare."""
-    check_unused(folder)
+    if not has_file_form(graph):
+        return _save_as_text(graph, inputs, description, folder)
+    new_folder(folder)
     model, call = _save_model(graph, folder), _call_for(target)
     _save_arrays(folder, input=inputs)
     again = _RUN_AGAIN.format(plan=f"ol.partition(graph, {call})", atol=None, rtol=None, arithmetic=None)
@@ -106,9 +101,9 @@ def has_file_form(graph: Graph) -> bool:
     return True
 
 
-def save_as_text(graph: Graph, inputs: Sequence[Array], description: Sequence[str], folder: Path) -> Path:
+def _save_as_text(graph: Graph, inputs: Sequence[Array], description: Sequence[str], folder: Path) -> Path:
     """For a graph that no format can express."""
-    check_unused(folder)
+    new_folder(folder)
     constants = dict.fromkeys(value for node in graph.nodes for value in node.operands if value.is_constant)
     _save_arrays(folder, input=inputs, constant=[np.asarray(value.data) for value in constants])
     files = [

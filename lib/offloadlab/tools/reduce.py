@@ -65,7 +65,7 @@ class Case(Displayable):
         return bug_report.save(self.result, summary, user_path(folder))
 
     def __str__(self) -> str:
-        kept = [f"{node.index} ({node.label})" for node in self.graph.nodes if not node.is_folded]
+        kept = [f"{node.index} ({node.label})" for node in self.graph.running]
         total = count(sum(not node.is_folded for node in all_nodes(self.original)), "operator")
         tried = count(self.attempts, "sub-model")
         return (

@@ -6,7 +6,6 @@ inferring the graph again. Where an operator then does not fit, the axes that mu
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from offloadlab import formats
 from offloadlab.base.errors import Error, ModelError
 from offloadlab.ir import Array, Graph, Node, TensorType, Value, rewrite
 from offloadlab.ops import registry, windows
+from offloadlab.tools.remedies.saving import written
 
 Fails = Callable[[Graph, Sequence[Array]], bool]
 Axes = Mapping[Value, int]
@@ -73,8 +73,7 @@ def _leaves(graph: Graph) -> tuple[Value, ...]:
 def _length_in_a_file(graph: Graph) -> int | None:
     """How many operators run once it is saved and loaded. None if it cannot be."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return sum(not node.is_folded for node in formats.load(formats.of(graph).write(graph)).nodes)
+        return len(formats.load(written(graph)[0]).running)
     except Error:
         return None
 

@@ -17,16 +17,18 @@ _UNFUSED = (
 
 def base_units(graph: Graph, qdq: bool = True) -> list[Unit]:
     """In running order: one unit per QDQ group, unless `qdq` is false, and one per other unfolded node."""
-    running = [node for node in graph.nodes if not node.is_folded]
     groups = {unit.nodes[-1]: unit for unit in quantized_units(graph)} if qdq else {}
     if not groups:
-        return [Unit.of(node) for node in running]
+        return [Unit.of(node) for node in graph.running]
     grouped = {node for unit in groups.values() for node in unit.nodes}
     # A dequantize that groups share has a unit of its own only if something else reads it.
-    wanted = {*graph.outputs, *(value for node in running if node not in grouped for value in node.operands)}
+    wanted = {
+        *graph.outputs,
+        *(value for node in graph.running if node not in grouped for value in node.operands),
+    }
     return [
         groups.get(node) or Unit.of(node)
-        for node in running
+        for node in graph.running
         if node in groups or node not in grouped or (node.op == "dequantize" and node.output in wanted)
     ]
 

@@ -9,7 +9,7 @@ from offloadlab.backends.common import EIGHT_BITS, data, dtype, on_accumulator, 
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.partitioning import Pattern, Refusal, Target, pattern, require
-from offloadlab.partitioning.constraints import in_stages, refusal, requirement, violations, when
+from offloadlab.partitioning.constraints import Requirement, in_stages, refusal, violations, when
 from offloadlab.units import Unit, chain, op
 from offloadlab.units.fusion import channel_axis
 
@@ -59,7 +59,7 @@ _WINDOW = (_NHWC, common.NO_DILATION, common.windows_meet_data)
 _POOL = (*_WINDOW, _FLOAT_OR_8_BITS, common.keeps_quantization)
 
 _PAD, _LONE_PAD = common.leading_pad(
-    requirement(
+    Requirement(
         "pad zero point",
         lambda unit: common.zero_point(unit.data),
         lambda zero_point: zero_point == 0,

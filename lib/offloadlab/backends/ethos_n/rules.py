@@ -16,7 +16,7 @@ from offloadlab.ir import Graph, Node, Quant, Value
 from offloadlab.ops.kernel_steps import dtype_range
 from offloadlab.ops.windows import Window
 from offloadlab.partitioning import Constraint, Pattern, Refusal, Target, Tolerance, pattern, require
-from offloadlab.partitioning.constraints import formatted, in_stages, refusal, requirement, when
+from offloadlab.partitioning.constraints import Requirement, formatted, in_stages, refusal, when
 from offloadlab.partitioning.interfaces import Claim
 from offloadlab.units import Op, Unit, chain, op
 from offloadlab.units.fusion import spans_channels
@@ -67,7 +67,7 @@ def _patterns(library: Library) -> list[Pattern]:
 
     def newer(name: str) -> Constraint:
         limit = f"= '25.03' for {name}"
-        return requirement("driver", lambda unit: library.driver, lambda _: not library.is_2021, limit)
+        return Requirement("driver", lambda unit: library.driver, lambda _: not library.is_2021, limit)
 
     dtypes = ["uint8", "int32"] if library.is_2021 else ["uint8", "int8", "int32"]
     data = _tensors(dtypes, lambda unit: unit.inputs)
@@ -311,7 +311,7 @@ _POOL_GEOMETRY = (
     common.NO_DILATION,
     _no_partial_window,
 )
-_ALPHA = requirement("alpha", lambda unit: unit.attrs["alpha"], lambda alpha: 0 < alpha < 1, "be > 0 and < 1")
+_ALPHA = Requirement("alpha", lambda unit: unit.attrs["alpha"], lambda alpha: 0 < alpha < 1, "be > 0 and < 1")
 _DCR = require("mode", lambda unit: unit.attrs["mode"], equals="DCR")
 _NEAREST = require("method", lambda unit: unit.attrs["method"], equals="nearest")
 _RESULT_8_BITS = common.dtype("result dtype", common.result, *EIGHT_BITS)

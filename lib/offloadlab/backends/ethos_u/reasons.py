@@ -54,8 +54,7 @@ def is_float_model(graph: Graph) -> bool:
 
     Quantized weights alone do not help an Ethos-U.
     """
-    running = [node for node in graph.nodes if not node.is_folded]
-    layers = [node for node in running if has(node, Trait.WEIGHTED)] or running
+    layers = [node for node in graph.running if has(node, Trait.WEIGHTED)] or graph.running
     maps = [value for node in layers for value in _feature_maps(node)]
     return any(value.type.is_float for value in maps) and not any(
         value.quant and value.type.is_integer for value in maps

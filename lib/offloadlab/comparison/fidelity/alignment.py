@@ -17,7 +17,7 @@ from offloadlab.comparison.accuracy import in_real_units
 from offloadlab.comparison.fidelity import twin
 from offloadlab.comparison.fidelity.layouts import Match, Shape, all_layouts, usual_layouts
 from offloadlab.comparison.fidelity.matching import Hints
-from offloadlab.comparison.fidelity.twin import CONVERSIONS, Values, is_quantized, varying
+from offloadlab.comparison.fidelity.twin import CONVERSIONS, Values, is_quantized
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE, REAL_BOUNDS
@@ -50,7 +50,7 @@ def unmatched_before(graph: Graph, value: Value, matched: Mapping[Value, object]
     while pending:
         if (node := graph.producer.get(pending.pop())) and node not in found:
             found.add(node)
-            pending += [x for x in varying(node) if x not in matched]
+            pending += [x for x in node.varying if x not in matched]
     return sorted(found, key=graph.position.__getitem__)
 
 
@@ -66,8 +66,7 @@ class Aligner:
     ) -> None:
         self._graph, self._original, self._traced, self._exact = graph, original, traced, exact
         self._ends, self._hints = ends, Hints(graph, original)
-        self._running = [node for node in graph.nodes if not node.is_folded]
-        self._makers_by_name = {y.name: n for n in self._running if computes(n) for y in n.outputs if y.name}
+        self._makers_by_name = {y.name: n for n in graph.running if computes(n) for y in n.outputs if y.name}
         self._by_size: dict[int, list[Value]] = defaultdict(list)
         for value in (value for value in exact if value.type.size and exact[value].dtype.kind in "fiub"):
             self._by_size[value.type.size].append(value)
@@ -84,7 +83,7 @@ class Aligner:
         pins: dict[Value, Match] = {}
         tried: set[Value] = set()
         while True:
-            found = self._walk(start.copy(), self._running, pins)
+            found = self._walk(start.copy(), self._graph.running, pins)
             wrong = (y for y in (*found.matches, *self._graph.outputs) if self._is_doubtful(found, y))
             if not (pin := next(self._mends(found, wrong, tried), None)):
                 return found
@@ -158,8 +157,8 @@ class Aligner:
         """A result may be close to what it is computed from, as x - mean(x) is, but it comes after that."""
 
         def place(x: Value) -> int:
-            while (maker := self._original.producer.get(x)) and not computes(maker) and varying(maker):
-                x = varying(maker)[0]
+            while (maker := self._original.producer.get(x)) and not computes(maker) and maker.varying:
+                x = maker.varying[0]
             return self._original.position[maker] if maker else -1
 
         steps = unmatched_before(self._graph, value, state.matches)
@@ -227,7 +226,7 @@ class Aligner:
             for value in fresh:
                 tried.add(value)
                 following = downstream(self._graph, self._graph.consumers.get(value, ()))
-                ahead = [node for node in self._running if node in following][:_LOOK_AHEAD]
+                ahead = [node for node in self._graph.running if node in following][:_LOOK_AHEAD]
                 guesses = {
                     match: self._gain(state, value, match, ahead) for match in self._guesses(state, value)
                 }
@@ -239,7 +238,7 @@ class Aligner:
         steps = unmatched_before(self._graph, value, state.matches)
         sources = {state.matches[x].original for node in steps for x in node.operands if x in state.matches}
         for source in list(sources):
-            while (maker := self._original.producer.get(source)) and not computes(maker) and varying(maker):
+            while (maker := self._original.producer.get(source)) and not computes(maker) and maker.varying:
                 sources.add(source := maker.input(0))
         readers = (node for source in sources for node in self._original.consumers.get(source, ()))
         after = downstream(self._original, readers)

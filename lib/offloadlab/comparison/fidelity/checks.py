@@ -103,7 +103,7 @@ class Checks:
 
         for value in graph.inputs:
             keep(value, None, None)
-        for node in (node for node in graph.nodes if not node.is_folded):
+        for node in graph.running:
             results = twin.results_of(node, known, traced)
             is_same = all(known.get(x) is unrounded.get(x) for x in node.operands)
             ideals = results if is_same else twin.results_of(node, unrounded, traced)

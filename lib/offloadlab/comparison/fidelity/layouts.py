@@ -5,7 +5,7 @@ from functools import cache
 from itertools import permutations
 
 from offloadlab.ir import Array, Value
-from offloadlab.passes.layout.axes import Axes, inverse
+from offloadlab.passes.layout.axes import Axes, inverse, moved_last
 
 Shape = tuple[int, ...]
 
@@ -32,15 +32,11 @@ class Match:
 
     @property
     def moves_channels_last(self) -> bool:
-        return self.axes == _channels_last(self.original.type.rank)
+        return self.axes == moved_last(1, self.original.type.rank)
 
 
 def _long(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
-
-
-def _channels_last(rank: int) -> Axes:
-    return (0, *range(2, rank), 1)
 
 
 def _distinct(orders: list[Axes], shape: Shape) -> tuple[Axes | None, ...]:
@@ -53,7 +49,7 @@ def _distinct(orders: list[Axes], shape: Shape) -> tuple[Axes | None, ...]:
 
 
 def _usual_orders(rank: int) -> list[Axes]:
-    moves = [_channels_last(rank), inverse(_channels_last(rank))] if rank > 2 else []
+    moves = [moved_last(1, rank), inverse(moved_last(1, rank))] if rank > 2 else []
     return [tuple(range(rank)), *moves]
 
 

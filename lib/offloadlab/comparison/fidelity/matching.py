@@ -10,7 +10,7 @@ import numpy as np
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import listing
 from offloadlab.comparison.fidelity.layouts import Match, usual_layouts
-from offloadlab.comparison.fidelity.twin import CONVERSIONS, varying
+from offloadlab.comparison.fidelity.twin import CONVERSIONS
 from offloadlab.ir import OPAQUE, Graph, Node, Value
 from offloadlab.ops.kernel_steps import REAL_BOUNDS
 from offloadlab.ops.quantization import real_range
@@ -85,20 +85,25 @@ def _is_plausible(node: Node, producer: Node, matches: Mapping[Value, Match]) ->
     """Whether a match by name fits the operators. Exporters number tensors, so names can agree by chance."""
     if node.op != producer.op:
         return producer.op in _FOLDED_AWAY or OPAQUE in (node.op, producer.op) or node.op in CONVERSIONS
-    given = [matches[value] for value in varying(node) if value in matches]
+    given = [matches[value] for value in node.varying if value in matches]
     return all(match.original in producer.operands for match in given)
 
 
 def _same_operator(node: Node, matches: Mapping[Value, Match], graphs: Sequence[Graph]) -> Node | None:
-    if not varying(node) or any(value not in matches for value in varying(node)):
+    if not node.varying or any(value not in matches for value in node.varying):
         return None
-    inputs = [matches[value].original for value in varying(node)]
+    inputs = [matches[value].original for value in _data(node)]
     for graph in graphs:
         readers = graph.consumers.get(inputs[0], ())
-        same = [other for other in readers if varying(other) == inputs and _same_computation(node, other)]
+        same = [other for other in readers if _data(other) == inputs and _same_computation(node, other)]
         if len(same) == 1:
             return same[0]
     return None
+
+
+def _data(node: Node) -> list[Value]:
+    """With a tensor that it reads twice listed twice."""
+    return [value for value in node.operands if not value.is_constant]
 
 
 def _same_computation(node: Node, other: Node) -> bool:

@@ -11,8 +11,7 @@ from offloadlab.comparison.accuracy import in_real_units
 from offloadlab.ir import CALL, OPAQUE, Array, Graph, Node, TensorType, Value
 from offloadlab.ops import Trait, has
 from offloadlab.ops.composite import COMPOSITE
-from offloadlab.ops.quantization import quantized
-from offloadlab.ops.registry import stored_attributes
+from offloadlab.ops.quantization import quantized, real_attributes
 from offloadlab.reference.runtimes import needs_whole_model
 from offloadlab.units.qdq import stored_constant
 
@@ -21,10 +20,6 @@ Values = Mapping[Value, Array]
 
 CONVERSIONS = frozenset({"quantize", "dequantize", "requantize"})
 """They change how a tensor is stored, not what it stands for."""
-
-
-def varying(node: Node) -> list[Value]:
-    return [value for value in node.operands if not value.is_constant]
 
 
 def is_quantized(value: Value) -> bool:
@@ -53,16 +48,15 @@ def results_of(node: Node, known: Values, traced: Values) -> dict[Value, Array]:
     """`traced` is the model's real run, which stands in for an operator that cannot run alone."""
     if node.op in CONVERSIONS and node.input(0) in known:
         return {node.output: known[node.input(0)]}
-    if not varying(node) or needs_whole_model(node) or any(x not in known for x in varying(node)):
+    if not node.varying or needs_whole_model(node) or any(x not in known for x in node.varying):
         return {y: in_real_units(y, traced[y]) for y in node.outputs if y in traced}
     return dict(zip(node.outputs, _runner(node)(known), strict=True))
 
 
 @cached
 def _runner(node: Node) -> Callable[[Values], list[Array]]:
-    operands = list(dict.fromkeys(varying(node)))
     twin = _in_floats(node) if _has_float_form(node) else node
-    inputs = tuple(dict.fromkeys(varying(twin)))
+    operands, inputs = node.varying, twin.varying
     program = reference.prepare(Graph(inputs, twin.outputs, (twin,)), "litert")
 
     def run(known: Values) -> list[Array]:
@@ -84,12 +78,11 @@ def _has_float_form(node: Node) -> bool:
 
 def _in_floats(node: Node) -> Node:
     floats = {value: _as_float(value) for value in (*node.operands, *node.outputs)}
-    real = {key: node.output.type.real(np.array(node.attrs[key])).item() for key in stored_attributes(node)}
     return replace(
         node,
         inputs=tuple(value and floats[value] for value in node.inputs),
         outputs=tuple(floats[value] for value in node.outputs),
-        attrs={**node.attrs, **real},
+        attrs={**node.attrs, **real_attributes(node)},
         source=None,
     )
 

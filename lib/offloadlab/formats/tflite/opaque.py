@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offloadlab.formats.labels import DETECTOR
 from offloadlab.ir import TensorType
 
 
@@ -28,7 +29,7 @@ def calls_subgraphs(operator: Any) -> bool:
 
 def result_types(name: str, operator: Any, declared: list[TensorType]) -> list[TensorType]:
     """The declared types, except for an SSD's post-processing, whose shapes converters leave out."""
-    if name != "TFLite_Detection_PostProcess" or len(declared) != 4 or operator.customOptions is None:
+    if name != DETECTOR or len(declared) != 4 or operator.customOptions is None:
         return declared
     from flatbuffers import flexbuffers
 

@@ -42,7 +42,7 @@ def _functions_of_one_tensor(graph: Graph, last: Node) -> Iterator[tuple[Value, 
         if not _is_scalar_step(node):
             return
         steps.insert(0, node)
-        open_ends = open_ends - {node.output} | {x for x in node.operands if not x.is_constant}
+        open_ends = open_ends - {node.output} | set(node.varying)
         if len(open_ends) == 1 and len(steps) > 1 and (x := next(iter(open_ends))).shape == last.output.shape:
             yield ops.dequantize(x) if x.quant else x, list(steps)
 

@@ -14,18 +14,12 @@ from offloadlab.units.qdq import stored_constant
 
 
 def folded(graph: Graph) -> Graph:
-    returned = set(graph.outputs)
     replacements: dict[Node, list[Node]] = {}
-
-    def only_reader(node: Node) -> Node | None:
-        readers = graph.consumers.get(node.output, ())
-        return readers[0] if len(readers) == 1 and node.output not in returned else None
-
     for first in graph.nodes:
         if first in replacements or not is_plain(first) or not first.output.type.is_float:
             continue
         node, chain = first, [first]
-        while (follower := only_reader(node)) and is_plain(follower) and (longer := _longer(node, follower)):
+        while (follower := graph.only_reader(node.output)) and (longer := _longer(node, follower)):
             node, chain = longer, [*chain, follower]
         if node is not first:
             replacements |= {member: [] for member in chain} | {first: serving(chain, [node])}
@@ -33,6 +27,8 @@ def folded(graph: Graph) -> Graph:
 
 
 def _longer(node: Node, follower: Node) -> Node | None:
+    if not is_plain(follower):
+        return None
     if follower.op in ("relu", "relu6", "relu_n1_to_1", "clip"):
         return absorb(node, follower)
     if follower.op not in ("add", "subtract", "multiply") or not has(node, Trait.WEIGHTED):

@@ -9,11 +9,9 @@ from offloadlab import ops
 from offloadlab.base.words import count
 from offloadlab.ir import Graph, Node, Quant, TensorType, Value, rewrite
 from offloadlab.ops import Trait, has, products
-from offloadlab.ops.quantization import quantized
+from offloadlab.ops.quantization import in_steps, quantized
 from offloadlab.ops.registry import stored_attributes
-from offloadlab.passes.conversion.preparation import in_steps
-from offloadlab.passes.edits import Edit, exhaustively, is_plain, rebuilt
-from offloadlab.passes.equivalents.lines import requantized
+from offloadlab.passes.edits import Edit, exhaustively, is_plain, rebuilt, requantized
 from offloadlab.passes.expansion import expanded, serving, with_nodes
 from offloadlab.passes.movement.indices import moved_operands
 from offloadlab.passes.quantization import spec
@@ -86,7 +84,7 @@ def _quantized_alone(graph: Graph) -> Iterator[tuple[Node, Node]]:
     for last in (node for node in graph.nodes if _is_conversion(node, "quantize")):
         x = last.input(0)
         node = graph.producer.get(x)
-        if node and len(node.outputs) == len(graph.consumers[x]) == 1 and x not in graph.outputs:
+        if node and len(node.outputs) == 1 and graph.only_reader(x):
             yield node, last
 
 
@@ -246,10 +244,6 @@ def with_integer_ends(graph: Graph) -> Graph:
         stored = None if y.is_constant else _dequantized_from(graph, y)
         if stored and stored not in (*outputs, *replacements, *graph.inputs):
             outputs[place] = stored
-    changed = [new.name for new, old in zip(inputs, graph.inputs, strict=True) if new is not old]
-    changed += [old.name for new, old in zip(outputs, graph.outputs, strict=True) if new is not old]
-    return (
-        rewrite(graph, replacements, inputs=inputs, outputs=outputs, notes=graph.origin.notes)
-        if changed
-        else graph
-    )
+    if (tuple(inputs), tuple(outputs)) == (graph.inputs, graph.outputs):
+        return graph
+    return rewrite(graph, replacements, inputs=inputs, outputs=outputs, notes=graph.origin.notes)

@@ -2,7 +2,7 @@
 
 from offloadlab import ops
 from offloadlab.ir import Graph, Value, rewrite
-from offloadlab.passes.layout.axes import data_operands, inverse, takes_any_order
+from offloadlab.passes.layout.axes import data_operands, inverse, moved_last, takes_any_order
 
 
 def with_channels_last_inputs(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
@@ -13,12 +13,11 @@ def with_channels_last_inputs(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
     inputs, replacements = list(graph.inputs), dict[Value, Value]()
     for place in places:
         x = graph.inputs[place]
-        axes = (0, *range(2, x.type.rank), 1)
+        axes = moved_last(1, x.type.rank)
         inputs[place] = Value(ops.transpose(x, axes).type, x.name)
         replacements[x] = ops.transpose(inputs[place], inverse(axes))
-    return rewrite(graph, replacements, inputs=inputs, notes=graph.origin.notes), tuple(
-        inputs[p].name for p in places
-    )
+    names = tuple(inputs[place].name for place in places)
+    return rewrite(graph, replacements, inputs=inputs, notes=graph.origin.notes), names
 
 
 def _has_channels_first(graph: Graph, x: Value) -> bool:

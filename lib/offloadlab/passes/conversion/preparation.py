@@ -9,16 +9,15 @@ from offloadlab import ops
 from offloadlab.ir import CALL, OPAQUE, Graph, Node, Quant, TensorType, Value, rewrite
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.ops.kernel_steps import dtype_range
-from offloadlab.ops.quantization import quantized, real_range
-from offloadlab.ops.registry import stored_attributes
-from offloadlab.passes.ends import upstream
+from offloadlab.ops.quantization import as_int8, in_steps, quantized, real_attributes, real_range
+from offloadlab.passes.ends import needed
 from offloadlab.passes.expansion import serving
 from offloadlab.units.qdq import stored_constant
 
 
 def flattened(graph: Graph) -> Graph:
     """With only the operators that run and that the outputs need, each in the simplest parts that it has."""
-    running = set(_running(graph))
+    running = needed(graph)
     constants: dict[Value, Value] = {}
 
     def own(value: Value) -> Value:
@@ -32,11 +31,6 @@ def flattened(graph: Graph) -> Graph:
 
     replacements = {node: list(parts(node)) if node in running else [] for node in graph.nodes}
     return rewrite(graph, replacements, outputs=list(map(own, graph.outputs)))
-
-
-def _running(graph: Graph) -> list[Node]:
-    needed = upstream(graph, (graph.producer[y] for y in graph.outputs if y in graph.producer))
-    return [node for node in graph.nodes if node in needed and not node.is_folded]
 
 
 def _detached(constant: Value) -> Value:
@@ -60,7 +54,7 @@ def _inlined(node: Node) -> Iterator[Node]:
     for inner, result in zip(body.outputs, node.outputs, strict=True):
         if not inner.is_constant:
             outer.setdefault(inner, result)
-    for step in _running(body):
+    for step in filter(needed(body).__contains__, body.nodes):
         outputs = tuple(outer.setdefault(y, Value(y.type)) for y in step.outputs)
         inputs = tuple(x and outer.get(x, x) for x in step.inputs)
         yield from _inlined(replace(step, inputs=inputs, outputs=outputs, index=None))
@@ -98,8 +92,8 @@ def retyped(graph: Graph) -> Graph:
             inputs[0] = positive = ops.relu(usual(node.input(0)))
             yield from filter(None, [positive.made_by])
         attrs = dict(node.attrs)
-        for key in stored_attributes(node) if node.output.quant else ():
-            attrs[key] = in_steps(node.output.type.real(np.array(attrs[key])).item(), outputs[0].type)
+        if node.output.quant:
+            attrs |= {key: in_steps(real, outputs[0].type) for key, real in real_attributes(node).items()}
         yield replace(node, inputs=tuple(inputs), outputs=tuple(outputs), attrs=attrs)
         yield from after
 
@@ -124,10 +118,6 @@ def retyped(graph: Graph) -> Graph:
     return rewrite(graph, replacements, inputs=inputs, outputs=outputs, notes=notes)
 
 
-def in_steps(real: float, type: TensorType) -> int:
-    return int(quantized(np.array(real), replace(type, shape=()))[0].item())
-
-
 def _requantize(x: Value, y: Value) -> Node:
     return Node("requantize", (x,), (y,), {"rounding": "upward"})
 
@@ -144,9 +134,8 @@ def _retyped(value: Value) -> Value:
         data = None if value.data is None else value.data.astype(np.float32)
         return Value(TensorType(type.shape, "float32"), value.name, data)
     if quant and type.dtype == "uint8":
-        shifted = replace(quant, zero_points=tuple(zero - 128 for zero in quant.zero_points))
         data = None if value.data is None else np.asarray(value.data ^ 0x80).view(np.int8)
-        return Value(TensorType(type.shape, "int8", shifted), value.name, data)
+        return Value(as_int8(type), value.name, data)
     if (
         quant
         and not quant.per_channel

@@ -7,7 +7,7 @@ from offloadlab.ir import Array, Node, Value
 from offloadlab.passes.conversion.windows import along_axis
 from offloadlab.passes.edits import in_shape, rebuilt
 from offloadlab.passes.expansion import by_operator
-from offloadlab.passes.layout.axes import inverse
+from offloadlab.passes.layout.axes import inverse, moved_last
 from offloadlab.passes.movement.views import MOST_PIECES
 
 
@@ -15,7 +15,7 @@ def _softmax(node: Node) -> Value | None:
     x, axis = node.input(0), node.attrs["axis"]
     if axis == x.type.rank - 1:
         return None
-    order = (*(other for other in range(x.type.rank) if other != axis), axis)
+    order = moved_last(axis, x.type.rank)
     moved = rebuilt(node, (ops.transpose(x, order),), axis=x.type.rank - 1)
     return ops.transpose(moved.output, inverse(order))
 
@@ -72,11 +72,8 @@ def _gather(node: Node) -> Value | None:
     places = indices.data + (indices.data < 0) * sizes
     if ((places < 0) | (places >= sizes)).any():
         return None
-    if (
-        node.op == "gather"
-        and not node.attrs["batch_dims"]
-        and (joined := _sliced(x, places, node.attrs["axis"]))
-    ):
+    is_plain = node.op == "gather" and not node.attrs["batch_dims"]
+    if is_plain and (joined := _sliced(x, places, node.attrs["axis"])):
         return joined
     is_ready = indices.dtype == "int32" and np.array_equal(places, indices.data)
     return None if is_ready else rebuilt(node, (x, ops.constant(places, "int32"))).output

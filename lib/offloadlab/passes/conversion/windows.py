@@ -12,7 +12,7 @@ from offloadlab.ops.arithmetic import ONNX
 from offloadlab.ops.resize2d import COORDINATES
 from offloadlab.ops.resize_nd import Stretch, nearest_cells
 from offloadlab.passes.edits import in_shape, rebuilt
-from offloadlab.passes.layout.axes import inverse
+from offloadlab.passes.layout.axes import inverse, moved_last
 from offloadlab.passes.movement.weights import with_data
 
 
@@ -108,7 +108,7 @@ def _matrix(node: Node, stretch: Stretch) -> Value:
 
 def along_axis(x: Value, matrix: Value, axis: int) -> Value:
     """The product of the matrix with each line of x along that axis."""
-    order = (*(other for other in range(x.type.rank) if other != axis), axis)
+    order = moved_last(axis, x.type.rank)
     if axis == x.type.rank - 1:
         return ops.dense(x, matrix, keep_dims=True)
     return ops.transpose(ops.dense(ops.transpose(x, order), matrix, keep_dims=True), inverse(order))

@@ -11,7 +11,8 @@ from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ir.graph import defining_nodes
 from offloadlab.ops import registry
 from offloadlab.ops.arithmetic import Arithmetic
-from offloadlab.passes.edits import in_shape
+from offloadlab.ops.quantization import as_int8
+from offloadlab.passes.edits import in_shape, requantized
 
 # Runtimes round twice, and a bias is a whole number, so a convolution can miss a value that lies close to a
 # tie. Each of these misses other ones: a weight, an addition to the bias, and a factor on the weight's scale.
@@ -36,13 +37,6 @@ def results(
     return known
 
 
-def requantized(x: Value, y: TensorType) -> Value:
-    assert y.quant is not None
-    if (x.dtype, x.quant) == (y.dtype, y.quant):
-        return x
-    return ops.requantize(x, scale=y.quant.scale, zero_point=y.quant.zero_point, dtype=y.dtype)
-
-
 def as_convolution(
     x: Value, y: TensorType, real: Array, wanted: Sequence[Array], arithmetics: Sequence[Arithmetic]
 ) -> list[Value]:
@@ -55,7 +49,7 @@ def as_convolution(
         return []
     line = np.broadcast_to(real.reshape(256, -1), (256, channels)).astype(np.float64)
     # Convolutions with a scale for each channel are of int8. The shift from uint8 rounds nothing.
-    signed, result = _as_signed(x.type), _as_signed(y)
+    signed, result = as_int8(x.type), as_int8(y)
     slope = (line[-1] - line[0]) / 255
     at_zero = line[0] + slope * (signed.zero_point + 128)
     bends = np.abs(line - line[0] - slope * np.arange(256)[:, None]) > np.abs(slope) / 2
@@ -92,9 +86,3 @@ def as_convolution(
     image = x.shape if len(x.shape) == 4 else (1, 1, x.type.size // channels, channels)
     value = layer(in_shape(requantized(x, signed), image), variants[fits.argmax(0)])
     return [requantized(in_shape(value, y.shape), y)]
-
-
-def _as_signed(type: TensorType) -> TensorType:
-    if type.dtype == "int8" or type.quant is None:
-        return type
-    return TensorType(type.shape, "int8", replace(type.quant, zero_points=(type.zero_point - 128,)))

@@ -10,8 +10,9 @@ import numpy as np
 from offloadlab import ops
 from offloadlab.ir import Graph, Node, Value
 from offloadlab.ops import Trait, has, registry
-from offloadlab.passes.edits import Edit, in_shape, rebuilt
-from offloadlab.passes.layout.axes import REDUCTIONS, data_operands, inverse, rank_of, sums_floats
+from offloadlab.ops.quantization import as_int8
+from offloadlab.passes.edits import Edit, in_shape, rebuilt, requantized
+from offloadlab.passes.layout.axes import REDUCTIONS, data_operands, inverse, moved_last, rank_of, sums_floats
 from offloadlab.passes.movement.indices import Rearrangement, numbered, only_moves
 from offloadlab.passes.movement.views import MOST_PIECES, as_view
 from offloadlab.passes.movement.weights import with_data
@@ -109,8 +110,7 @@ def along_the_last_axis(graph: Graph, node: Node) -> Iterator[Edit]:
     x = node.input(0)
     if node.op not in _ALONG_LINES or node.attrs["axis"] == x.type.rank - 1:
         return
-    axis = node.attrs["axis"]
-    axes = (*(other for other in range(x.type.rank) if other != axis), axis)
+    axes = moved_last(node.attrs["axis"], x.type.rank)
     if moved := as_view(Rearrangement(x, numbered(x).transpose(axes))):
         result: Value | None = rebuilt(node, (moved,), axis=x.type.rank - 1).output
         if result and not node.op.startswith("arg_"):
@@ -126,7 +126,7 @@ def sample_by_sample(graph: Graph, node: Node) -> Iterator[Edit]:
         return
     if not registry.batches(node) or node.output.shape[:1] != (samples,):
         return
-    pieces = {value: ops.split(value, samples) for value in node.operands if not value.is_constant}
+    pieces = {value: ops.split(value, samples) for value in node.varying}
     results = [
         rebuilt(node, [pieces[value][sample] if value in pieces else value for value in node.inputs]).output
         for sample in range(samples)
@@ -137,10 +137,10 @@ def sample_by_sample(graph: Graph, node: Node) -> Iterator[Edit]:
 def as_signed(graph: Graph, node: Node) -> Iterator[Edit]:
     """An operator that moves unsigned bytes, moving them as signed ones."""
     x = node.input(0)
-    if x.dtype != "uint8" or x.quant is None or not only_moves(node) or node.op != "transpose":
+    if x.dtype != "uint8" or x.quant is None or node.op != "transpose" or not only_moves(node):
         return
-    signed = ops.requantize(x, scale=x.quant.scale, zero_point=x.quant.zero_point - 128)
+    signed = requantized(x, as_int8(x.type))
     moved = rebuilt(node, (signed,), [replace(signed.type, shape=node.output.shape)]).output
-    back = ops.requantize(moved, scale=x.quant.scale, zero_point=x.quant.zero_point, dtype="uint8")
+    back = requantized(moved, x.type)
     proof = "taking 128 off each value and its zero point, and adding it again, rounds nothing"
     yield Edit((node,), {node.output: back}, "the same operator on int8", proof)

@@ -18,8 +18,8 @@ from offloadlab.ir import Array, Graph, Node, TensorType, Value
 from offloadlab.ir.graph import defining_nodes
 from offloadlab.ops import Trait, has, registry
 from offloadlab.ops.arithmetic import Arithmetic, named
-from offloadlab.passes.edits import Edit, effort, is_plain, nodes_behind, rebuilt
-from offloadlab.passes.equivalents.lines import as_convolution, requantized, results
+from offloadlab.passes.edits import Edit, effort, is_plain, nodes_behind, rebuilt, requantized
+from offloadlab.passes.equivalents.lines import as_convolution, results
 from offloadlab.passes.movement.indices import moved_operands, only_moves
 
 _PROOF = "every value that its 8-bit operands can have was tried, and gives the same result"

@@ -23,7 +23,7 @@ def channels_last(graph: Graph) -> Graph:
 
     Its inputs and outputs keep their layout, and convolutions the layout of their weights.
     """
-    edits = (edit for node in graph.nodes if (edit := with_channels(graph, node, last=True)))
+    edits = (edit for node in graph.nodes if (edit := with_channels(node, last=True)))
     return cancel_transposes(apply(graph, edits))
 
 

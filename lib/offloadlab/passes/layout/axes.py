@@ -62,6 +62,11 @@ def transposed_type(type: TensorType, axes: Axes) -> TensorType:
     return TensorType(tuple(type.shape[axis] for axis in axes), type.dtype, quant)
 
 
+def moved_last(axis: int, rank: int) -> Axes:
+    """The order in which that axis comes last. For axis 1, that takes the channels from first to last."""
+    return (*(other for other in range(rank) if other != axis), axis)
+
+
 def inverse(axes: Sequence[int]) -> Axes:
     return tuple(map(list(axes).index, range(len(axes))))
 

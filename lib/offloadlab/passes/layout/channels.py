@@ -1,20 +1,20 @@
 """Moves the channels of operators that have a layout, with transposes around each that keep its meaning."""
 
 from offloadlab import ops
-from offloadlab.ir import Graph, Node
+from offloadlab.ir import Node
 from offloadlab.passes.edits import Edit, is_plain, rebuilt
-from offloadlab.passes.layout.axes import inverse, transposed_type
+from offloadlab.passes.layout.axes import inverse, moved_last, transposed_type
 
 # These have no layout, but runtimes that put channels last can only work along the last axis.
 _ALONG_CHANNELS = ("softmax", "log_softmax", "instance_norm")
 
 
-def with_channels(graph: Graph, node: Node, last: bool) -> Edit | None:
+def with_channels(node: Node, last: bool) -> Edit | None:
     """None if the node has no layout, or has that one already."""
     if not is_plain(node):
         return None
     rank, layout = node.input(0).type.rank, node.attrs.get("layout")
-    to_last = (0, *range(2, rank), 1)
+    to_last = moved_last(1, rank)
     changes: dict[str, object]
     if layout and layout.endswith("C") != last:
         axes = to_last if last else inverse(to_last)

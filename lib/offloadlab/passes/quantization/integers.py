@@ -15,7 +15,7 @@ from offloadlab.ops import Trait, has
 from offloadlab.ops.arithmetic import round_away
 from offloadlab.ops.lstm import BIASES, HIDDEN, RECURRENT, WEIGHTS
 from offloadlab.ops.products import accumulator_quant
-from offloadlab.ops.quantization import quantized
+from offloadlab.ops.quantization import in_steps, quantized
 from offloadlab.ops.registry import stored_attributes
 from offloadlab.ops.variables import is_variable_operator
 from offloadlab.passes.qdq import conversion_source, to_qdq
@@ -188,11 +188,11 @@ class _Quantizer:
         return tuple(value and self.as_stored(value, shared) for value in node.inputs)
 
     def _stored_attributes(self, node: Node) -> dict[str, Any]:
-        attrs = dict(node.attrs)
-        for key in stored_attributes(node):
-            type = TensorType((), self._dtype, self._scales[node.output])
-            attrs[key] = quantized(np.array(attrs[key]), type)[0].item()
-        return attrs
+        steps = {
+            key: in_steps(node.attrs[key], TensorType((), self._dtype, self._scales[node.output]))
+            for key in stored_attributes(node)
+        }
+        return {**node.attrs, **steps}
 
 
 def _real(constant: Value) -> Array:

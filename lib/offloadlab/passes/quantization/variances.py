@@ -30,6 +30,5 @@ def _square_before(graph: Graph, mean: Node) -> Node | None:
     node = graph.producer.get(squares)
     if node is None or node.op != "multiply" or node.inputs[0] is not node.inputs[1]:
         return None
-    is_private = len(graph.consumers[squares]) == 1 and squares not in graph.step.outputs
     is_of_rows = tuple(mean.attrs["axes"]) == (squares.type.rank - 1,)
-    return node if is_private and is_of_rows and node.attrs["activation"] == "none" else None
+    return node if graph.only_reader(squares) and is_of_rows and node.attrs["activation"] == "none" else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from offloadlab.base.words import count, listing
+from offloadlab.comparison.measurements import PASSING
 
 if TYPE_CHECKING:
     import pandas
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 FAILURES = ("mismatch", "error")
 OPERATOR_COLUMNS = ("taken", "refused", "right", "wrong")
 _OUTCOMES = {
-    "agreed with the reference": ("exact", "rounding"),
+    "agreed with the reference": PASSING,
     "gave wrong results": ("mismatch",),
     "ended in an error": ("error",),
     "stayed on the host": ("not-offloaded",),
@@ -42,7 +43,7 @@ class Findings:
 
     @property
     def passed(self) -> bool:
-        return not self.causes and bool(self.table["verdict"].isin(("exact", "rounding")).any())
+        return not self.causes and bool(self.table["verdict"].isin(PASSING).any())
 
     @property
     def headline(self) -> str:

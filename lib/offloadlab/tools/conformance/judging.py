@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from offloadlab import reference
-from offloadlab.base.errors import Error, SetupError
+from offloadlab.base.errors import Error, SetupError, is_timeout
 from offloadlab.comparison import answer
 from offloadlab.comparison.compare_plan import compare_plan
-from offloadlab.comparison.failures import is_timeout
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import OPAQUE, Array, Graph, Node
 from offloadlab.ops.composite import COMPOSITE
@@ -141,13 +140,10 @@ def evidence(case: Case, target: BaseTarget, title: str) -> tuple[str, dict[str,
     if smallest.verdict not in ("mismatch", "error"):
         return as_it_is(case, target, [title, "It did not fail when it ran again."])
     with tempfile.TemporaryDirectory(prefix="offloadlab-") as name:
-        if not bug_report.has_file_form(smallest.graph):
-            lines = [_reason(smallest), "", title]
-            bug_report.save_as_text(smallest.graph, smallest.samples[0], lines, Path(name))
-        elif smallest.result and not smallest.error:
+        if smallest.result and not smallest.error and bug_report.has_file_form(smallest.graph):
             bug_report.save(smallest.result, title, Path(name))
         else:
-            lines = [smallest.error, "", title]
+            lines = [_reason(smallest), "", title]
             bug_report.save_error(smallest.graph, smallest.samples[0], target, lines, Path(name))
         return description(smallest.graph, target), _files(name)
 
@@ -156,11 +152,7 @@ def as_it_is(case: Case, target: BaseTarget, lines: Sequence[str]) -> tuple[str,
     """The same without running the case, as for one that kills its process."""
     graph = case.graph(target)
     with tempfile.TemporaryDirectory(prefix="offloadlab-") as name:
-        inputs = samples(graph, case.seed)[0]
-        if bug_report.has_file_form(graph):
-            bug_report.save_error(graph, inputs, target, lines, Path(name))
-        else:
-            bug_report.save_as_text(graph, inputs, lines, Path(name))
+        bug_report.save_error(graph, samples(graph, case.seed)[0], target, lines, Path(name))
         return description(graph, target), _files(name)
 
 
@@ -215,7 +207,7 @@ def _cause(smallest: _Attempt, target: BaseTarget) -> str:
     data = nodes[0].input(0).type
     kind = "float" if data.is_float else f"{8 * data.nbytes // max(data.size, 1)}-bit"
     chain = " → ".join(_name(node, target) for node in nodes)
-    return f"{'error' if smallest.error else 'wrong'} {kind} {chain}".replace("error ", "error at ", 1)
+    return f"{'error at' if smallest.error else 'wrong'} {kind} {chain}"
 
 
 def _reason(attempt: _Attempt) -> str:

@@ -96,7 +96,7 @@ def _probe(pattern: Pattern, settings: Settings) -> Probe | None:
     try:
         units = base_units(graph)
         found = Search(graph, units, units).take(pattern.tree, pattern.name)
-        whole = [unit for unit in found if len(unit.nodes) == sum(not n.is_folded for n in graph.nodes)]
+        whole = [unit for unit in found if len(unit.nodes) == len(graph.running)]
         return Probe(settings, knobs, pattern.refusals(whole[0])) if whole else None
     except Exception:
         # A rule that raises is for the random cases to show.

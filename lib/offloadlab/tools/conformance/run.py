@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends
 from offloadlab.base import junit
-from offloadlab.base.errors import Error, InputError, SetupError, WorkerError
-from offloadlab.base.files import PathLike, user_path, write_atomically
+from offloadlab.base.errors import InputError, SetupError, WorkerError, message_of
+from offloadlab.base.files import PathLike, new_folder, write_atomically
 from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
 from offloadlab.base.words import count
 from offloadlab.partitioning import BaseTarget
-from offloadlab.tools import bug_report, executors
+from offloadlab.tools import executors
 from offloadlab.tools.conformance import judging
 from offloadlab.tools.conformance.drawing import drawn_cases
 from offloadlab.tools.conformance.findings import FAILURES, OPERATOR_COLUMNS
@@ -74,9 +74,7 @@ def conformance(
             raise InputError(f"{name} must be a whole number, {least} or more, not {number!r}.")
     if executor and scheduler:
         raise InputError("Give executor= or scheduler=, not both.")
-    out = None if folder is None else user_path(folder)
-    if out:
-        bug_report.check_unused(out)
+    out = None if folder is None else new_folder(folder)
     chosen = target if isinstance(target, BaseTarget) else backends.target(target)
     engine = chosen.engine.info()
     if out:
@@ -146,10 +144,9 @@ def _lost(case: Case, target: BaseTarget, error: BaseException) -> Row:
     """For a case that took its process down with it, or could not be sent there."""
     if isinstance(error, SetupError):
         raise error
-    reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     model = judging.description(case.graph(target), target)
     cause = "error that ends the process" if isinstance(error, WorkerError) else "error in running the case"
-    return {"model": model, "verdict": "error", "reason": reason, "cause": cause}
+    return {"model": model, "verdict": "error", "reason": message_of(error), "cause": cause}
 
 
 def _examples(rows: Sequence[Row]) -> dict[int, list[Row]]:

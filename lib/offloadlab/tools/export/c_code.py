@@ -13,6 +13,7 @@ from offloadlab.base.errors import UnsupportedError
 from offloadlab.comparison.arena import Arena
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.datasets.board_log import MARKER
+from offloadlab.formats.labels import DETECTOR
 from offloadlab.formats.tflite import needs
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import Tolerance
@@ -23,7 +24,6 @@ _LONGEST_IDENTIFIER = 40
 _BYTES_PER_LINE = 16
 _LITERALS = [f"0x{byte:02x}," for byte in range(256)]
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bool": "uint8_t"}
-_DETECTOR = "TFLite_Detection_PostProcess"
 
 
 def identifier(name: str) -> str:
@@ -161,7 +161,7 @@ def _defined_bytes(graph: Graph, outputs: Sequence[Array], place: int) -> int:
     node = graph.producer.get(value)
     if (
         node
-        and node.label == _DETECTOR
+        and node.label == DETECTOR
         and value is not node.outputs[-1]
         and node.outputs[-1] in graph.outputs
     ):

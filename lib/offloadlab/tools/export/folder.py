@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from offloadlab import formats
 from offloadlab.base.errors import InputError, SetupError, UnsupportedError
-from offloadlab.base.files import PathLike, user_path
+from offloadlab.base.files import new_folder
 from offloadlab.base.words import listing
 from offloadlab.comparison import answer
 from offloadlab.comparison.arena import arena_for
@@ -21,17 +21,6 @@ from offloadlab.tools.export.resolver import methods_for
 from offloadlab.tools.export.vectors import as_bytes, vectors_for
 
 _REFUSED = "Nothing was exported"
-
-
-def new_folder(folder: PathLike) -> Path:
-    """An empty one will do. Nothing is ever replaced, since a team may have changed what it was given."""
-    path = user_path(folder)
-    try:
-        if (path.is_symlink() or path.exists()) and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{folder} already exists, and is no empty folder. Choose a new name.")
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot write {folder}: {getattr(error, 'strerror', error)}.") from None
-    return path
 
 
 def prepare(result: Comparison, folder: Path, name: str | None, samples: int | None) -> Firmware:

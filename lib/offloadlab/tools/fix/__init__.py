@@ -60,7 +60,8 @@ def fix(plan: Plan, inputs: SampleData | Dataset | None = None, interface: bool 
     steps = _steps(plan, inputs, interface)
     with progress(steps, len(steps), "Fixing", unit="step") as watched:
         for step in watched:
-            history += filter(lambda after: after is not history[-1], [step(history[-1])])
+            if (after := step(history[-1])) is not history[-1]:
+                history.append(after)
     best, agreement, notes = _confirmed(history, inputs)
     last = best.version
     return Fixed(

@@ -136,7 +136,7 @@ def replacing(graph: Graph, edits: Sequence[Edit]) -> str:
 
 def relaying(before: Graph, after: Graph) -> str:
     transposes, pads = (
-        [sum(node.op == op and not node.is_folded for node in graph.nodes) for graph in (before, after)]
+        [sum(node.op == op for node in graph.running) for graph in (before, after)]
         for op in ("transpose", "pad")
     )
     folded = f", and folded {count(pads[0] - pads[1], 'pad')} into windows" if pads[1] < pads[0] else ""

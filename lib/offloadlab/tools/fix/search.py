@@ -144,9 +144,7 @@ def _to_the_wanted_layout(plan: Plan, graph: Graph) -> Iterator[Edit]:
             any(refusal.rule == "layout" for refusal in plan.refusals.get(node, ()))
             and "layout" in node.attrs
         ):
-            yield from filter(
-                None, [layout.with_channels(graph, node, not node.attrs["layout"].endswith("C"))]
-            )
+            yield from filter(None, [layout.with_channels(node, not node.attrs["layout"].endswith("C"))])
 
 
 def _can_be_saved(graph: Graph, edit: Edit) -> bool:

@@ -143,7 +143,7 @@ def _with_neighbours(plan: Plan, nodes: Iterable[Node], reach: int) -> Graph:
     """Those operators and the offloaded ones around them, since a toolchain fuses moves with neighbours."""
     graph, chosen = plan.graph, set(nodes)
     for _ in range(reach):
-        near = {graph.producer.get(x) for node in chosen for x in node.operands if not x.is_constant}
+        near = {graph.producer.get(x) for node in chosen for x in node.varying}
         near |= {reader for node in chosen for y in node.outputs for reader in graph.consumers.get(y, ())}
         chosen |= {node for node in near if node and node in plan.home and is_plain(node)}
     chosen |= {member for node in chosen if node in plan.home for member in plan.home[node][1].nodes}

@@ -29,7 +29,7 @@ def saved_nodes(graph: Graph) -> dict[Node, Node] | None:
         loaded = formats.load(written(graph)[0])
     except Error:
         return None
-    ours, theirs = ([node for node in each.nodes if not node.is_folded] for each in (graph, loaded))
+    ours, theirs = graph.running, loaded.running
     return dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else None
 
 

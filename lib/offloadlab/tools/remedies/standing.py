@@ -9,6 +9,7 @@ from typing import Any
 from offloadlab import reference
 from offloadlab.base.errors import Error, InputError, LimitError, SetupError
 from offloadlab.comparison.compare_plan import compare_plan
+from offloadlab.comparison.measurements import PASSING
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets.inputs import samples_for
 from offloadlab.ir import Node
@@ -122,7 +123,7 @@ class Outcome:
 
     @property
     def passes(self) -> bool:
-        return self.verdict in ("exact", "rounding")
+        return self.verdict in PASSING
 
     @property
     def failing(self) -> list[Node]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import graphviz
 
-from offloadlab.base.words import count
+from offloadlab.base.words import count, index_ranges
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import amount
 from offloadlab.ir import CALL, Graph, Node, Value
@@ -318,7 +318,7 @@ class _Painter:
                 lines.append(f"{sum(item.cluster is None for item in box.items):,} of them on the host")
         elif self._plan and box.cluster is None:
             title, lines = f"{title} · host", [*lines, *_abridged(self._reasons(nodes))]
-        return stem, title, lines, [title, captions.index_ranges(indices), *captions.operator_counts(nodes)]
+        return stem, title, lines, [title, index_ranges(indices), *captions.operator_counts(nodes)]
 
     def _reasons(self, nodes: Sequence[Node]) -> list[str]:
         refusals = self._plan.refusals if self._plan else {}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from markupsafe import Markup
 
+from offloadlab.base.words import index_ranges
 from offloadlab.tools.advise import Advice, Suggestion, WhatIf
 from offloadlab.views import captions, html
 
@@ -23,7 +24,7 @@ def table(advice: Advice) -> Markup:
         (
             rank,
             html.sentences([html.tag("b", item.problem), item.remedy, *_how(item)]),
-            captions.index_ranges(item.operators, most=8),
+            index_ranges(item.operators, most=8),
             _signed(-item.regions_saved),
             _signed(-item.boundary_bytes_saved),
             f"{item.compute_gained:+.1%}" if abs(item.compute_gained) >= 5e-4 else _signed(0),
@@ -39,12 +40,12 @@ def table(advice: Advice) -> Markup:
 
 
 def _how(item: Suggestion) -> list[object]:
-    pins = [f"To pin: {captions.index_ranges(item.pin, most=len(item.pin))}."] if item.pin else []
+    pins = [f"To pin: {index_ranges(item.pin, most=len(item.pin))}."] if item.pin else []
     return [*pins, html.tag("i", item.automatic)] if item.automatic else [*pins]
 
 
 def what_if_panel(plans: WhatIf) -> html.Panel:
-    pinned = captions.index_ranges(plans.after.host, most=len(plans.after.host))
+    pinned = index_ranges(plans.after.host, most=len(plans.after.host))
     headline = f"With {pinned} pinned to the host" if pinned else "Nothing is pinned, so the plan is the same"
     caption = (
         "Both plans are real. Cycles and memory are the toolchain's estimates, and leave out the host, "

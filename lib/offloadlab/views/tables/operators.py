@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from markupsafe import Markup
 
 from offloadlab import ops
-from offloadlab.base.words import count, listing
+from offloadlab.base.words import count, index_ranges, listing
 from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats
@@ -76,7 +76,7 @@ def reason_table(subject: Subject) -> html.Panel:
         [
             html.sentences([reason]),
             ", ".join(captions.operator_counts((row.node for row in refused), most=4)),
-            captions.index_ranges(row.index for row in refused),
+            index_ranges(row.index for row in refused),
         ]
         for reason, refused in groups[:12]
     )
@@ -127,7 +127,7 @@ def _why(row: Row, result: OperatorResult | None) -> Markup:
     if result and result.coverage in GAPS:
         lines.append(gap(result))
     if result and result.fused_with:
-        lines.append(html.muted(f"one error with {captions.index_ranges(result.fused_with, most=4)}"))
+        lines.append(html.muted(f"one error with {index_ranges(result.fused_with, most=4)}"))
     return html.sentences(lines)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from offloadlab import ops
-from offloadlab.base.words import count
+from offloadlab.base.words import count, index_ranges
 from offloadlab.comparison.measurements import OperatorResult
 from offloadlab.comparison.result import Comparison
 from offloadlab.comparison.stats import ErrorStats, amount
@@ -64,7 +64,7 @@ def _errors(operator: OperatorResult) -> object:
     if stats := operator.accumulated:
         lines.append(f" · accumulated {amount(stats.largest, stats.integer)}")
     if operator.fused_with:
-        lines.append(html.muted(f" · one error with {captions.index_ranges(operator.fused_with, most=4)}"))
+        lines.append(html.muted(f" · one error with {index_ranges(operator.fused_with, most=4)}"))
     return html.join(*lines)
 
 

@@ -1,1 +1,0 @@
-from offloadlab.tools.conformance.models import *  # noqa: F403

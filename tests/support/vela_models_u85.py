@@ -1,1 +1,0 @@
-from offloadlab.tools.conformance.models.rare_layers import *  # noqa: F403
