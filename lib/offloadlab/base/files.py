@@ -31,7 +31,9 @@ def new_folder(folder: PathLike) -> Path:
     path = user_path(folder)
     try:
         if (path.is_symlink() or path.exists()) and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{folder} already exists, and is not an empty folder. Choose a new name.")
+            raise InputError(
+                f"{folder} already exists and is not an empty folder. Choose another: none is overwritten."
+            )
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot write {folder}: {getattr(error, 'strerror', error)}.") from None
     return path

@@ -3,8 +3,11 @@
 import argparse
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,6 +60,14 @@ def dataset_of(args: argparse.Namespace) -> "Dataset | None":
     if reading and not args.inputs:
         raise InputError(f"--{next(iter(reading))} describes samples, so it needs --inputs.")
     return Dataset(args.inputs, sequence=args.sequence, **reading) if args.inputs else None
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """A warning is printed as one line, without the place in our code that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        yield
 
 
 def check_destinations(written: Mapping[str, str | None], read: Iterable[str | None]) -> None:

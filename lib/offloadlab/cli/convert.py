@@ -1,12 +1,10 @@
 """Convert an ONNX model to TFLite and, given samples, quantize it. Each step is checked."""
 
 import argparse
-import sys
-import warnings
 from pathlib import PurePath
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import check_destinations, named_shape, numbers
+from offloadlab.cli._shared import check_destinations, named_shape, numbers, plain_warnings
 
 _DATASET_OPTIONS = ("limit", "resize", "channels", "mean", "std")
 
@@ -58,8 +56,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"Models are converted to TFLite, so --out must end in {formats.TFLITE.suffix}.")
     check_destinations({"--out": args.out}, [args.model, args.calibrate])
 
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    with plain_warnings():
         data = Dataset(args.calibrate, "none", **reading) if args.calibrate else None  # type: ignore[arg-type]
         source = load_for(args.model, data, dict(args.shape or ()), True)
         graph = convert(source, formats.TFLITE.name, args.keep_layout)

@@ -1,7 +1,6 @@
 """Rewrite a model so that the accelerator takes more of it, with the same outputs, and save it."""
 
 import argparse
-import sys
 import warnings
 from pathlib import PurePath
 
@@ -13,6 +12,7 @@ from offloadlab.cli._shared import (
     dataset_of,
     indices,
     named_shape,
+    plain_warnings,
 )
 
 
@@ -63,8 +63,7 @@ def run(args: argparse.Namespace) -> int:
     backends.check_is_source(graph)
     target = backends.chosen(graph, args.target, dict(args.option or ()))
 
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    with plain_warnings():
         fixed = fix(partitioning.partition(graph, [target], host=args.host), samples, args.interface)
         print(*map(one_line, str(fixed).split("\n")), "", sep="\n")
         # The notes have said what the files leave out.

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from offloadlab import backends, formats
 from offloadlab.backends.planning import plan_for
-from offloadlab.base.errors import Error, InputError
+from offloadlab.base.errors import Error, InputError, message_of
 from offloadlab.base.files import PathLike, cache_dir, user_path, write_atomically
 from offloadlab.base.progress import progress
 from offloadlab.base.version import __version__
@@ -143,19 +143,13 @@ def sweep(
         for cell in cells
         if isinstance(cell.graph, Graph) and cell not in rows
     }
-    outcomes = _outcomes(jobs, executor, scheduler)
+    outcomes = executors.outcomes(jobs, executor, scheduler)
     with closing(outcomes), progress(outcomes, len(jobs), "Sweeping", "cell") as watched:
         for cell, outcome in watched:
             rows[cell] = _failed(outcome) if isinstance(outcome, BaseException) else outcome
             journal.record(cell, rows[cell])
     journal.discard()
     return _frame([cell.labels | rows[cell] for cell in cells], resumed)
-
-
-def _outcomes(jobs: Mapping[_Cell, executors.Job], executor: Executor | None, scheduler: str | None) -> Any:
-    if scheduler:
-        return executors.on_cluster(scheduler, jobs)
-    return executors.on_executor(executor, jobs) if executor else executors.on_local_processes(jobs)
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -250,8 +244,7 @@ def _largest(errors: Iterator[float | None]) -> float | None:
 
 
 def _failed(error: BaseException) -> Row:
-    reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    return {"verdict": "error", "passed": False, "reason": reason}
+    return {"verdict": "error", "passed": False, "reason": message_of(error)}
 
 
 def _frame(rows: Sequence[Row], resumed: int) -> pandas.DataFrame:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
 from offloadlab.base.errors import Error, InputError
-from offloadlab.base.words import index_ranges as index_ranges
 from offloadlab.comparison.recording import RECORDED
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Node

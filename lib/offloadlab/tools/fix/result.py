@@ -72,7 +72,7 @@ class Fixed(Displayable):
             return listing(value.type.brief for value in values)
 
         def described(graph: Graph) -> str:
-            running = count(sum(not node.is_folded for node in graph.nodes), "operator")
+            running = count(len(graph.running), "operator")
             cost = "" if graph is self.graph else f" ({running} for the host, in no figure here)"
             return f"{types(graph.inputs)} → {types(graph.outputs)}{cost}"
 

@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from offloadlab.base.words import index_ranges
 from offloadlab.partitioning import Plan
 from offloadlab.tools.fix.result import Fixed
 from offloadlab.views import captions, html, style
@@ -40,7 +41,7 @@ def _changes(fixed: Fixed) -> Markup:
         (
             place,
             html.sentences([html.tag("b", change.description), html.muted(change.evidence)]),
-            captions.index_ranges(change.operators, most=8),
+            index_ranges(change.operators, most=8),
             html.sentences(map(html.tight, change.gains)),
         )
         for place, change in enumerate(fixed.changes, 1)
