@@ -3,9 +3,13 @@
 import gc
 import os
 import resource
+import subprocess
 import time
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def cpu_seconds():
@@ -58,4 +62,17 @@ def peak_bytes(work):
     work()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    return peak
+
+
+def peak_resident_bytes(command):
+    """The most that a command and its workers hold together, looked at every few milliseconds."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.003)
+    assert process.returncode == 0, command
     return peak

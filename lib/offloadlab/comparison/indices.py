@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from offloadlab import reference
+from offloadlab.base.cache import cached
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ops import Trait, has, registry
@@ -24,8 +25,11 @@ def for_value(tolerance: Tolerance, value: Value, model: Graph) -> Tolerance:
 
 def is_index(value: Value, model: Graph) -> bool:
     """Whether it holds wide integers without a scale, or copies of such, like a class map cast to uint8."""
-    if value.dtype == "bool":
-        return False
+    return value.dtype != "bool" and _is_index(model, value)
+
+
+@cached
+def _is_index(model: Graph, value: Value) -> bool:
     sources = (value, *(node.input(0) for node in _copying_chain(value, model)))
     return any(_is_count(source, model.producer.get(source)) for source in sources)
 

@@ -68,8 +68,9 @@ class Judge:
         return reduce(add, found)
 
     def tolerance(self, probe: Probe, value: Value) -> Tolerance:
-        slack = sum(noise.dynamic_range_error(node, self.traced) for node in probe.nodes)
-        tolerance = replace(probe.tolerance, absolute=probe.tolerance.absolute + slack)
+        tolerance = probe.tolerance
+        if slack := sum(noise.dynamic_range_error(node, self.traced) for node in probe.nodes):
+            tolerance = replace(tolerance, absolute=tolerance.absolute + slack)
         return indices.for_value(tolerance, value, self.model)
 
     def overflows(self, probe: Probe, alone: Sequence[Array]) -> bool:
@@ -80,8 +81,10 @@ class Judge:
             for place, value in enumerate(probe.graph.outputs)
             if value.dtype == "float16" or (in_float16 and value.type.is_float)
         }
-        given = [self.traced[value] for value in probe.graph.inputs]
-        if not any(map(np.any, infinite.values())) or not all(np.isfinite(x).all() for x in given):
+        if not any(map(np.any, infinite.values())):
+            return False
+        given = self._given(probe)
+        if not all(np.isfinite(x).all() for x in given):
             return False
         with suppress(ModelError, UnsupportedError):
             alone = float_bounds.exact(probe.graph, given, self.arithmetic)

@@ -18,7 +18,7 @@ from offloadlab.comparison.coverage import Spread
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.comparison.local_error import Judge
 from offloadlab.comparison.probes import Probe, probes_of
-from offloadlab.comparison.stats import ErrorStats
+from offloadlab.comparison.stats import ErrorStats, are_identical
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ir.control import Body, control_of
 from offloadlab.ops.tosa import UnpredictableError
@@ -47,9 +47,12 @@ class OperatorErrors:
     """How often each subgraph ran."""
 
     def joined(self, other: OperatorErrors) -> OperatorErrors:
+        accumulated = _summed(self.accumulated, other.accumulated)
+        # They are the very same for as long as both sides agree.
+        is_one = self.local is self.accumulated and other.local is other.accumulated
         return OperatorErrors(
-            _summed(self.local, other.local),
-            _summed(self.accumulated, other.accumulated),
+            accumulated if is_one else _summed(self.local, other.local),
+            accumulated,
             _summed(self.spreads, other.spreads),
             {**other.unjudged, **self.unjudged},
             self.overflowed | other.overflowed,
@@ -104,11 +107,15 @@ class Prober:
         local, accumulated, unjudged, overflowed = {}, {}, {}, []
         spreads: dict[tuple[Probe, Value], Spread] = {}
         inner = OperatorErrors()
+        # Most values are read by one probe and given by another, which has compared them already.
+        identical: set[Value] = set()
         for probe in self._probes[graph]:
             if probe.uses_fallback and not probe.independent:
                 continue
             alone = [expected[value] for value in probe.graph.outputs]
             accumulated[probe] = judge.against(probe, alone)
+            if not accumulated[probe].largest and all(y.type.is_integer for y in probe.graph.outputs):
+                identical.update(probe.graph.outputs)
             if not probe.independent:
                 continue
             if any(map(control_of, probe.nodes)):
@@ -116,7 +123,7 @@ class Prober:
                 local[probe], inner = self._against_its_runs(probe, judge, alone), inner.joined(found)
             else:
                 is_same = not probe.second_opinion and all(
-                    _same(traced[x], expected[x]) for x in probe.graph.inputs
+                    x in identical or are_identical(traced[x], expected[x]) for x in probe.graph.inputs
                 )
                 try:
                     alone = alone if is_same else probe.alone(traced, self._arithmetic)
@@ -137,6 +144,7 @@ class Prober:
             if not so_far.is_varied(probe):
                 spreads |= spreads_of(judge, probe, alone, coverage.was_idle(probe, traced, void))
         _blame_overflows(local, overflowed, traced)
+        local = accumulated if local == accumulated else local
         own = OperatorErrors(local, accumulated, spreads, unjudged, frozenset(overflowed))
         return own.joined(inner) if inner.runs else own
 
@@ -220,10 +228,6 @@ def with_inner_values(
     for _, ours, theirs in worst.values():
         traced, expected = {**traced, **ours}, {**expected, **theirs}
     return traced, expected
-
-
-def _same(a: Array, b: Array) -> bool:
-    return a is b or np.array_equal(a, b)
 
 
 def outputs_of(graph: Graph, values: Values) -> list[Array]:

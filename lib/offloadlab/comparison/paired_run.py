@@ -22,12 +22,15 @@ from offloadlab.comparison.operator_errors import (
 from offloadlab.comparison.operator_errors import Values as Values
 from offloadlab.comparison.output_error import Bounds, output_results
 from offloadlab.comparison.probes import Probe
+from offloadlab.comparison.stats import ErrorStats
 from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.partitioning import Plan, compile_plan
 from offloadlab.partitioning.execution import Compiled
 
 if TYPE_CHECKING:
     from offloadlab.workers.device import Device
+
+_NO_GAP = ErrorStats(integer=True)
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,9 @@ class PairedRun:
         """The errors of each frame, if `add_frame` is used."""
         self._theirs = Carrier(plan.graph)
         self._skipped = 0
+        self._is_traced_as_run = all(target.engine.only_watches for target in plan.targets)
 
-    @property
+    @cached_property
     def _accelerator(self) -> Compiled:
         return compile_plan(self.plan, self._device, self._arithmetic).step
 
@@ -113,7 +117,11 @@ class PairedRun:
         graph, sample = self.graph, self._skipped + self.errors.samples
         self.unfinished = expected
         accelerator, inputs = self._accelerator, self._ours.inputs(frame)
-        actual, traced = accelerator.run(inputs), accelerator.trace(inputs)
+        if self._is_traced_as_run:
+            traced = accelerator.trace(inputs)
+            actual = outputs_of(graph, traced)
+        else:
+            actual, traced = accelerator.run(inputs), accelerator.trace(inputs)
         example = Example.copying(sample, inputs, actual, outputs_of(graph, expected))
         if graph.state:
             example = replace(
@@ -168,6 +176,8 @@ class PairedRun:
         results = output_results(
             graph, example.actual, example.expected, lambda: expected, tolerance, sample, self._bounds
         )
+        if self._is_traced_as_run:
+            return [replace(result, trace_gap=_NO_GAP) for result in results]
         shown = outputs_of(graph, traced)
         compared = output_results(
             graph, example.actual, shown, lambda: {**expected, **traced}, tolerance, sample

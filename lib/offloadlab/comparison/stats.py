@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from offloadlab.base.words import count
 from offloadlab.comparison.limits import allowed_error
 from offloadlab.ir import Array, TensorType
-from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
+from offloadlab.ops.kernel_steps import MASK_MAGNITUDE, dtype_range
 from offloadlab.partitioning import Tolerance
 
 _LARGEST_EXACT_BIN = 255
@@ -56,12 +54,30 @@ class ErrorStats:
 
     def __add__(self, other: ErrorStats) -> ErrorStats:
         worse = other if (other.excess, other.largest) > (self.excess, self.largest) else self
-        merged: dict[str, Any] = {name: getattr(worse, name) for name in _OF_WORST_SAMPLE}
-        merged |= {name: getattr(self, name) + getattr(other, name) for name in _SUMMED}
-        histogram = Counter(self.histogram)
-        histogram.update(other.histogram)
-        merged |= {name: max(getattr(self, name), getattr(other, name)) for name in _LARGEST}
-        return ErrorStats(histogram=histogram, **merged)
+        histogram = dict(self.histogram)
+        for error, times in other.histogram.items():
+            histogram[error] = histogram.get(error, 0) + times
+        return ErrorStats(
+            worse.integer,
+            max(self.largest, other.largest),
+            worse.tolerance,
+            worse.excess,
+            worse.worst,
+            worse.sample,
+            worse.position,
+            max(self.first, other.first),
+            self.explained + other.explained,
+            self.count + other.count,
+            self.signed_sum + other.signed_sum,
+            self.absolute_sum + other.absolute_sum,
+            self.square_sum + other.square_sum,
+            self.expected_square_sum + other.expected_square_sum,
+            self.cross_sum + other.cross_sum,
+            self.saturated + other.saturated,
+            self.non_finite + other.non_finite,
+            self.non_finite_mismatches + other.non_finite_mismatches,
+            histogram,
+        )
 
     @property
     def within_tolerance(self) -> bool:
@@ -99,13 +115,6 @@ class ErrorStats:
     def saturation(self) -> float | None:
         """The share of actual values at either end of their integer type."""
         return self.saturated / max(self.count, 1) if self.integer else None
-
-
-_OF_WORST_SAMPLE = ("integer", "tolerance", "excess", "worst", "sample", "position")
-_LARGEST = ("largest", "first")
-_SUMMED = tuple(
-    f.name for f in fields(ErrorStats) if f.name not in (*_OF_WORST_SAMPLE, *_LARGEST, "histogram")
-)
 
 
 def amount(error: float, integer: bool) -> str:
@@ -150,8 +159,24 @@ def measure(
     if not expected.size:
         return ErrorStats(integer)
     signal = _signal(expected, kind).ravel()
-    limits = np.broadcast_to(allowed, expected.shape).ravel() if np.ndim(allowed) else None
+    limits = (
+        np.broadcast_to(allowed, expected.shape).ravel()
+        if isinstance(allowed, np.ndarray) and allowed.ndim
+        else None
+    )
     actual, expected = actual.ravel(), expected.ravel()
+    if integer and limits is None and are_identical(actual, expected):
+        # By far the commonest case on a bit-exact engine.
+        return ErrorStats(
+            True,
+            tolerance=np.asarray(allowed).item(),
+            excess=0.0 if allowed else 0,
+            sample=sample,
+            count=expected.size,
+            expected_square_sum=float(signal.dot(signal)),
+            saturated=_saturated(actual),
+            histogram={0: expected.size},
+        )
     error = difference(actual, expected)
     position = int(np.abs(error).argmax())
     largest = abs(error[position].item())
@@ -195,6 +220,11 @@ def measure(
     )
 
 
+def are_identical(a: Array, b: Array) -> bool:
+    """Whether they hold equal values. NaN equals nothing."""
+    return a is b or (a.shape == b.shape and not np.count_nonzero(a != b))
+
+
 def _furthest_past(errors: Array, limits: Array) -> int:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return int(np.where(errors > 0, errors / limits, 0).argmax())
@@ -205,20 +235,22 @@ def _signal(expected: Array, kind: TensorType) -> Array:
         wide = expected.astype(np.float64)
         return np.where(np.abs(wide) <= MASK_MAGNITUDE, wide, 0.0)
     dtype = np.float32 if expected.itemsize <= 2 else np.float64
-    zero_point = kind.quant.arrays(kind.rank)[1].astype(dtype) if kind.quant else dtype(0)
-    return np.asarray(np.subtract(expected, zero_point, dtype=dtype))
+    signal = np.array(expected, dtype)
+    if quant := kind.quant:
+        signal -= quant.arrays(kind.rank)[1].astype(dtype) if quant.per_channel else quant.zero_point
+    return signal
 
 
 def _dot(a: Array, b: Array) -> float:
     with np.errstate(over="ignore"):
-        return float(np.dot(a, b))
+        return float(a.dot(b))
 
 
 def _saturated(actual: Array) -> int:
     if actual.dtype.kind not in "iu":
         return 0
-    limits = np.iinfo(actual.dtype)
-    return int(np.count_nonzero(actual == limits.min) + np.count_nonzero(actual == limits.max))
+    lowest, highest = dtype_range(actual.dtype.char)
+    return int(np.count_nonzero(actual == lowest) + np.count_nonzero(actual == highest))
 
 
 def _histogram(error: Array, integer: bool, largest: float) -> dict[float, int]:

@@ -79,10 +79,14 @@ def finisher(node: Node, activation: str | None = None) -> Transform:
         zero_points = type.quant.arrays(type.rank)[1]
         return lambda y: clamp(y + zero_points, low, high).astype(type.dtype)
     zero_point = type.quant.zero_point
+    # NumPy checks Python's integers anew on every call.
+    bounds = np.array([low, min(high, 2**63 - 1)], np.int64)
 
     def finish(y: Array) -> Array:
         if zero_point:
             y += zero_point
+        if y.dtype == np.int64:
+            return clamp(y, bounds[0], bounds[1]).astype(type.dtype)
         # float32 cannot hold the largest int32, and would saturate to one past it.
         wide = y.astype(np.float64) if high > 2**24 and y.dtype == np.float32 else y
         return clamp(wide, low, high).astype(type.dtype)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from offloadlab.base.arrays import ROW, unbuffered_rows
 from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, Quant, TensorType, Value
 from offloadlab.ops.arithmetic import Arithmetic, double_rounding, double_rounding_upward
@@ -24,9 +25,7 @@ from offloadlab.ops.registry import Kernel, no_kernel
 from offloadlab.ops.traits import Trait
 
 # Requantizing makes several passes over 64-bit numbers. Blocks of this many stay in the cache.
-_BLOCK = 16384
-# NumPy loops slowly over a short last axis, so per-channel numbers are repeated to about this length.
-_ROW = 2048
+_BLOCK = 32768
 
 Completion = Callable[[Array, Array | None], Array]
 """Takes the channels-last sums and the bias or None, and gives the result."""
@@ -178,24 +177,28 @@ def _requantizer(node: Node, arithmetic: Arithmetic) -> Completion:
         rounding = double_rounding_upward
     bias_value = node.optional_input(2)
     channels = max(len(ratio), bias_value.type.size if bias_value else 1)
-    repeats = _largest_divisor(node.output.type.size // channels, max(1, _ROW // channels))
+    repeats = _largest_divisor(node.output.type.size // channels, max(1, ROW // channels))
     row = channels * repeats
     rescale = rounding(np.tile(ratio, repeats) if len(ratio) > 1 else ratio[0])
     block = max(1, _BLOCK // row)
 
     def spread(bias: Array) -> Array:
-        return np.tile(bias.ravel().astype(np.int64), repeats)
+        # Sums in float32 are below 2^24, so int32 has room for them with any bias but a huge one.
+        is_small = np.abs(bias, dtype=np.float64).max(initial=0) < 2**30
+        return np.tile(bias.ravel().astype(np.int32 if is_small else np.int64), repeats)
 
     stored = None if bias_value is None or bias_value.data is None else spread(bias_value.data)
 
     def requantize(total: Array, bias: Array | None) -> Array:
         rows, offset = total.reshape(-1, row), stored if stored is not None or bias is None else spread(bias)
+        is_narrow = total.dtype == np.float32 and (offset is None or offset.dtype == np.int32)
         result = np.empty(rows.shape, dtype)
-        for start in range(0, len(rows), block):
-            whole = rows[start : start + block].astype(np.int64)
-            if offset is not None:
-                whole += offset
-            result[start : start + block] = finish(rescale(whole))
+        with unbuffered_rows():
+            for start in range(0, len(rows), block):
+                whole = rows[start : start + block].astype(np.int32 if is_narrow else np.int64)
+                if offset is not None:
+                    whole += offset
+                result[start : start + block] = finish(rescale(whole))
         return result.reshape(total.shape)
 
     return requantize

@@ -141,6 +141,8 @@ class BaseTarget(ABC):
 class Engine(ABC):
     uses_device = False
     """Whether regions run in a worker, which a Device can place on another machine."""
+    only_watches = False
+    """Whether a trace is the plain run, watched. A runtime that shows inner values often runs other code."""
 
     @abstractmethod
     def info(self, device: Device | None = None) -> EngineInfo:

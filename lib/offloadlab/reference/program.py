@@ -28,7 +28,7 @@ from offloadlab.reference.runtimes import (
 )
 
 # Samples run together until their largest tensor has about this many values. More would leave the cache.
-_BATCH_VALUES = 1 << 17
+_BATCH_VALUES = 1 << 18
 _FAILED_NODE = "failed_node"
 
 Disturbance = Callable[[Node, list[Any]], list[Any]]

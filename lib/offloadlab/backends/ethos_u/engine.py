@@ -24,6 +24,8 @@ _NOTE = (
 class EthosUEngine(Engine):
     """Compiles regions one by one, which a plan needs once it is no longer Vela's own."""
 
+    only_watches = True
+
     def __init__(self, options: Options, supplied_file: str | None = None) -> None:
         self._options, self._supplied_file = options, supplied_file
 

@@ -121,7 +121,10 @@ def _stored_dtype(task: Task) -> np.dtype:
 def _joined(pieces: Sequence[Array], task: Task) -> Array | None:
     """Slices of the depth make a stripe, and stripes make the tensor. None if they do not add up to it."""
     batch, height, width, depth = task.shape
-    whole = np.empty((batch * height, width, depth), _stored_dtype(task))
+    shape, dtype = (batch * height, width, depth), _stored_dtype(task)
+    if len(pieces) == 1 and (pieces[0].shape, pieces[0].dtype) == (shape, dtype):
+        return pieces[0]
+    whole = np.empty(shape, dtype)
     row = channel = 0
     for piece in pieces:
         place = whole[row : row + piece.shape[0], :, channel : channel + piece.shape[2]]

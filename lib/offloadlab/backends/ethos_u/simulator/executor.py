@@ -16,6 +16,7 @@ from offloadlab.backends.ethos_u.simulator.operations import (
     located,
 )
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
+from offloadlab.base.arrays import unbuffered_rows
 from offloadlab.base.errors import Error
 from offloadlab.ir import Array
 
@@ -43,7 +44,7 @@ class Simulator:
         self._internal.fill(UNWRITTEN)
         self.memory.on_chip.clear()
         # The products are too small to gain from more threads, which on a busy machine cost dearly.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with _thread_pools().limit(limits=1, user_api="blas"), unbuffered_rows():
             for operation, step in zip(self.operations, self._steps, strict=True):
                 try:
                     written = step()

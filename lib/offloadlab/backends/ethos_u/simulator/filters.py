@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
+from offloadlab.base.arrays import widened
 from offloadlab.ir import Array
 
 SUB_KERNEL = 8
@@ -29,13 +30,13 @@ def convolve(patches: Array, weights: Array) -> Array:
     """`patches` is what `windows` gives."""
     _, _, height, width, _ = patches.shape
     rows = patches.transpose(2, 3, 0, 1, 4).reshape(height * width, -1)
-    return np.asarray(rows @ weights.reshape(rows.shape[1], -1), np.int64).reshape(height, width, -1)
+    return widened(rows @ weights.reshape(rows.shape[1], -1)).reshape(height, width, -1)
 
 
 def convolve_depthwise(patches: Array, weights: Array) -> Array:
     runs = patches.reshape(*patches.shape[:3], -1, weights.shape[3])
     sums = np.einsum("ijyxc,ijc->yxc", runs, weights[:, :, 0])
-    return np.asarray(sums, np.int64, order="C").reshape(patches.shape[2:])
+    return widened(sums).reshape(patches.shape[2:])
 
 
 def misfit(values: int, shape: Sequence[int]) -> StreamError:

@@ -33,13 +33,12 @@ from offloadlab.backends.ethos_u.simulator.operations import (
 from offloadlab.backends.ethos_u.simulator.output import Finish, finisher, is_rectified
 from offloadlab.backends.ethos_u.simulator.rounding import Rescale, by_scale, rescaler
 from offloadlab.backends.ethos_u.simulator.windows import band, largest_centred, windows
+from offloadlab.base.arrays import ROW
 from offloadlab.base.limits import TENSOR_BYTES
 from offloadlab.ir import Array
 
 _BAND_RESULTS, _BAND_INPUTS = 2**15, 2**20
 """The most values that a band gives and gathers, unless one row has more."""
-_RUN = 2048
-"""NumPy is slow on short runs, so what belongs to each channel is repeated to about this length."""
 _UNBOUNDED = 2**62
 _JOINS: dict[str, Callable[[Array, Array], Array]] = {"MAX_POOL": np.maximum, "MIN_POOL": np.minimum}
 """How an operation continues from what the accumulators hold, where it does not add to it."""
@@ -145,7 +144,17 @@ class Kernels:
 
     def _contents(self, spans: Sequence[Span]) -> Callable[[], tuple[bytes, ...]]:
         streams = [self._memory.span(span) for span in spans]
-        return lambda: tuple(stream.tobytes() for stream in streams)
+        if any(stream.flags.writeable for stream in streams):
+            return lambda: _Streams(map(np.ndarray.tobytes, streams))
+        constant = _Streams(map(np.ndarray.tobytes, streams))
+        return lambda: constant
+
+
+class _Streams(tuple[bytes, ...]):
+    """Hashing megabytes of weights on every run would take longer than comparing them."""
+
+    def __hash__(self) -> int:
+        return hash(tuple([stream[-64:] + stream[:64] for stream in self]))
 
 
 def _without_addresses(operation: Computation) -> Hashable:
@@ -172,7 +181,7 @@ def _bands(operation: Computation) -> list[slice]:
 
 def _repeats(width: int, depth: int) -> int:
     """How many columns to treat as one. It divides the width."""
-    return next(count for count in range(min(width, _RUN // depth + 1), 0, -1) if width % count == 0)
+    return next(count for count in range(min(width, ROW // depth + 1), 0, -1) if width % count == 0)
 
 
 def _filter(
@@ -200,17 +209,13 @@ def _channel_rescaler(
     if not stage.per_channel:
         multiplier, shift = np.array(scale.multiplier), np.array(scale.shift)
     largest += int(np.abs(bias).max())
-    rescale = rescaler(multiplier, shift, scale.rounding, scale.headroom, largest, rectified)
-
-    def with_bias(sums: Array) -> Array:
-        runs = sums.reshape(-1, bias.size)
-        runs += bias
-        return rescale(runs).reshape(sums.shape)
-
-    return with_bias
+    rescale = rescaler(multiplier, shift, scale.rounding, scale.headroom, largest, rectified, bias)
+    return lambda sums: rescale(sums.reshape(-1, bias.size)).reshape(sums.shape)
 
 
 def _arranged(result: Array, stage: OutputStage) -> Array:
     if stage.reversed_axis is not None:
         result = np.flip(result, stage.reversed_axis)
+    elif stage.axes == (0, 1, 2):
+        return result
     return np.ascontiguousarray(result.transpose(stage.axes))

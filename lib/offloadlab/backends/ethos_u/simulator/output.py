@@ -37,15 +37,16 @@ def is_rectified(stage: OutputStage) -> bool:
 
 @lru_cache(maxsize=1024)
 def _clamp(zero_point: int, low: int | None, high: int | None) -> Finish:
-    bounds = None if low is None or high is None else np.array([low, high]) - zero_point
+    bounds = [] if low is None or high is None else [np.array(end - zero_point) for end in (low, high)]
+    in_type = cache(lambda dtype: np.array(zero_point).astype(dtype))
 
     def clamp(values: Array, result: Array) -> None:
-        if bounds is not None:
+        if bounds:
             values.clip(bounds[0], bounds[1], out=values)
         # Both steps keep only the low bits, so the zero point can be added last, in the narrow type.
         result[...] = values
         if zero_point:
-            result += np.int64(zero_point).astype(result.dtype)
+            result += in_type(result.dtype)
 
     return clamp
 

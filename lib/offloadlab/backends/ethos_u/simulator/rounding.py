@@ -23,14 +23,23 @@ def rescaler(
     headroom: int = 0,
     largest: int = _ROOM,
     rectified: bool = False,
+    bias: Array | None = None,
 ) -> Rescale:
-    """`largest` bounds the values' magnitude. `rectified` says that negative results will be clamped away."""
+    """`bias` is added first, and `largest` bounds the magnitude of that sum.
+
+    `rectified` says that negative results will be clamped away.
+    """
     above, below = _rounding_terms(shift, rounding, headroom)
     drop = above - below if not rectified and np.any(above != below) else None
     most = int(np.max(multiplier))
     may_overflow = most > 1 and largest * most >= _ROOM
+    if bias is not None and drop is None and not may_overflow:
+        # Nothing looks at the sum then, so the bias can join the rounding term.
+        above, bias = above + bias * multiplier, None
 
     def rescale(values: Array) -> Array:
+        if bias is not None:
+            values += bias
         if may_overflow and int(np.abs(values).max()) * most >= _ROOM:
             # Python's integers are slow, but only accumulators beyond 31 bits get here.
             exact = values.astype(object) * multiplier
