@@ -1,6 +1,7 @@
 """Convolution and transposed convolution. Inference and kernels serve any number of spatial axes."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from offloadlab.base.errors import ModelError
 from offloadlab.ir import Array, Node, TensorType, Value
 from offloadlab.ops import products, windows
 from offloadlab.ops.arithmetic import Arithmetic
+from offloadlab.ops.bands import in_bands
 from offloadlab.ops.building import Ints, Operand, build, integer, integers, one_of, operand
 from offloadlab.ops.docstrings import documented
 from offloadlab.ops.kernel_steps import ACTIVATIONS, Transform
@@ -266,6 +268,8 @@ def _prepare(node: Node, arithmetic: Arithmetic) -> Kernel:
     x, attrs = node.input(0), node.attrs
     if max(len(attrs["strides"]), len(attrs["dilation"])) > x.type.rank - 2:
         raise no_kernel(node, f"strides {attrs['strides']} and dilation {attrs['dilation']}")
+    if x.type.is_integer and not node.op.endswith("_transpose"):
+        return in_bands(node, _dimensions(node)[0], partial(products.prepare_product, arithmetic=arithmetic))
     return products.prepare_product(node, arithmetic)
 
 

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from offloadlab.base.arrays import ROW, unbuffered_rows
 from offloadlab.base.errors import ModelError
@@ -26,6 +29,8 @@ from offloadlab.ops.traits import Trait
 
 # Requantizing makes several passes over 64-bit numbers. Blocks of this many stay in the cache.
 _BLOCK = 32768
+# In floats, 8-bit weights take four to eight times the memory. More than this are widened anew for each run.
+_MOST_WIDENED = 1 << 21
 
 Completion = Callable[[Array, Array | None], Array]
 """Takes the channels-last sums and the bias or None, and gives the result."""
@@ -90,20 +95,27 @@ def _sums(node: Node) -> Callable[[Array, Array], Array]:
     if x.type.is_float and not w.type.is_float:
         raise no_kernel(node, "float data and quantized weights")
 
-    def bind(weights: Array) -> Transform:
+    def dtype_for(weights: Array) -> DTypeLike:
         if x.type.is_float:
-            dtype = np.promote_types(x.dtype, np.float32)
+            return np.promote_types(x.dtype, np.float32)
+        whole = centred(w)(weights) if weights.itemsize > 2 else centred(w, np.int32)(weights)
+        return _exact_dtype(x, whole, product.weight_axes(node))
+
+    def bind(weights: Array, dtype: Any) -> Transform:
+        if x.type.is_float:
             floats = product.bind(node, weights.astype(dtype, copy=False))
             return lambda data: floats(data.astype(dtype, copy=False))
-        whole = centred(w)(weights) if weights.itemsize > 2 else centred(w, np.int32)(weights)
-        exact = _exact_dtype(x, whole, product.weight_axes(node))
-        integers, centre = product.bind(node, whole.astype(exact)), centred(x, exact)
+        integers, centre = product.bind(node, centred(w, dtype)(weights)), centred(x, dtype)
         return lambda data: integers(centre(data))
 
-    if w.data is None:
-        return lambda data, weights: bind(weights)(data)
-    bound = bind(w.data)
-    return lambda data, _: bound(data)
+    if (stored := w.data) is None:
+        return lambda data, weights: bind(weights, dtype_for(weights))(data)
+    # Many kernels are prepared only to learn that there is one, so the weights wait for the first run.
+    dtype = cache(lambda: dtype_for(stored))
+    if x.type.is_integer and stored.size > _MOST_WIDENED:
+        return lambda data, _: bind(stored, dtype())(data)
+    bound = cache(lambda: bind(stored, dtype()))
+    return lambda data, _: bound()(data)
 
 
 def _exact_dtype(x: Value, weights: Array, kept_axes: tuple[int, ...]) -> type:

@@ -1,6 +1,7 @@
 """LiteRT in a worker: its reference kernels, its optimized kernels, or XNNPACK."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,8 +18,13 @@ PROGRAM = Program("LiteRT", CHILD / "litert.py", "ai_edge_litert", "Run `pip ins
 class Model:
     """A loaded .tflite file. Inputs and outputs are in the file's order."""
 
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Handle, keep_tensors: bool) -> None:
         self._handle = handle
+        self._call = partial(handle.call, keep_tensors=keep_tensors)
+
+    def keeping_tensors(self) -> "Model":
+        """As if it were loaded with `keep_tensors`, but with no second copy of the file."""
+        return Model(self._handle, keep_tensors=True)
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._run(arrays, None)
@@ -32,10 +38,10 @@ class Model:
 
         With `keep_tensors`, LiteRT makes a region of every operator.
         """
-        return _regions(self._handle.call("operators"))
+        return _regions(self._call("operators"))
 
     def _run(self, arrays: Sequence[np.ndarray], tensors: list[int] | None) -> list[np.ndarray]:
-        return self._handle.call("run", arrays=[np.asarray(array) for array in arrays], tensors=tensors)
+        return self._call("run", arrays=[np.asarray(array) for array in arrays], tensors=tensors)
 
 
 def load(
@@ -45,7 +51,7 @@ def load(
     device: Device | None = None,
 ) -> Model:
     arguments = {"content": model_bytes, "kernels": kernels, "keep_tensors": keep_tensors}
-    return Model(worker(PROGRAM, device).create("Model", **arguments))
+    return Model(worker(PROGRAM, device).create("Model", **arguments), keep_tensors)
 
 
 def version(device: Device | None = None) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from offloadlab.base.cache import cached
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import listing
 from offloadlab.formats import tflite
@@ -33,6 +34,17 @@ def observable(graph: Graph) -> Graph:
     )
 
 
+@cached
+def as_file(graph: Graph) -> tflite.Written:
+    return tflite.write(observable(graph))
+
+
+@cached
+def loaded(graph: Graph, device: Device | None) -> litert.Model:
+    """The model that is asked for its placement is also the one that runs."""
+    return litert.load(as_file(graph).data, "xnnpack", device=device)
+
+
 def delegated(written: tflite.Written, model: litert.Model) -> list[set[Node]]:
     """The graph's nodes in each of XNNPACK's regions. One written as several operators needs them all."""
     regions = model.delegated()
@@ -46,17 +58,17 @@ def delegated(written: tflite.Written, model: litert.Model) -> list[set[Node]]:
 
 def executable(graph: Graph, offloaded: set[Node], device: Device | None) -> Executable:
     """Raises unless XNNPACK takes `offloaded`, since LiteRT would quietly run the rest itself."""
-    written = tflite.write(observable(graph))
+    written, plain = as_file(graph), loaded(graph, device)
 
-    def load(keep_tensors: bool) -> litert.Model:
-        model = litert.load(written.data, "xnnpack", keep_tensors, device)
+    def checked(model: litert.Model) -> litert.Model:
         if refused := offloaded.difference(*delegated(written, model)):
             nodes = listing(sorted(refused, key=graph.position.__getitem__), most=4)
             raise TargetError(f"XNNPACK does not take {nodes} here, and gives no reason.")
         return model
 
     shown = [value for value in graph.producer if value in written.tensors and not value.is_constant]
-    plain, tracer = load(keep_tensors=False), cache(lambda: load(keep_tensors=True))
+    checked(plain)
+    tracer = cache(lambda: checked(plain.keeping_tensors()))
 
     def trace(inputs: Sequence[Array]) -> dict[Value, Array]:
         arrays = tracer().tensors(inputs, [written.tensors[value] for value in shown])

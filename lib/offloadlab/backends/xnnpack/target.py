@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from offloadlab import formats, reference
-from offloadlab.backends.xnnpack.engine import XnnpackEngine, delegated, executable, observable
-from offloadlab.formats import tflite
+from offloadlab.backends.xnnpack.engine import XnnpackEngine, as_file, delegated, executable, loaded
 from offloadlab.ir import Graph, Node
 from offloadlab.ops.variables import is_variable_operator
 from offloadlab.partitioning import Group, Placement, Refusal, Toolchain, WholeModel
 from offloadlab.reference import micro
-from offloadlab.workers import litert
 
 _NOT_LITERT = (None, micro.RUNTIME)
 _NO_KERNEL = Refusal(
@@ -63,8 +61,8 @@ class Xnnpack(Toolchain):
 def _ask(graph: Graph) -> list[set[Node]]:
     if all(node.is_folded for node in graph.nodes):
         return []
-    written = tflite.write(observable(graph))
-    return delegated(written, litert.load(written.data, "xnnpack")) if written.operators else []
+    written = as_file(graph)
+    return delegated(written, loaded(graph, None)) if written.operators else []
 
 
 def _groups(regions: Sequence[set[Node]]) -> list[Group]:

@@ -19,9 +19,12 @@ class AlignedBuffer(schema.BufferT):
 
 
 def pack(model: Any) -> bytes:
-    builder = flatbuffers.Builder(1024)
+    # The builder would otherwise double its room until the weights fit, with a copy each time.
+    stored = [buffer.data for buffer in model.buffers or () if buffer.data is not None]
+    weights = sum(len(data) + 2 * _ALIGNMENT for data in stored)
+    builder = flatbuffers.Builder(min(weights + weights // 16 + 1024, flatbuffers.Builder.MAX_BUFFER_SIZE))
     try:
         builder.Finish(model.Pack(builder), b"TFL3")
     except flatbuffers.builder.BuilderSizeError:
         raise ModelError("The model is larger than the 2 GB that a TFLite flatbuffer can hold.") from None
-    return bytes(builder.Output())
+    return bytes(memoryview(builder.Bytes)[builder.Head() :])

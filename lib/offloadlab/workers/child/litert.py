@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
 from typing import Any
 
 import ai_edge_litert
@@ -33,6 +34,22 @@ def _detectors(content: bytes, operators: list[dict[str, Any]]) -> list[tuple[in
 
 
 class Model:
+    """One file, which a second interpreter shares once tensors are to be kept."""
+
+    def __init__(self, content: bytes, kernels: str, keep_tensors: bool) -> None:
+        self.session = cache(partial(_Session, content, kernels))
+        self.session(keep_tensors)
+
+    def run(
+        self, keep_tensors: bool, arrays: list[np.ndarray], tensors: list[int] | None
+    ) -> list[np.ndarray]:
+        return self.session(keep_tensors).run(arrays, tensors)
+
+    def operators(self, keep_tensors: bool) -> list[dict[str, Any]]:
+        return self.session(keep_tensors).operators()
+
+
+class _Session:
     def __init__(self, content: bytes, kernels: str, keep_tensors: bool) -> None:
         self.interpreter = Interpreter(
             model_content=content,
