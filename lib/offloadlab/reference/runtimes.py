@@ -42,12 +42,12 @@ def _on_litert(graph: Graph, data: bytes, subject: str) -> Runner:
     own = worker.worker(replace(litert.PROGRAM, name="LiteRT's reference interpreter"))
     create = partial(own.create, "Model", content=data, kernels="reference", keep_tensors=False)
     try:
-        model = litert.Model(create())
+        model = litert.Model(create(), keep_tensors=False)
     except WorkerError as error:
         if isinstance(error, worker.RefusalError):
             raise
         # It may have died of an earlier model, and a failure to load would stand for good.
-        model = litert.Model(create())
+        model = litert.Model(create(), keep_tensors=False)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:
