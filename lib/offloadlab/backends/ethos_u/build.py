@@ -20,7 +20,14 @@ from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
-from offloadlab.backends.ethos_u.vela.compiler import Compilation, Complaint, Options, Task, compile_model
+from offloadlab.backends.ethos_u.vela.compiler import (
+    FILLER,
+    Compilation,
+    Complaint,
+    Options,
+    Task,
+    compile_model,
+)
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats.tflite import needs, variables
 from offloadlab.formats.tflite.editing import Place, places
@@ -31,10 +38,11 @@ from offloadlab.partitioning import Cost, Executable
 
 def compile_source(source: SourceFile, options: Options, hidden: Collection[Place] = ()) -> Build:
     """The `hidden` operators stay on the host, whatever Vela would make of them."""
+    shown = source.hiding(hidden)
     try:
-        compilation = compile_model(shown := source.hiding(hidden), options)
+        compilation = compile_model(shown, options) if hidden else compile_model(source.filled, options, True)
     except TargetError as error:
-        raise TargetError(source.with_real_names(str(error))) from None
+        raise TargetError(source.with_real_names(str(error).replace(FILLER, ""))) from None
     try:
         model = source.read_output(compilation.model, has_placeholders=bool(hidden))
     except ModelError as error:
@@ -53,7 +61,8 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
         return Build(part, copy, meaning, costed, tasks_of(part.file.number), hidden=tuple(hidden))
 
     main, *bodies = (build(part, copy) for part in source.parts if (copy := part.part_in(model)))
-    return replace(main, bodies=tuple(bodies))
+    is_exact = not hidden and not source.constant_outputs and source.fills(model)
+    return replace(main, bodies=tuple(bodies), file_bytes=compilation.written_bytes if is_exact else None)
 
 
 def build_of(source: SourceFile, options: Options) -> Build:
@@ -86,6 +95,8 @@ class Build:
     """The operators that Vela was not shown."""
     bodies: tuple[Build, ...] = ()
     """The same compilation for each subgraph of a loop or branch. Only the main graph lists any."""
+    file_bytes: int | None = None
+    """The size under the real names, where that is known without compiling the model again."""
 
     @property
     def parts(self) -> tuple[Build, ...]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from offloadlab import reference
+from offloadlab.backends.ethos_u.vela.compiler import FILLER
 from offloadlab.base.errors import ModelError, TargetError
 from offloadlab.formats import tflite
 from offloadlab.formats.tflite import editing, subgraphs, variables
@@ -130,6 +131,18 @@ class SourceFile:
 
     def with_real_names(self, text: str) -> str:
         return PLAIN_NAME.sub(lambda match: self._real_names.get(match[1], match[0]) or "unnamed", text)
+
+    @cached_property
+    def filled(self) -> bytes:
+        """`data` with names as long as the real ones, so that it compiles to the same size."""
+        lengths = {plain: len(real.encode()) for plain, real in self._real_names.items()}
+        return editing.renamed(self.data, lambda plain: plain.ljust(lengths[plain], FILLER))
+
+    def fills(self, model: Graph) -> bool:
+        """Whether the names in a compiled model were as long as the real ones, and those are as distinct."""
+        real, tensors = self._real_names, editing.real_names(model.origin.encoding.data).values()
+        stems = [match[1] for match in map(PLAIN_NAME.match, tensors) if match]
+        return len(set(real.values())) == len(real) and all(len(real.get(x, "")) >= len(x) for x in stems)
 
     def hiding(self, hidden: Collection[editing.Place]) -> bytes:
         """The file in a form in which Vela leaves those operators to the host, and reads nothing of them."""

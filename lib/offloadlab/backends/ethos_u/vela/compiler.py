@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.base.errors import TargetError, WorkerError
+from offloadlab.formats.tflite import editing
 
+FILLER = "~"
 _SHAPE = [f"ofm_shape_{axis}" for axis in "nhwc"]
 _TIME_AND_WEIGHTS = ["time_index", "weight_total_bytes"]
 _COLUMNS = {
@@ -131,12 +133,18 @@ class Compilation:
     sram_limit: int
     """The arena_cache_size in force. Vela aims for it, and goes over it without a word."""
     options: Options
+    written_bytes: int
+    """The size of what Vela wrote, with any filler."""
 
 
 @lru_cache(maxsize=4)
-def compile_model(content: bytes, options: Options) -> Compilation:
-    """Tensor names must be plain and unique: Vela reports by name, and escapes none."""
-    output = _run_vela(content, options, _COLUMNS)
+def compile_model(content: bytes, options: Options, is_filled: bool = False) -> Compilation:
+    """Tensor names must be plain and unique: Vela reports by name, and escapes none.
+
+    `is_filled` says that they end in `FILLER`, which is gone from the result.
+    """
+    written = _run_vela(content, options, _COLUMNS)
+    output = _without_filler(written) if is_filled else written
     summary = output.summary
     allocations, lifetimes = defaultdict(list), []
     for name, start, end, layout, memory, first, last in output.tables.get("tensors", ()):
@@ -161,7 +169,19 @@ def compile_model(content: bytes, options: Options) -> Compilation:
         summary["feature_map_storage_area"],
         round(float(summary["arena_cache_size"]) * 1024),
         options,
+        len(written.model),
     )
+
+
+def _without_filler(output: vela_worker.Output) -> vela_worker.Output:
+    def plain(text: str) -> str:
+        return text.replace(FILLER, "")
+
+    tables = {
+        table: [list(map(plain, row)) for row in rows] if "name" in _COLUMNS[table] else rows
+        for table, rows in output.tables.items()
+    }
+    return replace(output, model=editing.renamed(output.model, plain), log=plain(output.log), tables=tables)
 
 
 def compiled_file(content: bytes, options: Options) -> bytes:

@@ -32,7 +32,7 @@ def default_config() -> str:
 
 
 def decompress(stream: bytes) -> np.ndarray:
-    return np.array(mlw_codec.decode(bytearray(stream)), np.int16)
+    return np.fromiter(mlw_codec.decode(bytearray(stream)), np.int16)
 
 
 def compile_model(
