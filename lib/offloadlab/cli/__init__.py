@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 
+from offloadlab.base import startup
 from offloadlab.base.errors import Error
 from offloadlab.cli._output import Output, ReaderGoneError
 
@@ -18,6 +19,8 @@ INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        startup.shorten()
     words = sys.argv[1:] if arguments is None else arguments
     output, errors = Output(sys.stdout, words), Output(sys.stderr, words)
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from offloadlab.base import errors
+from offloadlab.base import errors, startup
 
 ERROR_OUTPUT = "application/vnd.offloadlab.error+json"
 """Says which kind of our errors a cell raised. A notebook's own record has only the class's name."""
@@ -29,6 +29,7 @@ def main(parent: str, private: str, folder: str, connection_file: str) -> None:
     os.environ.pop("JPY_PARENT_PID", None)
     # The user's IPython profile and plotting backend have no say in a report.
     os.environ.update(IPYTHONDIR=private, MPLBACKEND="module://matplotlib_inline.backend_inline")
+    startup.shorten()
 
     from ipykernel.kernelapp import IPKernelApp
 

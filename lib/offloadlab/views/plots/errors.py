@@ -70,6 +70,9 @@ def histogram(result: Comparison, ax: Axes | None = None, *, operator: int | Non
     limit = min(exceeded) if exceeded else max((stats.tolerance for stats in held), default=None)
     label = _signed_bars(ax, series, limit) if integer else _magnitude_bars(ax, series, limit is not None)
     ax.set_yscale("log")
+    # As plain numbers, which also spares loading the typesetter for exponents.
+    ax.yaxis.set_major_formatter("{x:,.10g}")
+    ax.yaxis.set_minor_formatter(ticker.NullFormatter())
     ax.set_ylim(0.5, 3 * max([3, *(sum(counts.values()) for counts in series.values())]))
     ax.grid(axis="y", color=style.RULE, linewidth=0.6)
     remarks = [f"{evidence(result)}\nOver {count(result.samples, 'sample')}."]

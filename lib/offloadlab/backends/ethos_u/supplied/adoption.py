@@ -182,7 +182,7 @@ def _twin(ours: Build, model: Graph, is_fresh: bool) -> Build:
     tensors = zip(*((*graph.step.inputs, *graph.producer) for graph in (model, ours.model)), strict=True)
     meaning = {theirs: ours.meaning[value] for theirs, value in tensors if value in ours.meaning}
     bodies = tuple(_twin(body, body.source.part_in(model) or body.model, is_fresh) for body in ours.bodies)
-    twin = replace(ours, model=model, meaning=meaning, bodies=bodies)
+    twin = replace(ours, model=model, meaning=meaning, bodies=bodies, file_bytes=None)
     if differences.commands(ours.model) == differences.commands(model):
         return twin
     # A register is sent only when it changes, so other values move the operations.
