@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, cast, overload
 
@@ -26,6 +27,7 @@ from offloadlab.datasets import Arrays, Dataset, SampleData
 from offloadlab.datasets.binding import bind_inputs
 from offloadlab.ir import Array, Graph, Value
 from offloadlab.partitioning import BaseTarget, Plan, Region
+from offloadlab.tools import executors
 from offloadlab.workers.device import Device
 
 
@@ -249,6 +251,9 @@ def compare(
     min_agreement: float | None = None,
     metric: Metric | None = None,
     budget: Budget | None = None,
+    processes: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
 ) -> Comparison: ...
 @overload
 def compare(
@@ -274,6 +279,9 @@ def compare(
     min_agreement: float | None = None,
     metric: Metric | None = None,
     budget: Budget | None = None,
+    processes: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
 ) -> Comparison | Fidelity:
     """Run a plan on its engines and on the reference, and measure the error of every operator.
 
@@ -303,6 +311,10 @@ def compare(
             It returns a score for which more is better, or a dict of such. `metrics` then has their means.
         budget: What the board has. Missing a limit makes `passed` false, and leaves the verdict as it is.
             A limit for which the target has no figure is an error.
+        processes: How many local processes share a plan's samples. The result is the same. Each compiles the
+            plan again, so it pays from about ten seconds of work.
+        executor: A `concurrent.futures` executor to share them instead.
+        scheduler: The address of a Dask scheduler whose workers share them instead.
 
     Returns:
         A Comparison or, with `original=`, a Fidelity. Both have `passed`, `answer` and `culprits`.
@@ -313,6 +325,8 @@ def compare(
         >>> result.passed, result.samples
         (True, 10)
     """
+    if (processes is not None or executor or scheduler) and (original is not None or outputs is not None):
+        raise InputError("processes, executor and scheduler do not apply with outputs= or original=.")
     if original is not None:
         expect(plan, "compare with original=", Graph)
         expect(original, "compare's original=", Graph)
@@ -332,17 +346,19 @@ def compare(
         return replace(result, budget=budget)
     expect(plan, "compare", Plan)
     check_budget(plan, budget)
-    result = compare_plan(
-        cast(Plan, plan),
-        inputs,
-        atol,
-        rtol,
-        arithmetic=arithmetic,
-        device=device,
-        allow_unchecked=allow_unchecked,
-        min_agreement=min_agreement,
-        metric=metric,
-    )
+    with executors.chosen(processes, executor, scheduler) as pool:
+        result = compare_plan(
+            cast(Plan, plan),
+            inputs,
+            atol,
+            rtol,
+            arithmetic=arithmetic,
+            device=device,
+            allow_unchecked=allow_unchecked,
+            min_agreement=min_agreement,
+            metric=metric,
+            executor=pool,
+        )
     return replace(result, budget=budget)
 
 

@@ -33,6 +33,16 @@ def dataset():
         report(f"compare {name}, per sample of {size}", *(seconds / size for seconds in times), goal)
 
 
+def spreading():
+    """In wall time, with the start of the processes."""
+    for name, size in ((MOBILENET, 300), ("vww_int8", 4000)):
+        graph = ol.load(corpus(f"{name}.tflite"))
+        data = ol.Dataset([random_inputs(graph, seed) for seed in range(size)])
+        alone, shared = (ol.compare(ol.partition(graph, TARGET), data, processes=n) for n in (None, 2))
+        assert shared.to_dict() | {"timing": None} == alone.to_dict() | {"timing": None}
+        report(f"{size} samples of {name}, two processes", shared.seconds, alone.seconds, 0.65)
+
+
 def command():
     model = corpus(f"{MOBILENET}.tflite")
     with tempfile.TemporaryDirectory() as name:
@@ -82,7 +92,7 @@ def peak_of_check(model, target):
     return peak_resident_bytes([sys.executable, "-m", "offloadlab", "check", model, "--target", target])
 
 
-PARTS = {"dataset": dataset, "command": command, "memory": memory}
+PARTS = {"dataset": dataset, "spreading": spreading, "command": command, "memory": memory}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

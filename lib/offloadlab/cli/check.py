@@ -76,6 +76,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--layout", metavar="LAYOUT", help="NHWC or NCHW, where the input's shape leaves it open")
     add("--mean", type=numbers, metavar="M[,M,M]", help="subtracted from each value")
     add("--std", type=numbers, metavar="S[,S,S]", help="divides each value, after --mean")
+    add("--processes", type=int, metavar="N", help="share the samples among this many local processes")
+    add("--scheduler", metavar="ADDRESS", help="or among the workers of this Dask cluster")
 
     add = parser.add_argument_group("what passes").add_argument
     add("--arithmetic", metavar="A", help="the reference's rounding: litert, tflite-micro, onnx or tvm")
@@ -180,6 +182,8 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
         "dataset_options": dataset,
         "budget": budget or None,
         "fit": args.fit,
+        "processes": args.processes,
+        "scheduler": args.scheduler,
     }
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from itertools import islice, tee
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from offloadlab.comparison.operator_results import operator_results
 from offloadlab.comparison.output_error import Bounds, bounds_of
 from offloadlab.comparison.paired_run import Errors, PairedRun, Values
 from offloadlab.comparison.result import Comparison
+from offloadlab.comparison.spreading import spread
 from offloadlab.comparison.verify import check_tolerances
 from offloadlab.datasets import Dataset, Samples
 from offloadlab.datasets.binding import bind_inputs
@@ -53,6 +55,7 @@ def compare_plan(
     min_agreement: float | None = None,
     metric: Metric | None = None,
     only_frame: int | None = None,
+    executor: Executor | None = None,
 ) -> Comparison:
     """With `only_frame`, the frames of a sequence before that one run only to build up the state."""
     check_tolerances(atol, rtol)
@@ -62,16 +65,21 @@ def compare_plan(
     arithmetic = arithmetic or plan.arithmetic
     reference.check_arithmetic(arithmetic)
     samples = samples_for(graph, inputs)
+    if executor and samples.sequence:
+        raise InputError("The frames of a sequence depend on one another, so they cannot run in parallel.")
     engines = {target: target.engine.info(device) for target in plan.targets}
     outcome = _Outcome(plan, Errors(), source=samples.source)
     if obstacle := plan.no_reference or missing_weights(graph.constants):
         outcome = replace(outcome, obstacle=obstacle)
     elif plan.regions:
         check_compilable(plan, device)
-        outcome = _Job(
-            plan, samples, inputs is None, arithmetic, device, bounds_of(atol, rtol), metric, only_frame
-        ).run()
+        bounds, are_generated = bounds_of(atol, rtol), inputs is None
+        job = _Job(plan, samples, are_generated, arithmetic, device, bounds, metric, only_frame, executor)
+        outcome = job.run()
     errors, scorer = outcome.errors, outcome.scorer
+    notes = (*samples.notes, *state_notes(graph, samples)) if errors.samples else samples.notes
+    if executor and outcome.ran is not plan:
+        notes = (*notes, "Only a part of the model runs, so all samples were compared in this process.")
     measured = {output.value: output for output in errors.outputs}
     return Comparison(
         plan,
@@ -89,7 +97,7 @@ def compare_plan(
         seconds=time.perf_counter() - started,
         accuracy=scorer.result if scorer else None,
         agreement=scorer.agreement if scorer else None,
-        notes=(*samples.notes, *state_notes(graph, samples)) if errors.samples else samples.notes,
+        notes=notes,
         inputs=_copied(inputs, graph),
         allow_unchecked=bool(allow_unchecked),
         min_agreement=min_agreement,
@@ -152,6 +160,7 @@ class _Job:
     bounds: Bounds | None
     metric: Metric | None
     only_frame: int | None
+    executor: Executor | None
 
     def run(self) -> _Outcome:
         """Each failure is traced to its operators, and the comparison starts again without them."""
@@ -228,12 +237,11 @@ class _Job:
                 score(run.add(arrays, expected))
                 names.append(name)
             return _Outcome(run.plan, run.errors, _generated_source(names), scorer)
-        # The reference reads a few samples ahead, to run them together.
-        given, ahead = tee(self.samples)
-        pairs = zip(given, run.reference.trace_many(map(run.fresh, ahead)), strict=True)
-        with progress(pairs, len(self.samples), "Comparing") as stream:
-            for arrays, expected in stream:
-                score(run.add(arrays, expected))
+        executor = self.executor if run.plan is self.plan else None
+        examples = spread(run, self.samples, executor) if executor else run.add_many(self.samples)
+        with progress(examples, len(self.samples), "Comparing") as stream:
+            for example in stream:
+                score(example)
         return _Outcome(run.plan, run.errors, self.samples.source, scorer)
 
 

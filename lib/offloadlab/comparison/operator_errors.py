@@ -92,6 +92,11 @@ class Prober:
         self.inner_values: dict[Value, Array] = {}
         """The reference's, from the last run of each subgraph."""
 
+    @property
+    def probes(self) -> list[Probe]:
+        """Those of every graph that has run."""
+        return [probe for probes in self._probes.values() for probe in probes]
+
     def measure(
         self, traced: Values, expected: Values, sample: int, so_far: OperatorErrors
     ) -> OperatorErrors:

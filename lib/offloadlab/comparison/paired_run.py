@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import tee
 from typing import TYPE_CHECKING
 
 from offloadlab import reference
@@ -65,9 +66,11 @@ class Errors(OperatorErrors):
 class PairedRun:
     """Both sides, compiled once. `errors` is the sum over the samples that have been added."""
 
-    def __init__(self, plan: Plan, arithmetic: str, device: Device | None, bounds: Bounds | None) -> None:
-        self.plan, self._arithmetic, self._bounds = plan, arithmetic, bounds
-        self._device = device
+    def __init__(
+        self, plan: Plan, arithmetic: str, device: Device | None, bounds: Bounds | None, first_sample: int = 0
+    ) -> None:
+        self.plan, self.device, self._arithmetic, self._bounds = plan, device, arithmetic, bounds
+        self.settings = arithmetic, device, bounds
         self.graph = plan.graph.step
         """What runs. Its outputs include the state, which is held to the traced run like any other."""
         self.reference = reference.prepare(self.graph, arithmetic)
@@ -78,12 +81,12 @@ class PairedRun:
         self.frames: list[Frame] = []
         """The errors of each frame, if `add_frame` is used."""
         self._theirs = Carrier(plan.graph)
-        self._skipped = 0
+        self._skipped = first_sample
         self._is_traced_as_run = all(target.engine.only_watches for target in plan.targets)
 
     @cached_property
     def _accelerator(self) -> Compiled:
-        return compile_plan(self.plan, self._device, self._arithmetic).step
+        return compile_plan(self.plan, self.device, self._arithmetic).step
 
     @cached_property
     def _ours(self) -> Carrier:
@@ -112,6 +115,16 @@ class PairedRun:
     def add(self, inputs: Sequence[Array], expected: Values) -> Example:
         """Runs the plan on one more sample, for which `expected` is the reference's trace."""
         return self._measure(inputs, expected)[0]
+
+    def add_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[Example]:
+        return (found.example for found in self.measure_many(samples) if found.example)
+
+    def measure_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[Errors]:
+        """Adds each sample, and gives its own errors."""
+        # The reference reads a few samples ahead, to run them together.
+        given, ahead = tee(samples)
+        for inputs, expected in zip(given, self.reference.trace_many(map(self.fresh, ahead)), strict=True):
+            yield self._measure(inputs, expected)[1]
 
     def _measure(self, frame: Sequence[Array], expected: Values) -> tuple[Example, Errors]:
         graph, sample = self.graph, self._skipped + self.errors.samples

@@ -27,8 +27,8 @@ from offloadlab.reference.runtimes import (
     whole_model,
 )
 
-# Samples run together until their largest tensor has about this many values. More would leave the cache.
-_BATCH_VALUES = 1 << 18
+# Samples run together until their largest tensor has about this many bytes. More would leave the cache.
+_BATCH_BYTES = 1 << 19
 _FAILED_NODE = "failed_node"
 
 Disturbance = Callable[[Node, list[Any]], list[Any]]
@@ -132,6 +132,12 @@ class Program:
     def trace_many(self, samples: Iterable[Sequence[Array]]) -> Iterator[dict[Value, Array]]:
         return map(self._with_constants, self._execute_many(samples, keep=True))
 
+    @property
+    def batch_size(self) -> int:
+        """How many samples `run_many` and `trace_many` read ahead."""
+        largest = max((value.type.nbytes for step in self._steps for value in step.node.outputs), default=1)
+        return min(256, max(1, _BATCH_BYTES // max(1, largest)))
+
     def _with_constants(self, known: dict[Value, Array]) -> dict[Value, Array]:
         given = (*self.graph.producer, *self.graph.outputs)
         return known | {value: value.data for value in given if value.data is not None}
@@ -173,9 +179,8 @@ class Program:
         if self.graph.hidden_state or not all(step.is_ours for step in self._steps):
             yield from (self._execute(arrays, keep) for arrays in samples)
             return
-        largest = max((value.type.size for step in self._steps for value in step.node.outputs), default=1)
-        remaining = iter(samples)
-        while group := list(islice(remaining, min(256, max(1, _BATCH_VALUES // max(1, largest))))):
+        remaining, size = iter(samples), self.batch_size
+        while group := list(islice(remaining, size)):
             stacks = {
                 value: np.stack(column) for value, *column in zip(self.graph.inputs, *group, strict=True)
             }

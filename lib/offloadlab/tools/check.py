@@ -17,7 +17,7 @@ from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.compare_recording import compare_recording
 from offloadlab.comparison.result import Comparison
 from offloadlab.datasets import Dataset
-from offloadlab.tools import conversion
+from offloadlab.tools import conversion, executors
 from offloadlab.tools.baseline import DEFAULT_MARGIN, Changes, Record, evidence_shortfall, regressions
 from offloadlab.tools.fit import fitted
 from offloadlab.tools.loading import load_for
@@ -92,6 +92,8 @@ def check(
     min_agreement: float | None = None,
     budget: Budget | Mapping[str, Any] | None = None,
     fit: bool = False,
+    processes: int | None = None,
+    scheduler: str | None = None,
 ) -> Check:
     """Load, partition and compare a model, all from files: what `offloadlab check` does.
 
@@ -123,6 +125,8 @@ def check(
         budget: What the board has: an `ol.Budget`, or a dict of its arguments.
         fit: Whether to check the fastest plan within the budget, as `ol.fit` finds it. If there is none,
             the nearest is checked, and misses the budget.
+        processes: How many local processes share the samples.
+        scheduler: The address of a Dask scheduler whose workers share them instead.
 
     Returns:
         The comparison, with whatever else stands against passing.
@@ -133,6 +137,8 @@ def check(
     """
     if inputs is None and (labels is not None or outputs is not None or dataset_options):
         raise InputError("labels, outputs and dataset_options describe samples, so they need inputs.")
+    if outputs is not None and (processes is not None or scheduler):
+        raise InputError("processes and scheduler do not apply to recorded outputs.")
     limits = Budget(**budget) if isinstance(budget, Mapping) else budget
     samples = None if model else examples.dataset()
     if inputs is not None:
@@ -152,16 +158,18 @@ def check(
     board = Device.load(device) if device else None
     if outputs is None:
         check_budget(plan, limits)
-        result = compare_plan(
-            plan,
-            samples,
-            atol,
-            rtol,
-            arithmetic=arithmetic,
-            device=board,
-            allow_unchecked=allow_unchecked,
-            min_agreement=min_agreement,
-        )
+        with executors.chosen(processes, None, scheduler) as pool:
+            result = compare_plan(
+                plan,
+                samples,
+                atol,
+                rtol,
+                arithmetic=arithmetic,
+                device=board,
+                allow_unchecked=allow_unchecked,
+                min_agreement=min_agreement,
+                executor=pool,
+            )
     else:
         # Where nobody named a target, it is no fault of the recording that the default one takes nothing.
         subject = plan if plan.regions or target or options else graph

@@ -34,6 +34,8 @@ UNUSED = Refusal("Vela removes it: nothing reads its result", "removed")
 class TosaEngine(Engine):
     """Compiles regions one by one, which a plan needs once it is no longer one whole graph."""
 
+    only_watches = True
+
     def __init__(self, options: RawOptions) -> None:
         self._options = options
 
