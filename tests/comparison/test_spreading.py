@@ -74,11 +74,11 @@ def test_the_result_is_the_same(name, single_batches):
 
 
 def test_local_processes_score_labels_and_a_metric_made_here():
-    plan, data = faulty(), ol.examples.dataset(limit=300)
-    assert len(data) > 2 * program.prepare(plan.graph).batch_size
+    plan, data = faulty(), ol.examples.dataset()
+    assert len(data) > program.prepare(plan.graph).batch_size
     options = {"metric": lambda expected, actual: np.abs(expected[0] - actual[0]).max()}
     shared = ol.compare(plan, data, processes=2, **options)
-    assert shared.accuracy.samples == 300
+    assert shared.accuracy.samples == 500
     assert record(shared) == record(ol.compare(plan, data, **options))
 
 

@@ -84,8 +84,8 @@ def _received(run: PairedRun, share: list[Sample], future: Future[list[Errors]])
 
 def _measured(order: bytes, start: int, share: list[Sample]) -> list[Errors]:
     """What another process does."""
-    plan, settings = _planned(order)
-    run = PairedRun(plan, *settings, first_sample=start)
+    plan, (arithmetic, device, bounds) = _planned(order)
+    run = PairedRun(plan, arithmetic, device, bounds, first_sample=start)
     found = [replace(e, example=e.example and replace(e.example, inputs=())) for e in run.measure_many(share)]
     return list(map(_Names.of(run).applied, found))
 

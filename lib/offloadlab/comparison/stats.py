@@ -235,7 +235,7 @@ def _signal(expected: Array, kind: TensorType) -> Array:
         wide = expected.astype(np.float64)
         return np.where(np.abs(wide) <= MASK_MAGNITUDE, wide, 0.0)
     dtype = np.float32 if expected.itemsize <= 2 else np.float64
-    signal = np.array(expected, dtype)
+    signal: Array = np.array(expected, dtype)
     if quant := kind.quant:
         signal -= quant.arrays(kind.rank)[1].astype(dtype) if quant.per_channel else quant.zero_point
     return signal

@@ -207,7 +207,7 @@ def _requantizer(node: Node, arithmetic: Arithmetic) -> Completion:
         result = np.empty(rows.shape, dtype)
         with unbuffered_rows():
             for start in range(0, len(rows), block):
-                whole = rows[start : start + block].astype(np.int32 if is_narrow else np.int64)
+                whole: Array = rows[start : start + block].astype(np.int32 if is_narrow else np.int64)
                 if offset is not None:
                     whole += offset
                 result[start : start + block] = finish(rescale(whole))

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from numbers import Integral
 from typing import Any, TypeVar
 
-from offloadlab.base.errors import SetupError, WorkerError
+from offloadlab.base.errors import InputError, SetupError, WorkerError
 from offloadlab.workers.timeouts import connect_timeout
 
 Key = TypeVar("Key")
@@ -22,6 +23,21 @@ def outcomes(jobs: Mapping[Key, Job], executor: Executor | None, scheduler: str 
     if scheduler:
         return on_cluster(scheduler, jobs)
     return on_executor(executor, jobs) if executor else on_local_processes(jobs)
+
+
+def chosen(
+    processes: int | None, executor: Executor | None, scheduler: str | None
+) -> AbstractContextManager[Executor | None]:
+    """The executor that the caller has asked for in one of these ways, if any."""
+    if (processes is not None) + (executor is not None) + bool(scheduler) > 1:
+        raise InputError("Give only one of processes, executor and scheduler.")
+    if processes is not None and not (isinstance(processes, Integral) and processes >= 1):
+        raise InputError(f"processes is a whole number of at least 1, not {processes!r}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor takes a concurrent.futures executor, not {executor!r}.")
+    if scheduler:
+        return _cluster(scheduler)
+    return _pool(processes) if processes and processes > 1 else nullcontext(executor)
 
 
 def on_executor(executor: Executor, jobs: Mapping[Key, Job], cancels: bool = True) -> Outcomes[Key]:
@@ -81,6 +97,12 @@ def _end_with(parent: int) -> None:
 
 
 def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Outcomes[Key]:
+    with _cluster(address) as executor:
+        yield from on_executor(executor, jobs)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
     """Dask gives the jobs of a worker that dies to the others."""
     try:
         from distributed import Client
@@ -98,4 +120,4 @@ def on_cluster(address: str, jobs: Mapping[Key, Job]) -> Outcomes[Key]:
             raise WorkerError(
                 f"The scheduler at {address} had no worker for {_WAIT_FOR_WORKER_SECONDS} s."
             ) from None
-        yield from on_executor(client.get_executor(pure=False), jobs)
+        yield client.get_executor(pure=False)

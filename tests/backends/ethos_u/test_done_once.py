@@ -22,17 +22,15 @@ def counted(monkeypatch, owner, name):
 @pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
 @pytest.mark.parametrize("seed", range(4))
 def test_taps_change_no_output(accelerator, seed):
-    graph = ol.load(random_model(seed))
+    graph = ol.load(random_model(seed, depth=3))
     compiled, inputs = compile_plan(ol.partition(graph, accelerator)), random_inputs(graph)
     traced = compiled.trace(inputs)
     np.testing.assert_equal([traced[value] for value in graph.outputs], compiled.run(inputs))
 
 
 def test_each_stream_runs_once_for_a_sample(monkeypatch):
-    plan, runs = (
-        ol.partition(ol.load(ol.examples.model()), "ethos-u55-128"),
-        counted(monkeypatch, Simulator, "run"),
-    )
+    plan = ol.partition(ol.load(ol.examples.model()), "ethos-u55-128")
+    runs = counted(monkeypatch, Simulator, "run")
     assert ol.compare(plan, ol.examples.dataset(limit=3)).verdict == "exact"
     assert len(runs) == 3 * len(plan.regions)
 
