@@ -175,7 +175,7 @@ class EthosU(Toolchain):
         placed = {body.source.graph: placement for body, placement in zip(build.bodies, inner, strict=True)}
         deployment = Deployment(partial(memory_map, build), partial(board_file, build, bool(self._supplied)))
         assert main.whole is not None
-        cost = replace(build.cost, file_bytes=lambda: len(deployment.file.data))
+        cost = replace(build.cost, file_bytes=lambda: build.file_bytes or len(deployment.file.data))
         whole = replace(main.whole, cost=cost, defects=defects, deployment=deployment)
         whole = replace(whole, part=partial(_part, build, whole))
         return _with_bodies(replace(main, notes=tuple(notes), whole=whole, alerts=alerts), graph, placed)
