@@ -8,9 +8,13 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests of interruption would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Hypothesis also draws the literals of whatever is imported, so a seeded test would change with any edit.
+providers._get_local_constants = providers.Constants
 
 settings.register_profile(
     "seeded",

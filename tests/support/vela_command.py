@@ -55,6 +55,8 @@ def assert_exact_but_for_sums(result):
     assume(result.plan.regions)
     for row in result.operators:
         assert not row.local_error or any(node.label == "SUM" for node in row.probe.nodes), row
+    # Nor does one whose results are all saturated.
+    assume(result.coverage.compared or not result.coverage.not_exercised)
     assert result.passed, result.answer
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
+from offloadlab import ops
 from offloadlab.backends.ethos_u.simulator.executor import Simulator
 from offloadlab.backends.ethos_u.vela import compiler, worker
 from offloadlab.formats.tflite import editing
@@ -48,3 +49,10 @@ def test_the_size_is_that_of_the_vela_commands_file(name_of, compilations, monke
     plan = ol.partition(ol.load(path), "ethos-u55-128")
     assert plan.cost.file_bytes == run_vela(path, tmp_path).stat().st_size
     assert len(calls) == compilations
+
+
+def test_a_tap_cannot_stand_in_for_an_output_that_the_file_lacks():
+    table = ops.constant(np.array([[3]]), "int8", scale=0.05)
+    graph = ol.graph(ops.gather(table, ops.arg_max(ol.input("x", (1, 1, 1, 1), "int8", scale=0.05), 3)))
+    with pytest.raises(ol.TargetError, match=r"has no int8\[1×1×1×1\] for the output .* of operator 1"):
+        ol.compare(ol.partition(graph, "ethos-u55-128"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,6 +17,7 @@ from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
 from offloadlab.backends.ethos_u.options import weights_in_sram
 from offloadlab.backends.ethos_u.simulator.disassembly import Disassembly
+from offloadlab.backends.ethos_u.simulator.memory import Memory
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.source_file import PLAIN_NAME, SourceFile
 from offloadlab.backends.ethos_u.taps import Recorder, Result, TensorTap, tensor_taps
@@ -271,7 +272,8 @@ class Build:
         outputs += state.updated_inputs(self.source, self.model, inputs)
         originals = self.source.originals
 
-        def execute(arrays: Sequence[Array], tapped: bool) -> dict[Value, Array]:
+        def execute(arrays: Sequence[Array], inner: dict[Value, Array] | None) -> dict[Value, Array]:
+            """What an application gets. `inner` is filled with all that can be seen besides."""
             known = dict(zip(graph.step.inputs, arrays, strict=True))
             values = dict(zip(serialized.inputs, arrays, strict=False))
             for kept in serialized.hidden_state:
@@ -279,25 +281,28 @@ class Build:
                 values[kept.before] = values[kept.after] = known[originals[kept.name]]
             held = {copy.before: values[s.before].reshape(copy.before.shape) for copy, s in self._state}
             given = [values[original].reshape(copy.shape) for copy, original in inputs]
-            tap_for = (lambda node, memory: Recorder(self._taps[node], memory, values)) if tapped else None
+            tap_for = None if inner is None else partial(self._recorder, inner)
             with self._naming_known_faults():
                 found = program.trace(given, tap_for, held)
-            for copy, original in (*(self.meaning.items() if tapped else ()), *outputs):
-                is_known = copy in found or copy.is_constant
-                if is_known and (copy.type.size, copy.dtype) == (original.type.size, original.dtype):
-                    values[original] = np.asarray(found.get(copy, copy.data)).reshape(original.shape)
-            return values
+            values |= _as_originals(found, outputs)
+            if inner is not None:
+                inner |= _as_originals(found, self.meaning.items()) | values
+            return _with_all_outputs(graph.step, self.source.in_graph(values))
 
         def run(arrays: Sequence[Array]) -> list[Array]:
-            values = self.source.in_graph(execute(arrays, tapped=False))
+            values = execute(arrays, None)
             return [np.array(values.get(value, value.data)) for value in graph.step.outputs]
 
         def trace(arrays: Sequence[Array]) -> dict[Value, Array]:
-            return self.source.in_graph(self._through_reshapes(execute(arrays, tapped=True)))
+            execute(arrays, inner := dict[Value, Array]())
+            return self.source.in_graph(self._through_reshapes(inner))
 
         return Executable(
             run, trace, self.source.in_graph(state.initial(self.source, self.model, self.meaning))
         )
+
+    def _recorder(self, values: dict[Value, Array], stream: Node, memory: Memory) -> Recorder:
+        return Recorder(self._taps[stream], memory, values)
 
     @contextmanager
     def _naming_known_faults(self) -> Iterator[None]:
@@ -321,6 +326,25 @@ class Build:
             if known in values and unknown not in values and known.quant == unknown.quant:
                 values[unknown] = values[known].reshape(unknown.shape)
         return values
+
+
+def _as_originals(found: Mapping[Value, Array], pairs: Iterable[tuple[Value, Value]]) -> dict[Value, Array]:
+    return {
+        original: np.asarray(found.get(copy, copy.data)).reshape(original.shape)
+        for copy, original in pairs
+        if (copy in found or copy.is_constant)
+        and (copy.type.size, copy.dtype) == (original.type.size, original.dtype)
+    }
+
+
+def _with_all_outputs(graph: Graph, values: dict[Value, Array]) -> dict[Value, Array]:
+    for value in graph.outputs:
+        if value not in values and not value.is_constant:
+            raise TargetError(
+                f"Vela miscompiled the model: its file has no {value.type.brief} for the output "
+                f"{value.name!r} of {graph.producer.get(value, 'the model')}. Try keeping that on the host."
+            )
+    return values
 
 
 def paired(
