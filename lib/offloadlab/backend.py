@@ -7,7 +7,7 @@ These names are stable. The manual's page on your own backend shows them in use.
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -41,6 +41,8 @@ class Executable(partitioning.Executable):
 
     run: Callable[[Sequence[Array]], Sequence[Array]]
     trace: Callable[[Sequence[Array]], Mapping[Value, Array]] | None = None
+    # A region has no state of its own.
+    initial: Mapping[Value, Array] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         given = self.run

@@ -53,6 +53,7 @@ def test_the_size_is_that_of_the_vela_commands_file(name_of, compilations, monke
 
 def test_a_tap_cannot_stand_in_for_an_output_that_the_file_lacks():
     table = ops.constant(np.array([[3]]), "int8", scale=0.05)
-    graph = ol.graph(ops.gather(table, ops.arg_max(ol.input("x", (1, 1, 1, 1), "int8", scale=0.05), 3)))
+    x = ol.input("x", (1, 1, 1, 1), "int8", scale=0.05)
+    graph = ol.graph(ops.gather(table, ops.arg_max(x, 3, dtype="int64")))
     with pytest.raises(ol.TargetError, match=r"has no int8\[1×1×1×1\] for the output .* of operator 1"):
         ol.compare(ol.partition(graph, "ethos-u55-128"))

@@ -275,3 +275,18 @@ def test_a_model_from_an_old_vela_shows_its_49_regions():
     plan = plan_of(ol.load(corpus("kwt_vela.tflite")), ol.target(TARGET))
     assert (len(plan.regions), {row.op for row in plan.host_rows}) == (49, {"FULLY_CONNECTED", "MUL"})
     assert (plan.cost.sram_bytes, plan.cost.npu_cycles) == (114_048, None)
+
+
+def test_when_vela_overruns_its_own_cache_the_remedy_is_a_size_and_no_operator_is_blamed(monkeypatch):
+    """A stand-in gives Vela's words for ResNet-18 on this NPU, since no small model makes it overrun."""
+    real = worker.compile_model
+
+    def overrunning(content, flags, *rest):
+        if b"placeholder" in content or "--arena-cache-size=353280" in flags:
+            return real(content, flags, *rest)
+        raise ol.WorkerError("Vela failed: Failed to allocate tensors. Memory used 397664, limit 393216")
+
+    monkeypatch.setattr(worker, "compile_model", overrunning)
+    graph = ol.load(ol.examples.model())
+    (alert,) = ol.partition(graph, ol.target("ethos-u85-256", optimise="Performance")).alerts
+    assert "It compiles with the option arena_cache_size=353280. No operator is at fault" in alert

@@ -20,6 +20,7 @@ from offloadlab.ir import Node
 _MOST_TRIALS = 60
 """Of single operators, once the kinds of operator that Vela fails on are known."""
 _PADDING = re.compile(r"Compilation failed: Error: |,? Failed to parse TFLite file")
+_OVERRUN = re.compile(r"Failed to allocate tensors. Memory used \d+, limit (\d+)")
 _LEGACY_CORE = "--debug-force-legacy-core"
 
 
@@ -65,7 +66,22 @@ def diagnose(source: SourceFile, options: Options) -> Failure | None:
         f"{subject}: it fails on {'' if is_settled else 'some or all of '}{listing(names, most=12)}. "
         f"{source.with_real_names(trouble)} {_remedy(source, options, places)}"
     )
+    if size := _smaller_cache(source, options, trouble):
+        report = (
+            f"{subject}, because its own schedule overruns the SRAM. {trouble} It compiles with the option "
+            f"arena_cache_size={size}. No operator is at fault, though it also compiles without "
+            f"{listing(names, most=12)}."
+        )
     return Failure(places, tuple(dict.fromkeys(nodes)), report)
+
+
+def _smaller_cache(source: SourceFile, options: Options, trouble: str) -> int | None:
+    """If Vela has overshot the size that it aimed for, a lower aim with which it compiles the file."""
+    if not (overrun := _OVERRUN.search(trouble)):
+        return None
+    sizes = [int(overrun[1]) * percent // 100 // 1024 * 1024 for percent in (95, 90, 75, 50)]
+    fitting = (n for n in sizes if not _trouble(source, source.data, replace(options, arena_cache_size=n)))
+    return next(fitting, None)
 
 
 def _trouble(
