@@ -46,6 +46,7 @@ def main(parent: str, private: str, folder: str, connection_file: str) -> None:
     if folder:
         sys.path.insert(0, folder)
     app.shell.events.register("post_run_cell", _announce_error)
+    app.shell.events.register("post_execute", _spare_a_drawing)
     app.start()
 
 
@@ -54,6 +55,13 @@ def _end_with_parent(parent: int, private: str) -> None:
         time.sleep(0.2)
     shutil.rmtree(private, ignore_errors=True)
     os._exit(1)
+
+
+def _spare_a_drawing() -> None:
+    """After a cell, pyplot draws each stale figure for a window that is not there, and again for the page."""
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        for number in pyplot.get_fignums():
+            pyplot.figure(number).stale = False
 
 
 def _announce_error(outcome: Any) -> None:
