@@ -4,7 +4,7 @@ import argparse
 from pathlib import PurePath
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import check_destinations, named_shape, numbers, plain_warnings
+from offloadlab.cli._shared import assignment, check_destinations, named_shape, numbers, plain_warnings
 
 _DATASET_OPTIONS = ("limit", "resize", "channels", "mean", "std")
 
@@ -14,6 +14,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="an .onnx file; or a float .tflite file, to be quantized")
     add("--out", required=True, metavar="FILE.tflite", help="the converted model")
     add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add(
+        "--state",
+        type=assignment,
+        action="append",
+        metavar="IN=OUT",
+        help="this input takes that output of the frame before",
+    )
     add("--keep-layout", action="store_true", help="leave the channels of inputs where they are")
 
     add = parser.add_argument_group("quantization (default: none, so a float model stays one)").add_argument
@@ -22,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DATA",
         help="real inputs of MODEL: .npy, .npz, or a folder of arrays or images",
     )
+    add("--sequence", action="store_true", help="the samples are successive frames")
     add("--activations", choices=("int8", "int16"), help="default: int8")
     add(
         "--calibration",
@@ -57,8 +65,8 @@ def run(args: argparse.Namespace) -> int:
     check_destinations({"--out": args.out}, [args.model, args.calibrate])
 
     with plain_warnings():
-        data = Dataset(args.calibrate, "none", **reading) if args.calibrate else None  # type: ignore[arg-type]
-        source = load_for(args.model, data, dict(args.shape or ()), True)
+        data = Dataset(args.calibrate, "none", sequence=args.sequence, **reading) if args.calibrate else None  # type: ignore[arg-type]
+        source = load_for(args.model, data, dict(args.shape or ()), True, dict(args.state or ()))
         graph = convert(source, formats.TFLITE.name, args.keep_layout)
         has_scales = any(map(is_quantized, graph.producer))
         if has_scales and (choices or graph is source):

@@ -1,4 +1,4 @@
-"""Opaque operators in terms of simpler ones: as the standard defines them, or for Einsum as a product."""
+"""Opaque operators in terms of simpler ones: by the standard's own functions, or spelled out here."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from offloadlab import ops
 from offloadlab.base.errors import ModelError, UnsupportedError
+from offloadlab.formats.onnx import recurrent
 from offloadlab.formats.onnx.reader import read
 from offloadlab.formats.onnx.serialized import (
     SerializedOperator,
@@ -31,7 +32,8 @@ def definition(node: Node) -> Graph | None:
     if not original or domain_of(original.proto) or any(map(is_unsized, (*node.operands, *node.outputs))):
         return None
     try:
-        body = _einsum(node, original.proto) if node.label == "Einsum" else _function(node, original)
+        own = _SPELLED_OUT.get(node.label)
+        body = own(node, original.proto) if own else _function(node, original)
     except (ModelError, UnsupportedError):
         return None
     return body if body and [y.type for y in body.outputs] == [y.type for y in node.outputs] else None
@@ -108,3 +110,6 @@ def _einsum(node: Node, proto: onnx.NodeProto) -> Graph | None:
     order = batch + rows + columns
     y = ops.transpose(ops.reshape(product, [sizes[x] for x in order]), [order.index(x) for x in result])
     return collect([y], [x for x in own.values() if not x.is_constant])
+
+
+_SPELLED_OUT = {"Einsum": _einsum} | dict.fromkeys(recurrent.LAYERS, recurrent.unrolled)

@@ -13,6 +13,7 @@ _DYNAMIC = "it is quantized dynamically or in blocks, so convert the float model
 
 def why_not(node: Node) -> str | None:
     """Why the node cannot be written as it is; None if it can."""
+    from offloadlab.formats.onnx import recurrent
     from offloadlab.formats.onnx.serialized import is_unsized
     from offloadlab.formats.tflite.lowering import lower
     from offloadlab.formats.tflite.schema_values import TYPE_CODES
@@ -24,6 +25,11 @@ def why_not(node: Node) -> str | None:
         return "it reads a result whose shape depends on the data"
     if any(map(is_unsized, node.outputs)):
         return "the shape of its result depends on the data"
+    if node.op == OPAQUE and node.label in recurrent.LAYERS:
+        return (
+            f"it is unrolled only in float32, for up to {recurrent.MOST_STEPS} steps of whole sequences, "
+            "with time first, constant weights, the usual activations, and no clipping or peepholes"
+        )
     if node.op == OPAQUE:
         return "offloadlab does not know it, or not in this form"
     on_plain_integers = node.op == "batch_matmul" or has(node, Trait.WEIGHTED)
