@@ -49,6 +49,18 @@ def test_it_takes_a_path_a_graph_a_plan_a_result_or_nothing(plan):
         ol.explore(3)
 
 
+def test_a_program_opens_as_it_was_compiled_and_stays_so(explorer):
+    program = ol.examples.model().with_name("digits_u55.pte")
+    explorer.set(model=program)
+    assert (explorer.result.verdict, explorer.result.plan.targets[0].name) == ("unchecked", "ethos-u55-128")
+    explorer = ol.explore(ol.load(program, tosa=program.with_name("digits_tosa")))
+    assert explorer.result.verdict == "exact"
+    offloaded = explorer.result.coverage.compared[0]
+    for change in ({"host": [offloaded]}, {"target": "ethos-u85-256"}):
+        with pytest.raises(ol.TargetError, match="placement is fixed"):
+            explorer.set(**change)
+
+
 def test_an_operator_shows_its_facts(explorer, plan):
     explorer.set(select=4)
     text, node = unescape(explorer._detail["html"]), plan.graph.by_index[4]

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 from offloadlab import backends, examples, formats, partitioning
+from offloadlab.backends.planning import plan_for
 from offloadlab.base.errors import InputError
 from offloadlab.base.words import count
 from offloadlab.comparison.budget import check_budget
@@ -91,14 +92,16 @@ class Experiment:
     def with_model(self, graph: Graph) -> Experiment:
         """On generated inputs. The target stays, unless the model is of another format."""
         same = formats.of(graph) is formats.of(self.plan.graph) and self.plan.targets
-        chosen = self.plan.targets if same else [backends.chosen(graph, None, {})]
-        return _first_run(_partitioned(graph, chosen), Selection())
+        # A compiled file says itself what it is for.
+        is_free = not (backends.compiled_by(graph) or backends.compiled_by(self.plan.graph))
+        return _first_run(plan_for(graph, self.plan.targets if same and is_free else [None], {}), Selection())
 
     def _replanned(self, chosen: Sequence[BaseTarget], host: tuple[int, ...]) -> Experiment:
         first = self.first.plan
         own = tuple(chosen) == first.targets
         if own and set(host) == set(first.host):
             return self._run(first, self.selection)
+        backends.check_is_source(first.graph)
         return self._run(partitioning.repartition(first, targets=chosen, host=host), self.selection)
 
     def _run(self, plan: Plan, selection: Selection) -> Experiment:
@@ -139,8 +142,7 @@ def experiment_of(subject: Any, inputs: Any, target: str | BaseTarget | None) ->
     if subject is None and inputs is None:
         selection = Selection(examples.dataset(), sample=0)
     graph = graph_of(examples.model() if subject is None else subject)
-    chosen = backends.chosen(graph, None, {}) if target is None else _resolved(target)
-    return _first_run(_partitioned(graph, [chosen]), selection)
+    return _first_run(plan_for(graph, [target], {}), selection)
 
 
 def graph_of(model: Any) -> Graph:
@@ -160,11 +162,6 @@ def name_of(plan: Plan) -> str:
 
 def _resolved(target: str | BaseTarget) -> BaseTarget:
     return target if isinstance(target, BaseTarget) else backends.target(target)
-
-
-def _partitioned(graph: Graph, chosen: Sequence[BaseTarget]) -> Plan:
-    backends.check_is_source(graph)
-    return partitioning.partition(graph, chosen)
 
 
 def _first_run(plan: Plan, selection: Selection) -> Experiment:
