@@ -199,3 +199,12 @@ def test_the_result_file_has_the_reason_for_each_gap():
         "not_compared",
     )
     assert "same runtime" in second["why_not_compared"]
+
+
+def test_results_near_a_zero_point_that_lies_just_above_the_lowest_value_are_not_saturated():
+    """As after a hard swish, whose results are mostly near zero."""
+    x = ol.input("x", (1, 100), "int8", scale=0.1, zero_point=-126)
+    plan = ol.partition(ol.graph(ops.add(x, x, scale=0.1, zero_point=-126)), "xnnpack")
+    sample = np.full((1, 100), -126, np.int8)
+    sample[0, :30] = np.arange(-120, -90)
+    assert ol.compare(plan, sample).coverage.compared == (0,)

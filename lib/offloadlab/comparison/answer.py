@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
-from offloadlab.comparison import drift, overruns, subgraphs
+from offloadlab.comparison import distance, drift, overruns, subgraphs
 from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
@@ -48,8 +48,10 @@ def headline(result: Measurements) -> str:
         meaning = _why_unchecked(result)
     elif result.verdict in ("exact", "rounding") and result.missed_limits:
         meaning = " Also, ".join(result.missed_limits).removesuffix(".")
-    elif result.passed and (result.has_gaps or result.part):
-        meaning = f"where it was compared, {meaning}"
+    elif result.passed:
+        if far := distance.far_outputs(result):
+            meaning = f"each operator is within tolerance, but {distance.phrase(far[0])}"
+        meaning = f"where it was compared, {meaning}" if result.has_gaps or result.part else meaning
     if result.passed and (support := result.plan.host_support) and support.refused:
         meaning = f"{meaning}, but {support.host.name} cannot run the model"
     return f"{'Passed' if result.passed else 'Not passed'} ({result.verdict}): {meaning}."
@@ -79,12 +81,19 @@ def findings(result: Measurements) -> Iterator[str]:
     yield from subgraphs.hazards(result)
     yield from drift.onset(result.frames)
     yield from _known_faults(result)
+    if result.culprits and result.arithmetic != result.plan.arithmetic:
+        yield (
+            f"The target follows {result.plan.arithmetic} arithmetic, and was held to {result.arithmetic}. "
+            "Compare it with its own before taking this for a fault."
+        )
     yield from _alerts(result)
     yield from _host_obstacle(result)
     yield from result.plan.defects
     if result.plan.defects and result.samples and not result.culprits and not result.recording:
         yield "On these inputs no operator's error is beyond tolerance, but on others it may be."
     yield from _lost_accuracy(result)
+    if far := distance.far_outputs(result):
+        yield from distance.sentences(_output_name(result, far[0]), far[0], len(far) - 1)
     yield from overruns.remarks(result.plan, result.limits)
     if result.verdict not in ("exact", "rounding"):
         yield from (f"Also, {limit}" for limit in result.missed_limits)

@@ -89,8 +89,9 @@ def spread_of(result: Array, value: Value, graph: Graph, tolerance: float) -> Sp
     live = np.isfinite(result)
     if ends := _range_of(value, graph):
         margin = (ends[1] - ends[0]) * _SATURATED_END
-        # The end at which zero lies is where a ReLU or a softmax should put most of its results.
-        for end in (end for end in ends if end != zero):
+        # The end at which zero lies is where a ReLU or a softmax should put most of its results. After a
+        # hard swish or a leaky ReLU, zero lies a few steps from it.
+        for end in (end for end in ends if abs(end - zero) > margin):
             live &= (result < end - margin) | (result > end + margin)
     lost = result.size - np.count_nonzero(live)
     if lost == result.size or (lost and lost > _MOST_SATURATED * _non_zero(result, zero, tolerance)):

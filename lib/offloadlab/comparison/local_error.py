@@ -11,7 +11,7 @@ import numpy as np
 from offloadlab import reference
 from offloadlab.base.cache import cached
 from offloadlab.base.errors import ModelError, UnsupportedError
-from offloadlab.comparison import float_bounds, indices, noise
+from offloadlab.comparison import float_bounds, hidden_steps, indices, noise
 from offloadlab.comparison.limits import allowed_error, last_bit, scale_of
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.stats import ErrorStats, measure
@@ -61,8 +61,9 @@ class Judge:
                     and any(node.op == "lstm" for node in probe.nodes)
                 ):
                     stats = self._with_other_rounding(probe, value, wanted, place)
-                # A quantized result has its step for that.
-                elif value.quant is None and (bounds := self._float_bounds(probe)):
+                elif value.quant:
+                    stats = self._with_hidden_step(probe, value, wanted, place) or stats
+                elif bounds := self._float_bounds(probe):
                     stats = self._with_bound(probe, value, wanted, bounds[place])
             found.append(stats)
         return reduce(add, found)
@@ -133,6 +134,16 @@ class Judge:
             if is_that
             else self._measure(probe, value, self.traced[value], expected)
         )
+
+    def _with_hidden_step(self, probe: Probe, value: Value, expected: Array, place: int) -> ErrorStats | None:
+        """The error, if every value beyond tolerance is what rounding inside the probe makes of it."""
+        tolerance, found = self.tolerance(probe, value), self.traced[value]
+        error = np.abs(found.astype(np.int64) - expected)
+        allowed = np.full(error.shape, tolerance.steps)
+        for outputs in hidden_steps.nearby_results(probe, self._given(probe), self.arithmetic):
+            allowed = np.where(outputs[place] == found, np.maximum(allowed, error), allowed)
+        stats = measure(found, expected, value.type, tolerance, self.sample, allowed)
+        return replace(stats, explained=1) if stats.within_tolerance else None
 
     def _given(self, probe: Probe) -> list[Array]:
         return [self.traced[value] for value in probe.graph.inputs]

@@ -142,6 +142,8 @@ class OutputResult:
     noise_allowance: float = 0
     """What that gap was allowed because the model enlarges float rounding; 0 if not needed."""
     misses: int = 0
+    peak: float = 0
+    """The reference's largest magnitude: in steps from the zero point, for integers."""
 
     def __add__(self, other: OutputResult) -> OutputResult:
         return OutputResult(
@@ -150,6 +152,7 @@ class OutputResult:
             self.trace_gap and other.trace_gap and self.trace_gap + other.trace_gap,
             max(self.noise_allowance, other.noise_allowance),
             self.misses + other.misses,
+            max(self.peak, other.peak),
         )
 
     @property

@@ -50,18 +50,23 @@ def dynamic_range_error(node: Node, values: Mapping[Value, Array]) -> float:
 
     The file leaves the 8-bit grid to them: LiteRT often centres it on 0, and XNNPACK spans the data's range.
     Either way a step is at most max|x| / 127, and each side is off by a uniform error within half a step.
+    Values below half a step are the exception: they all become 0, as the floor of a spectrum does beside its
+    peak, so their errors add up and do not cancel.
     """
     if not is_dynamic_range(node) or node.input(0) not in values:
         return 0
     if node.op not in PRODUCTS:
         return _blocked_error(node, values[node.input(0)])
-    data, weights = np.abs(values[node.input(0)]), node.input(1)
+    given, weights, product = values[node.input(0)], node.input(1), PRODUCTS[node.op]
+    data = np.abs(given)
     assert weights.quant is not None and weights.data is not None
     step = float(data.max(initial=0, where=np.isfinite(data))) / 127
-    real = np.abs(centred(weights, np.float32)(weights.data)) * weights.quant.arrays(weights.type.rank)[0]
-    summed = tuple(set(range(real.ndim)) - set(PRODUCTS[node.op].weight_axes(node)))
-    at_worst, deviation = real.sum(summed), np.sqrt(np.square(real).sum(summed) * 2 / 12)
-    return step * float(np.minimum(at_worst, DEVIATIONS * deviation).max(initial=0))
+    real = centred(weights, np.float32)(weights.data) * weights.quant.arrays(weights.type.rank)[0]
+    summed = tuple(set(range(real.ndim)) - set(product.weight_axes(node)))
+    at_worst, deviation = np.abs(real).sum(summed), np.sqrt(np.square(real).sum(summed) * 2 / 12)
+    lost = product.bind(node, real.astype(np.float32))(np.where(data < step / 2, given, 0).astype(np.float32))
+    likely = step * DEVIATIONS * deviation + np.abs(lost).max(initial=0)
+    return float(np.minimum(step * at_worst, likely).max(initial=0))
 
 
 def _blocked_error(node: Node, data: Array) -> float:

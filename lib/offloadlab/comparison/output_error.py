@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from offloadlab.comparison import indices
 from offloadlab.comparison.measurements import OutputResult
 from offloadlab.comparison.stats import measure
 from offloadlab.comparison.verify import misses
 from offloadlab.ir import Array, Graph, Value
+from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.partitioning import Tolerance
 
 Bounds = tuple[float, float]
@@ -44,8 +47,18 @@ def output_results(
             found = indices.ties_aside(found, wanted, value, graph, inner(), for_scores)
             stats = replace(stats, excess=measure(found, wanted, value.type, limit, sample).excess)
         if not bounds:
-            return OutputResult(value, stats)
+            return OutputResult(value, stats, peak=_peak(wanted, value))
         missed = misses(found, wanted, *bounds).sum() if found.size == wanted.size else wanted.size
-        return OutputResult(value, stats, misses=int(missed))
+        return OutputResult(value, stats, misses=int(missed), peak=_peak(wanted, value))
 
     return list(map(result, graph.outputs, actual, expected))
+
+
+def _peak(values: Array, value: Value) -> float:
+    if values.dtype.kind not in "iuf" or not values.size:
+        return 0
+    if values.dtype.kind != "f":
+        zero = value.quant.zero_points[0] if value.quant else 0
+        return max(int(values.max()) - zero, zero - int(values.min()))
+    magnitude = np.abs(values.astype(np.float64))
+    return float(magnitude.max(initial=0, where=magnitude <= MASK_MAGNITUDE))
