@@ -412,6 +412,9 @@ def test_the_command_carries_paired_state_through_a_sequence(tmp_path, capsys):
     flags = ["--state", f"memory={graph.outputs[0].name}", "--inputs", str(frames), "--sequence"]
     assert main(["fix", str(model), "--out", str(tmp_path / "fixed.tflite"), *flags]) == 0
     assert "to the bit on 5 samples" in capsys.readouterr().out
+    # Without data, a whole sequence follows the three single samples.
+    streaming = ol.load(model, state={"memory": graph.outputs[0].name})
+    assert "to the bit on 67 generated samples" in ol.fix(ol.partition(streaming, U55)).evidence
 
 
 def test_the_view_shows_each_change_and_both_plans():

@@ -21,6 +21,12 @@ def test_a_long_reason_is_given_once_and_no_line_is_wide():
     assert processor.description() in " ".join(text.split())
 
 
+def test_only_a_model_that_host_operators_split_is_pointed_to_fix():
+    graph = ol.load(ol.examples.model())
+    split, whole = (ol.compare(ol.partition(graph, name)).to_dict() for name in ("ethos-n78", "xnnpack"))
+    assert "offloadlab fix" in result_text(split) and "offloadlab fix" not in result_text(whole)
+
+
 def test_processors_are_named_with_their_vector_extensions():
     x86 = "processor\t: 0\nmodel name\t: Chip 9\nflags\t\t: fpu avx2 smep avx512_vnni\n\nprocessor\t: 1\n"
     arm = "processor\t: 0\nFeatures\t: fp asimd aes i8mm\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c\n"

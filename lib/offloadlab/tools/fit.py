@@ -144,7 +144,9 @@ def _outcome(tried: Mapping[str, Plan], choice: str, budget: Budget) -> str:
         return f"Nothing fits the budget, of {plans} tried. The nearest has {options}."
     extra = extra_time(plan, given)
     cycles = (
-        f"{abs(extra):.1%} {'fewer' if extra < 0 else 'more'} cycles than" if extra else "as many cycles as"
+        f"{abs(extra):.1%} {'fewer' if extra < 0 else 'more'} cycles than"
+        if round(extra, 3)
+        else f"{'about ' * bool(extra)}as many cycles as"
     )
     change = f", and takes {cycles} the plan as given"
     return f"Of {plans} tried, the fastest within the budget has {options}{change * (plan is not given)}."

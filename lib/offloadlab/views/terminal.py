@@ -52,6 +52,7 @@ def result_text(result: Record) -> str:
         wrapped(result["answer"]),
         wrapped(facts_of(result)),
         _reason_list(reasons),
+        _next_step(result),
         _operators(result, list(reasons)),
     ]
     # After a long table, the answer has left the screen.
@@ -83,6 +84,17 @@ def _reason_list(reasons: Mapping[str, Sequence[Record]]) -> str:
         for number, (reason, rows) in enumerate(reasons.items(), 1)
     ]
     return wrapped(["Why operators stay on the host:", *lines]) if lines else ""
+
+
+def _next_step(result: Record) -> str:
+    """Where host operators split a model that can still be rewritten."""
+    format = formats.FORMATS.get(result["model"]["format"])
+    is_split = len(result["regions"]) > 1 and any(row["placement"] == "host" for row in result["operators"])
+    if not is_split or format is None or format.is_lowered or not result["inputs"]["samples"]:
+        return ""
+    return wrapped(
+        ["To have the host operators rewritten where that helps, run `offloadlab fix` on the model."]
+    )
 
 
 def _cost(result: Record) -> list[str]:

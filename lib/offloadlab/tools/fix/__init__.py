@@ -140,6 +140,9 @@ def _confirmed(history: Sequence[Cut], inputs: Any) -> tuple[Cut, str, list[str]
         return history[-1], "", notes
     generated = (arrays for _, arrays in islice(generated_samples(original), _GENERATED_SAMPLES))
     samples = list(generated) if inputs is None else samples_for(original, inputs)
+    if inputs is None and original.state:
+        # A value that goes into a buffer of past frames may take dozens of them to reach an output.
+        samples = [*samples, *samples_for(original, None)]
     judges = evidence.judges(original, evidence.arithmetics_of(start.version.plan))
     every = {name: evidence.results(load, [original], samples) for name, load in judges.items()}
     expected = {name: outputs for name, outputs in every.items() if outputs}

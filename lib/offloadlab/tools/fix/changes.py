@@ -97,6 +97,8 @@ def _gains(before: Version, plan: Plan, outcome: Outcome) -> tuple[str, ...]:
     }
     if sram_of(plan) > 1.05 * sram_of(old) > 0:
         pairs["SRAM bytes"] = (sram_of(old), sram_of(plan))
+    if (plan.cost.file_bytes or 0) > 1.05 * (old.cost.file_bytes or 0) > 0:
+        pairs["flash bytes"] = (old.cost.file_bytes, plan.cost.file_bytes)
     changed = [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None and a != b]
     parts = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b < a]
     prices = [f"{name} {a:,} → {b:,}" for name, a, b in changed if b > a]
