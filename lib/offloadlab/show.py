@@ -57,11 +57,12 @@ def summary(graph: Graph) -> Panel:
     return graph_summary(graph)
 
 
-def answer(result: Comparison | Fidelity | Check) -> Panel:
+def answer(result: Comparison | Fidelity | Check, *, brief: bool = False) -> Panel:
     """The verdict, and the findings that explain it.
 
     Args:
         result: What `ol.compare` or `ol.check` returned. A check's objections count against the verdict.
+        brief: Whether to name only the engine below the banner.
 
     Returns:
         A coloured banner. For a run on a target, the engine, versions and cost are listed below it.
@@ -73,8 +74,8 @@ def answer(result: Comparison | Fidelity | Check) -> Panel:
     """
     expect(result, "show.answer", Comparison, Fidelity, Check)
     if isinstance(result, Check):
-        return comparison.answer(result.result, result.objections)
-    return fidelity.answer(result) if isinstance(result, Fidelity) else comparison.answer(result)
+        return comparison.answer(result.result, result.objections, brief)
+    return fidelity.answer(result) if isinstance(result, Fidelity) else comparison.answer(result, brief=brief)
 
 
 def reasons(plan: Plan | Comparison) -> Panel:

@@ -148,8 +148,8 @@ class OnnxRuntime(Toolchain):
 
         if quantized := onnx.foreign_quantized(graph):
             raise TargetError(
-                f"{self.name} takes ONNX models and float graphs, but {listing(quantized, most=2)} of this "
-                "model compute on quantized data. Use the float model, export the quantized one to ONNX, "
+                f"{self.name} takes ONNX models and float graphs, but this model computes on quantized data "
+                f"in {listing(quantized, most=2)}. Use the float model, export the quantized one to ONNX, "
                 "or choose another target, such as xnnpack."
             )
 

@@ -34,8 +34,8 @@ def data_tables(result: Comparison) -> html.Panel:
     )
 
 
-def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
-    """The verdict and its grounds, then all that is needed to repeat the run.
+def answer(result: Comparison, objections: Sequence[str] = (), brief: bool = False) -> html.Panel:
+    """The verdict and its grounds, then all that is needed to repeat the run or, if `brief`, only what ran.
 
     `objections` are grounds beyond the comparison for not passing, such as a regression.
     """
@@ -59,7 +59,8 @@ def answer(result: Comparison, objections: Sequence[str] = ()) -> html.Panel:
         title, tone = f"Not passed: {' Also, '.join(objections)}", "fault"
         grounds = [f"The comparison alone: {headline(result)}", *findings(result)]
     mark = "✓" if tone == "good" else "✗"
-    return html.panel(html.banner(f"{mark} {title}", grounds, tone), html.facts(named))
+    below = html.note(f"{captions.evidence(result)}.") if brief else html.facts(named)
+    return html.panel(html.banner(f"{mark} {title}", grounds, tone), below)
 
 
 def output_table(result: Comparison) -> html.Panel:
