@@ -113,16 +113,14 @@ def main():
     draw_export(ax, mended, right)
     steps = {
         GRAPH_Y: ("check", "where each operator runs,\nand why"),
-        FIXED_Y: ("fix", f"all on the NPU, with the same\noutputs; verdict: {mended.verdict}"),
-        EXPORT_Y: ("export", "the bytes that were checked"),
+        FIXED_Y: ("fix", f"the same outputs\nverdict: {mended.verdict}"),
+        EXPORT_Y: ("export", "what to flash"),
     }
     for y, (name, detail) in steps.items():
         write(ax, LEFT, y + 0.2, f"offloadlab {name}", 12, align="left", weight="bold")
         write(ax, LEFT, y - 0.06 - 0.09 * detail.count("\n"), detail, 9, style.MUTED, "left")
-    for y, name, run in (
-        (ERROR_Y, "Error added, in steps", result),
-        (FAULT_Y, "With a planted fault", faulty),
-    ):
+    runs = {ERROR_Y: ("Error added, in steps", result), FAULT_Y: ("With a planted fault", faulty)}
+    for y, (name, run) in runs.items():
         write(ax, LEFT, y + 0.09, name, 9.5, align="left")
         write(ax, LEFT, y - 0.11, f"verdict: {run.verdict}", 8.5, style.MUTED, "left")
     ax.hlines([FAULT_Y - 0.35, EXPORT_Y + 0.46], *ax.get_xlim(), color=style.RULE, lw=0.8)

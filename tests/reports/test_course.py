@@ -156,3 +156,10 @@ def test_copying_never_overwrites(tmp_path):
     assert course.copy_missing(tmp_path) == [tmp_path / path.name for path in LESSONS]
     assert (tmp_path / START.name).read_text() == "my edits"
     assert course.copy_missing(tmp_path) == []
+
+
+def test_every_function_of_the_library_is_used_in_a_lesson():
+    text = "\n".join(cell.source for path in LESSONS for cell in nbformat.read(path, 4).cells)
+    functions = re.findall(r"^### (ol\..+)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    assert functions
+    assert [name for name in functions if not re.search(rf"{re.escape(name)}\b", text)] == []

@@ -20,6 +20,13 @@ def test_the_answer_of_a_check_counts_its_objections():
     assert "Local error" in page
 
 
+def test_a_brief_answer_still_says_what_ran(graph):
+    result = ol.compare(ol.partition(graph, "xnnpack"))
+    brief, whole = (ol.show.answer(result, brief=brief).html for brief in (True, False))
+    assert "Passed" in brief and "evidence: library" in brief
+    assert "SHA-256" in whole and "SHA-256" not in brief
+
+
 def test_flipped_samples_are_drawn_from_the_dataset_that_ran(graph):
     digits = ol.examples.dataset(limit=6)
     result = ol.compare(ol.inject(ol.partition(graph, "xnnpack"), 0, lambda y: -y), digits)
