@@ -225,7 +225,9 @@ def conformance(table: pandas.DataFrame) -> Panel:
     from offloadlab.tools.conformance.findings import Findings
     from offloadlab.views.tables.conformance import panel
 
-    if not isinstance(table, pandas.DataFrame) or not {"cause", "taken", "verdict"} <= set(table.columns):
+    if not isinstance(table, pandas.DataFrame):
+        raise InputError(f"ol.show.conformance takes a pandas DataFrame, not {type(table).__name__}.")
+    if not {"cause", "taken", "verdict"} <= set(table.columns):
         raise InputError("ol.show.conformance takes the table that ol.conformance returns, with its columns.")
     return panel(Findings(table))
 

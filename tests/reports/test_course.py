@@ -163,3 +163,10 @@ def test_every_function_of_the_library_is_used_in_a_lesson():
     functions = re.findall(r"^### (ol\..+)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
     assert functions
     assert [name for name in functions if not re.search(rf"{re.escape(name)}\b", text)] == []
+
+
+def test_a_report_has_the_answer_between_the_introduction_and_the_rest():
+    new = nbformat.v4.new_markdown_cell
+    cells = [new("# Why?\n\nOpening."), new("## Body"), new("## Answer", metadata={"tags": ["answer"]})]
+    page = export.report(running.Run("why", nbformat.v4.new_notebook(cells=cells), 0, None), code=False)
+    assert re.findall(r">(Opening|Answer|Body)\b", page) == ["Opening", "Answer", "Body"]

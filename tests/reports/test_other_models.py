@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import offloadlab as ol
+from tests.support import control_flow
 from tests.support.needs import corpus
 from tests.support.notebooks import finished, read
+from tests.support.vela_command import run_vela, with_flipped_constant
 
 MNIST, MOVENET, ULTRAFACE = "mnist.onnx", "movenet_lightning_int8.tflite", "ultraface_rfb_320.onnx"
 
@@ -103,3 +105,18 @@ def test_a_wrong_path_stops_at_a_message_that_names_the_folder(name, parameter, 
     assert isinstance(stop, ol.Error)
     shown = stop._render_traceback_()
     assert len(shown) == 2 and f" in {tmp_path / 'files'}." in shown[1]
+
+
+def test_03_answers_for_the_compiled_file_that_it_is_given(tmp_path):
+    model = corpus("kws_int8.tflite")
+    damaged = with_flipped_constant(run_vela(model, tmp_path).read_bytes(), 0x40)
+    (tmp_path / "damaged.tflite").write_bytes(damaged)
+    reading = read("03", model=model, compiled=tmp_path / "damaged.tflite", compare_with=["ethos-u55-128"])
+    assert isinstance(reading.stop, AssertionError)
+    assert "Not passed (mismatch)" in reading.answer
+
+
+def test_23_shows_the_subgraphs_of_the_user_s_model(tmp_path):
+    (tmp_path / "loop.onnx").write_bytes(control_flow.BRANCH_IN_LOOP)
+    reading = finished("23", model=tmp_path / "loop.onnx")
+    assert "in early" in reading.cells["own-model"] and "Model loop.onnx" in reading.answer

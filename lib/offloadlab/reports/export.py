@@ -1,7 +1,7 @@
 """A notebook that has run, as one HTML file with no script and no request.
 
-Cell tags: `answer` moves a cell up under the title, `notebook-only` leaves it out, and `show-code` keeps its
-code in sight.
+Cell tags: `answer` moves a cell up, below the title and its introduction, `notebook-only` leaves it out, and
+`show-code` keeps its code in sight.
 """
 
 import base64
@@ -35,8 +35,11 @@ def report(run: Run, *, code: bool, siblings: Collection[str] = (), label: Marku
     With the `label` by which an index knows it, it links to that index.
     """
     cells = [cell for cell in _reached(run) if "notebook-only" not in tags(cell)]
-    answer = [cell for cell in cells if "answer" in tags(cell) and cell.source.strip() != "## Answer"]
-    others = [cell for cell in cells if "answer" not in tags(cell)]
+    introduction = [cell for cell in cells[:1] if cell.source.startswith(f"# {run.title}\n")]
+    rest = cells[len(introduction) :]
+    # Straight under the title, the answer needs no heading.
+    answer = [c for c in rest if "answer" in tags(c) and (introduction or c.source.strip() != "## Answer")]
+    others = [cell for cell in rest if "answer" not in tags(cell)]
     switch = Markup('<label class="switch"><input type="checkbox"> Show the code</label>')
     return page(
         run.title,
@@ -44,7 +47,7 @@ def report(run: Run, *, code: bool, siblings: Collection[str] = (), label: Marku
         tag("nav", tag("a", "← All notebooks", href="index.html")) if label else None,
         tag("h1", run.title),
         _failure(run.failure) if run.failure else None,
-        *(part for cell in (*answer, *others) for part in _cell(cell, run, code, siblings)),
+        *(part for cell in (*introduction, *answer, *others) for part in _cell(cell, run, code, siblings)),
         label=label,
     )
 

@@ -70,7 +70,7 @@ class _ProgramTarget(TosaTarget):
         raise TargetError(_FIXED)
 
     def accepted_because(self, unit: Unit) -> str:
-        return "in a delegate of the program"
+        return "in a delegate"
 
     def known_faults(self, wrong: Set[Node], graph: Graph, on_host: Set[Node]) -> Sequence[str]:
         blamed = [
