@@ -12,7 +12,7 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import cli
-from offloadlab.tools.conformance import drawing, judging, limits
+from offloadlab.tools.conformance import drawing, judging, limits, stimuli
 from offloadlab.tools.conformance.findings import Findings
 from tests.support.needs import ROOT
 
@@ -151,7 +151,7 @@ def test_a_model_on_which_the_compiler_stops_is_a_failure_and_no_skipped_case():
 def test_samples_reach_both_ends_of_each_type():
     for dtype in ("int8", "uint8", "int16"):
         graph = ol.graph(ol.ops.relu(ol.input("x", (64,), dtype, scale=1, zero_point=7)))
-        values = np.array(drawing.samples(graph, 0))
+        values = np.array(stimuli.samples(graph, 0))
         assert (values.min(), values.max()) == (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 

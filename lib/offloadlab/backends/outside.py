@@ -18,14 +18,12 @@ from typing import Any
 
 from offloadlab.base.errors import Error, TargetError
 from offloadlab.base.files import user_path, why_unreadable
-from offloadlab.base.words import guess, listing
+from offloadlab.base.words import SWITCH, guess, listing
 from offloadlab.partitioning import BaseTarget, Target
 
 ENTRY_POINTS = "offloadlab.targets"
 
 Factory = Callable[..., BaseTarget]
-
-_SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,7 @@ def _like_default(parameter: inspect.Parameter, value: Any) -> Any:
     if not isinstance(value, str) or kind not in (bool, int, float):
         return value
     try:
-        return _SWITCH[value.lower()] if kind is bool else kind(value)
+        return SWITCH[value.lower()] if kind is bool else kind(value)
     except (KeyError, ValueError):
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise TargetError(f"The option {parameter.name} takes {wanted}, not {value!r}.") from None

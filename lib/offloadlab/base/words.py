@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+"""How an option that is on or off may be written, in lower case."""
+
 
 def count(number: int, noun: str, plural: str = "") -> str:
     """`count(2, "region")` is "2 regions"."""

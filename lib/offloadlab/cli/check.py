@@ -1,14 +1,20 @@
 """Partition a model, run accelerator and reference, and say whether the result is still right."""
 
 import argparse
-import sys
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from offloadlab.base.errors import InputError
 from offloadlab.base.files import write_atomically
-from offloadlab.cli._shared import TARGET_HELP, assignment, check_destinations, indices, named_shape, numbers
+from offloadlab.cli._shared import (
+    TARGET_HELP,
+    assignment,
+    check_destinations,
+    indices,
+    named_shape,
+    numbers,
+    plain_warnings,
+)
 
 if TYPE_CHECKING:
     from offloadlab.tools.check import Check
@@ -196,6 +202,5 @@ def with_report(parameters: Record, path: str) -> Record:
 def checked(parameters: Record) -> "Check":
     from offloadlab.tools.check import check
 
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    with plain_warnings():
         return check(**parameters)

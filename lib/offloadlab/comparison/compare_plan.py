@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.base.errors import Error, InputError, ModelError, TargetError, WorkerError
+from offloadlab.base.errors import Error, InputError, ModelError, TargetError, WorkerError, is_timeout
 from offloadlab.base.progress import progress
 from offloadlab.base.words import listing
 from offloadlab.comparison import failures as failing
@@ -178,7 +178,7 @@ class _Job:
                         failures, "The compiled file does not run." + f" {error}" * (not is_known)
                     )
                 # A runtime can die of what an earlier model did to its memory, so it gets a second chance.
-                if isinstance(error, WorkerError) and not has_retried and not failing.is_timeout(error):
+                if isinstance(error, WorkerError) and not has_retried and not is_timeout(error):
                     has_retried = True
                 else:
                     failures = self._after(error, run, failures)
@@ -191,7 +191,7 @@ class _Job:
     def _after(self, error: Error, run: PairedRun, failures: Failures) -> Failures:
         """`failures` with what the error adds. It is raised again if it is for the user to mend."""
         node, is_invalid = reference.failed_node(error), isinstance(error, InputError | ModelError)
-        if failing.is_timeout(error) or (isinstance(error, TargetError) and not failures):
+        if is_timeout(error) or (isinstance(error, TargetError) and not failures):
             raise error
         if run.unfinished is None:
             # Our own kernels refuse only inputs that make no sense, such as an index that is out of range.

@@ -146,7 +146,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
     for node in main.nodes:
         if node.op == CALL and node not in plan.graph.position:
             yield from on_host()
-            yield _region_stage(node, next(regions), plan, device)
+            yield _region_stage(node, next(regions), device)
         elif control_of(node):
             yield from on_host()
             yield _kernel_stage(node, partial(run_control, node))
@@ -161,7 +161,7 @@ def _stages(plan: Plan, device: Device | None, arithmetic: str, fallback: bool) 
 
 
 def _kernel_stage(node: Node, kernel: Callable[..., Sequence[Array]]) -> _Stage:
-    inputs = tuple(dict.fromkeys(value for value in node.operands if not value.is_constant))
+    inputs = node.varying
 
     def run(arrays: Sequence[Array]) -> Sequence[Array]:
         given = dict(zip(inputs, arrays, strict=True))
@@ -170,7 +170,7 @@ def _kernel_stage(node: Node, kernel: Callable[..., Sequence[Array]]) -> _Stage:
     return _Stage(inputs, node.outputs, run, lambda arrays: dict(zip(node.outputs, run(arrays), strict=True)))
 
 
-def _region_stage(call: Node, region: Region, plan: Plan, device: Device | None) -> _Stage:
+def _region_stage(call: Node, region: Region, device: Device | None) -> _Stage:
     body, executable = region.unpacked(), _compiled_region(region, device)
     run, trace = executable.run, executable.trace or _unit_by_unit(body, executable, device)
     if region.packing is None:

@@ -79,7 +79,7 @@ class Program:
     def __init__(self, graph: Graph, arithmetic: Arithmetic, fallback: bool, second_opinion: bool) -> None:
         self.graph = graph
         self._options = (arithmetic, fallback, second_opinion)
-        running = [node for node in graph.nodes if not node.is_folded]
+        running = graph.running
         if missing := missing_weights([*graph.outputs, *(x for node in running for x in node.operands)]):
             raise UnsupportedError(f"The model cannot run without its weights: {missing.rstrip('.')}.")
         self._is_whole = bool(fallback and any(map(needs_whole_model, running)) and graph.origin.data)

@@ -10,6 +10,7 @@ from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.supplied.constants import uses
 from offloadlab.backends.ethos_u.target import accelerator_of
 from offloadlab.cli import main
+from offloadlab.formats.tflite.needs import MEMORY_PLAN
 from offloadlab.tools.conformance import models
 from tests.support.needs import corpus
 from tests.support.oracles import micro_outputs, random_inputs
@@ -182,7 +183,7 @@ def test_commands_that_only_a_board_heeds_are_stated(kws, kws_vela, tmp_path, co
 
 
 def test_another_memory_plan_is_stated(kws, kws_vela, tmp_path):
-    plan = ol.load(kws_vela).origin.encoding.metadata[compiled.MEMORY_PLAN]
+    plan = ol.load(kws_vela).origin.encoding.metadata[MEMORY_PLAN]
     file = saved(tmp_path, kws_vela.read_bytes().replace(plan, b"\x01" + plan[1:]))
     assert "it differs in the memory plan." in ol.compare(plan_for(kws, file)).answer
 

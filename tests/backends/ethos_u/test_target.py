@@ -68,7 +68,7 @@ strides = st.tuples(st.integers(1, 6), st.integers(1, 6))
 def assert_rules_agree_with_vela(plan):
     """A rule of ours fires only on what Vela refuses, and nothing is refused without a reason."""
     for row in plan.operators:
-        assert row.placement == "host" or not list(violations(row.node))
+        assert row.placement == "host" or not list(violations(row.node, plan.targets[0].name))
         assert (row.placement == "host") == bool(row.reasons)
         assert "no reason" not in rules(row)
 

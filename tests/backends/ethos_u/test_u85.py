@@ -168,3 +168,14 @@ def test_its_rules_fire_on_just_what_vela_refuses(seed):
     layers = [any_resize, any_gather, u85.long_strides, u85.comparison, u85.cast]
     for row in ol.partition(ol.load(models.random_model(seed, layers)), TARGET).operators:
         assert (row.placement == "host") == bool(list(violations(row.node, TARGET))), row.reasons
+
+
+def test_a_refusal_states_the_limits_of_the_u85_and_not_those_of_the_u55():
+    def reasons(result):
+        return [str(why) for why in ol.partition(ol.graph(result), TARGET).operators[-1].reasons]
+
+    x = ol.input("x", (1, 6, 6, 4), "int8", scale=0.1)
+    (tripled,) = reasons(ol.ops.resize(x, (18, 18), "bilinear"))
+    assert tripled.startswith("factor=3×3, factor must be 1, 2, 4 or a higher power of two")
+    (widened,) = reasons(ol.ops.cast(ol.ops.dequantize(x), "int64"))
+    assert widened.startswith("dtype=float32, dtype must be int8, uint8, int16, int32, int64 or bool")

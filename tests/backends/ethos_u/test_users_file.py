@@ -14,6 +14,7 @@ from offloadlab.backends.ethos_u import failures
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.backends.ethos_u.supplied.without_source import plan_of
 from offloadlab.backends.ethos_u.vela import worker
+from offloadlab.backends.ethos_u.vela import worker as vela_worker
 from offloadlab.formats.tflite import editing
 from offloadlab.formats.tflite.schema_values import operator_name
 from offloadlab.tools.conformance import models
@@ -290,3 +291,20 @@ def test_when_vela_overruns_its_own_cache_the_remedy_is_a_size_and_no_operator_i
     graph = ol.load(ol.examples.model())
     (alert,) = ol.partition(graph, ol.target("ethos-u85-256", optimise="Performance")).alerts
     assert "It compiles with the option arena_cache_size=353280. No operator is at fault" in alert
+
+
+def test_a_hang_of_vela_is_not_tried_again_operator_by_operator(monkeypatch):
+    calls = []
+
+    def compile_impatiently(*arguments):
+        calls.append(arguments)
+        with monkeypatch.context() as patch:
+            patch.setenv("OFFLOADLAB_WORKER_TIMEOUT", "0.0001")
+            return compile_model(*arguments)
+
+    compile_model = vela_worker.compile_model
+    vela_worker.version()
+    monkeypatch.setattr(vela_worker, "compile_model", compile_impatiently)
+    with pytest.raises(ol.TargetError, match="gave no answer"):
+        ol.partition(ol.load(models.random_model(987, [models.conv], depth=4)), "ethos-u55-128")
+    assert len(calls) == 1

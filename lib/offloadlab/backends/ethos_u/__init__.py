@@ -9,6 +9,10 @@ tuning            the options to try for a budget
 source_file       the file that Vela is given
 failures          the operators that Vela fails on, and what makes it compile
 options, remarks  checks of the options; what a plan says about the file as a whole
+host              TFLite Micro, which runs what Vela leaves to the Cortex-M
+state             which of a compiled model's state is which of its source's
+schedules         Vela's schedule for one subgraph of several
+overlaps          the loops and branches that may overwrite a tensor
 alignment         which source operators each `ethos-u` operator stands for
 gathers           what Vela's reports lose about GATHER and SCATTER_ND
 taps              which source tensors the operations write

@@ -29,7 +29,7 @@ from offloadlab.backends.ethos_u.vela.compiler import (
     Task,
     compile_model,
 )
-from offloadlab.base.errors import ModelError, TargetError
+from offloadlab.base.errors import ModelError, TargetError, is_timeout
 from offloadlab.formats.tflite import needs, variables
 from offloadlab.formats.tflite.editing import Place, places
 from offloadlab.formats.tflite.subgraphs import reachable
@@ -72,7 +72,7 @@ def build_of(source: SourceFile, options: Options) -> Build:
         return compile_source(source, options)
     except TargetError as error:
         # Each further trial would be waited for just as long.
-        failure = None if "gave no answer" in str(error) else diagnose(source, options)
+        failure = None if is_timeout(error) else diagnose(source, options)
         if failure is None:
             raise
     return replace(compile_source(source, options, failure.places), failure=failure)
@@ -169,15 +169,13 @@ class Build:
                 cycles[node.index] += task.cycles
         for body in self.bodies:
             cycles.update(body.cost.cycles)
-        memory = self.compilation.memory_bytes
-        flash = memory["on_chip_flash"] + memory["off_chip_flash"]
         return Cost(
             self.compilation.cycles,
-            memory["sram"],
-            None if memory["dram"] and not flash else flash,
+            self.compilation.memory_bytes["sram"],
+            self.compilation.flash_bytes,
             {index: total for index, total in cycles.items() if index is not None},
             ram_bytes=self._planned_sram + sum(self.resident.values()),
-            npu_ms=1000 * self.compilation.cycles / self.compilation.clock,
+            npu_ms=self.compilation.milliseconds,
         )
 
     @property

@@ -27,7 +27,6 @@ ARITHMETIC = "tflite-micro"
 """What an Ethos-U is built to match, and what runs beside it."""
 
 _PAYLOAD, _CONSTANTS, _SCRATCH, _SCRATCH_FAST, _FIRST_TENSOR = range(5)
-MEMORY_PLAN = needs.MEMORY_PLAN
 
 
 def is_npu_operator(node: Node) -> bool:
@@ -275,8 +274,8 @@ def arena_offsets(graph: Graph) -> dict[Value, int]:
     offsets = needs.planned_offsets(file.whole or file)[file.first_tensor :]
     if len(offsets) <= max(file.tensor_index.values()):
         raise StreamError(
-            f"The compiled model's memory plan (metadata {MEMORY_PLAN}) is missing or cut short, so its "
-            "tensors have no addresses. Compile the model again, and keep its metadata."
+            f"The compiled model's memory plan (metadata {needs.MEMORY_PLAN}) is missing or cut short, so "
+            "its tensors have no addresses. Compile the model again, and keep its metadata."
         )
     return {value: offsets[index] for value, index in file.tensor_index.items() if offsets[index] >= 0}
 

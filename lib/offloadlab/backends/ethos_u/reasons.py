@@ -61,9 +61,7 @@ def is_float_model(graph: Graph) -> bool:
     )
 
 
-def reasons(
-    node: Node, finding: str | None, constraint: str = "", accelerator: str = "ethos-u55"
-) -> list[Refusal]:
+def reasons(node: Node, accelerator: str, finding: str | None = None, constraint: str = "") -> list[Refusal]:
     """Vela's `finding` about a fused node, if it gave one, and then every other rule that the node breaks."""
     ours = list(violations(node, accelerator))
     if finding is None:
@@ -91,7 +89,7 @@ def reasons(
     ]
 
 
-def violations(node: Node, accelerator: str = "ethos-u55") -> Iterator[Refusal]:
+def violations(node: Node, accelerator: str) -> Iterator[Refusal]:
     for rule in _U85_RULES if is_u85(accelerator) else _U55_RULES:
         yield from rule(node)
 

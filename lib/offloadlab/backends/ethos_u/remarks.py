@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from offloadlab.backends.ethos_u.build import Build
 from offloadlab.backends.ethos_u.source_file import SourceFile
+from offloadlab.backends.ethos_u.vela.compiler import Compilation
 from offloadlab.base.words import listing
 from offloadlab.formats.tflite.inputs import dynamic_axes
 from offloadlab.ir import Value
@@ -26,8 +27,7 @@ def dynamic_note(build: Build) -> str | None:
     )
 
 
-def memory_note(build: Build) -> str:
-    compilation = build.compilation
+def memory_note(compilation: Compilation) -> str:
     note = f"Vela's estimates are for {compilation.system_config} with memory mode {compilation.memory_mode}."
     dram = compilation.memory_bytes["dram"]
     return f"{note} The model also takes {dram:,} bytes of DRAM, weights included." if dram else note

@@ -210,7 +210,7 @@ class EthosU(Toolchain):
         if remedy := remarks.dynamic_note(build):
             notes.append(remedy)
         if build.is_estimated and build.alignment.on_npu:
-            notes.append(remarks.memory_note(build))
+            notes.append(remarks.memory_note(build.compilation))
         return build, (*defects, *state.defects(source, build.model, build.meaning))
 
     def _refusals(self, build: Build, failure: Failure | None, is_float: bool) -> dict[int, list[Refusal]]:
@@ -227,19 +227,19 @@ class EthosU(Toolchain):
         if operator not in build.alignment.on_host:
             return [_REMOVED]
         if failure and not set(failure.nodes).isdisjoint(build.source.nodes_of(operator)):
-            return [_FAILS, *reasons(operator, None)]
+            return [_FAILS, *reasons(operator, self.name)]
         if is_variable_operator(operator):
             return [_VARIABLE]
         if control_of(operator):
             return [_CONTROL]
         if complaint := build.complaints.get(operator):
-            found, *others = reasons(operator, complaint.finding, complaint.constraint)
+            found, *others = reasons(operator, self.name, complaint.finding, complaint.constraint)
             if complaint.finding.startswith(remarks.DYNAMIC_FINDING):
                 found = replace(found, message=f"{found}. If an input has that axis, {remarks.BIND_SHAPES}")
             return [found, *others]
         if operator.label in (self._options.ignore_ops or "").upper().split(","):
-            return [_IGNORED, *reasons(operator, None)]
-        return reasons(operator, None) or [LEFT_IN_FILE] * bool(self._supplied)
+            return [_IGNORED, *reasons(operator, self.name)]
+        return reasons(operator, self.name) or [LEFT_IN_FILE] * bool(self._supplied)
 
 
 def _with_bodies(placement: Placement, graph: Graph, placed: Mapping[Graph, Placement]) -> Placement:

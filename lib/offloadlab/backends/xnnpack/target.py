@@ -59,7 +59,7 @@ class Xnnpack(Toolchain):
 
 
 def _ask(graph: Graph) -> list[set[Node]]:
-    if all(node.is_folded for node in graph.nodes):
+    if not graph.running:
         return []
     written = as_file(graph)
     return delegated(written, loaded(graph, None)) if written.operators else []

@@ -12,10 +12,11 @@ from offloadlab.ir.rewrite import with_pairs_of
 from offloadlab.passes import decompositions, equivalents, layout, movement
 from offloadlab.passes.conversion import integers, windows
 from offloadlab.passes.conversion.curves import with_curves
+from offloadlab.passes.conversion.dtypes import retyped
 from offloadlab.passes.conversion.folding import folded
 from offloadlab.passes.conversion.interface import with_channels_last_inputs
 from offloadlab.passes.conversion.naming import named_after
-from offloadlab.passes.conversion.preparation import flattened, retyped
+from offloadlab.passes.conversion.preparation import flattened
 from offloadlab.passes.conversion.refusals import check_all_convert, why_not
 from offloadlab.passes.conversion.shapes import other_shapes
 from offloadlab.passes.edits import Edit, exhaustively

@@ -1,4 +1,4 @@
-"""Random cases for any target: single operators and short chains, on samples that span each type's range."""
+"""Random cases for any target: single operators and short chains."""
 
 import itertools
 import math
@@ -9,17 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from offloadlab import formats, ops, reference
 from offloadlab.base.errors import Error, ModelError, SetupError, TargetError
-from offloadlab.datasets import Dataset
-from offloadlab.ir import Array, Graph, Value, collect
+from offloadlab.ir import Graph, collect
 from offloadlab.partitioning import BaseTarget, Target, partition
 from offloadlab.passes.layout import cancel_transposes
 from offloadlab.passes.quantization import quantize
 from offloadlab.tools.conformance import models
 from offloadlab.tools.conformance.models import Layer, Net, Tensor, rare_layers
+from offloadlab.tools.conformance.stimuli import dataset, samples
 from offloadlab.workers import litert
 
 _DTYPES = {"int8": 6, "float32": 2, "uint8": 1, "int16": 1}
@@ -137,38 +135,6 @@ def _without_outer_transposes(graph: Graph) -> Graph:
     last = {node.output: node for node in transposes if node.output not in graph.consumers}
     outputs = dict.fromkeys(last[y].input(0) if y in last else y for y in graph.outputs)
     return graph.part((n for n in graph.nodes if n not in first and n not in last.values()), list(outputs))
-
-
-def samples(graph: Graph, seed: int) -> list[list[Array]]:
-    """Values from the whole range, from its two ends, the highest, the lowest, and some close to zero."""
-    numbers = np.random.default_rng(seed)
-
-    def levels(value: Value) -> list[Array]:
-        spread = numbers.uniform(-1, 1, value.shape)
-        ones = np.ones(value.shape)
-        return [spread, np.sign(numbers.uniform(-1, 1, value.shape)), ones, -ones, spread / 16]
-
-    return [
-        list(sample)
-        for sample in zip(*(map(partial(_stored, x), levels(x)) for x in graph.inputs), strict=True)
-    ]
-
-
-def _stored(value: Value, levels: Array) -> Array:
-    if value.type.is_float:
-        # Past 8, a chain of products or exponentials would leave the range of float16.
-        return np.asarray(8 * levels, value.dtype)
-    if not value.type.is_integer:
-        return np.asarray(levels > 0)
-    # A bias at the end of 32 bits would overflow the accumulator of a sound backend too.
-    limits = np.iinfo(value.dtype if np.dtype(value.dtype).itemsize <= 2 else "int16")
-    zero = np.clip(value.quant.zero_points[0] if value.quant else 0, limits.min, limits.max)
-    stored = zero + levels * np.where(levels < 0, zero - limits.min, limits.max - zero)
-    return np.asarray(np.rint(stored), value.dtype)
-
-
-def dataset(arrays: Sequence[Sequence[Array]]) -> Dataset:
-    return Dataset([dict(enumerate(sample)) for sample in arrays])
 
 
 def forms_for(target: BaseTarget) -> list[Form]:

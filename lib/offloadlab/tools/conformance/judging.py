@@ -18,7 +18,7 @@ from offloadlab.ir import OPAQUE, Array, Graph, Node
 from offloadlab.ops.composite import COMPOSITE
 from offloadlab.partitioning import BaseTarget, Plan, Target, partition
 from offloadlab.tools import bug_report
-from offloadlab.tools.conformance.drawing import dataset, samples
+from offloadlab.tools.conformance.stimuli import dataset, samples
 from offloadlab.tools.reduce import part_of, reduce, shrink
 from offloadlab.tools.smaller_tensors import shrink_tensors
 from offloadlab.units import Unit, fused_units

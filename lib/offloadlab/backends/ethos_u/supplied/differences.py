@@ -16,6 +16,7 @@ from offloadlab.backends.ethos_u.simulator.payload import read_payload
 from offloadlab.backends.ethos_u.supplied.constants import Channels, Use, uses
 from offloadlab.base.errors import UnsupportedError
 from offloadlab.base.words import count, listing
+from offloadlab.formats.tflite.needs import MEMORY_PLAN
 from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ops import Trait, has
 
@@ -65,7 +66,7 @@ def same_but_for_names(one: Graph, other: Graph) -> bool:
 def _buffer_contents(model: Graph) -> dict[int, str]:
     file = model.origin.encoding
     contents = {
-        entry.buffer: "the memory plan" if name == compiled.MEMORY_PLAN else f"the metadata {name}"
+        entry.buffer: "the memory plan" if name == MEMORY_PLAN else f"the metadata {name}"
         for entry in file.model.metadata or ()
         for name in [(entry.name or b"").decode(errors="replace")]
     }

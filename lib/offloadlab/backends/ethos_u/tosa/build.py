@@ -56,27 +56,22 @@ class Build:
 
     @cached_property
     def cycles(self) -> Mapping[Node, int]:
-        cycles = Counter(dict.fromkeys((node for node in self.graph.nodes if not node.is_folded), 0))
+        cycles = Counter(dict.fromkeys(self.graph.running, 0))
         for task, node in zip(self.compilation.tasks, self._served, strict=True):
             cycles[node] += task.cycles
         return cycles
 
     @property
-    def milliseconds(self) -> float:
-        return 1000 * self.compilation.cycles / self.compilation.clock
-
-    @property
     def cost(self) -> Cost:
         compilation, memory = self.compilation, self.compilation.memory_bytes
-        flash = memory["on_chip_flash"] + memory["off_chip_flash"]
         return Cost(
             compilation.cycles,
             memory["sram"],
-            None if memory["dram"] and not flash else flash,
+            compilation.flash_bytes,
             {node.index: cycles for node, cycles in self.cycles.items() if node.index is not None},
             ram_bytes=memory["sram"] + len(self.stream.weights) * weights_in_sram(compilation),
             file_bytes=len(self.stream.payload) + len(self.stream.weights),
-            npu_ms=self.milliseconds,
+            npu_ms=compilation.milliseconds,
         )
 
     def disassembly(self, shown: Mapping[Node, Node] | None = None) -> Disassembly:

@@ -183,7 +183,7 @@ def cost_of(program: Graph, calls: Sequence[Call]) -> Cost:
         {index: own for index, own in cycles.items() if index is not None},
         ram_bytes=None if sram is None else sum(sram.values()),
         file_bytes=file_bytes,
-        npu_ms=sum(build.milliseconds for build in builds) if is_estimated else None,
+        npu_ms=sum(build.compilation.milliseconds for build in builds) if is_estimated else None,
     )
 
 

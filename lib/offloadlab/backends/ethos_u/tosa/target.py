@@ -6,10 +6,11 @@ from typing import Any
 from offloadlab import formats
 from offloadlab.backends.ethos_u import tuning
 from offloadlab.backends.ethos_u.engine import EthosUEngine
+from offloadlab.backends.ethos_u.remarks import memory_note
 from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.tosa import faults
 from offloadlab.backends.ethos_u.tosa.build import Build, RawOptions, build_of
-from offloadlab.base.errors import ModelError, TargetError
+from offloadlab.base.errors import ModelError, TargetError, is_timeout
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
 from offloadlab.partitioning import (
@@ -25,6 +26,7 @@ from offloadlab.partitioning import (
     Toolchain,
     WholeModel,
 )
+from offloadlab.passes.ends import needed
 from offloadlab.units import Unit
 from offloadlab.workers.device import Device
 
@@ -52,7 +54,7 @@ class TosaEngine(Engine):
             sum(build.compilation.cycles for build in builds),
             max(build.compilation.memory_bytes["sram"] for build in builds),
             cycles={index: cycles for build in builds for index, cycles in build.cost.cycles.items()},
-            npu_ms=sum(build.milliseconds for build in builds),
+            npu_ms=sum(build.compilation.milliseconds for build in builds),
         )
 
 
@@ -119,7 +121,7 @@ class TosaTarget(Toolchain):
         try:
             build_of(graph.part(node for atom in atoms for node in atom), self.options)
         except (TargetError, ModelError) as error:
-            if "gave no answer" in str(error):
+            if is_timeout(error):
                 raise
             if len(atoms) == 1:
                 yield atoms[0][0], _refusal(atoms[0][0], self.name, str(error))
@@ -127,16 +129,6 @@ class TosaTarget(Toolchain):
             middle = len(atoms) // 2
             for half in filter(None, (atoms[:middle], atoms[middle:])):
                 yield from self._failing(graph, half)
-
-
-def needed(graph: Graph) -> set[Node]:
-    """The operators that the outputs depend on, and that are not folded."""
-    values, nodes = set(graph.outputs), set()
-    for node in reversed(graph.nodes):
-        if not values.isdisjoint(node.outputs) and not node.is_folded:
-            nodes.add(node)
-            values.update(node.operands)
-    return nodes
 
 
 def _atoms(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
@@ -180,5 +172,4 @@ def _whole(build: Build, nodes: Sequence[Node], refusals: Mapping[int, Sequence[
 
     whole = WholeModel(executable, build.cost, defects=tuple(defects))
     group = Group([node.index for node in nodes if node.index is not None], build.disassembly())
-    note = f"Vela's estimates are for {compilation.system_config} with memory mode {compilation.memory_mode}."
-    return Placement([group], refusals, notes=(note,), whole=whole)
+    return Placement([group], refusals, notes=(memory_note(compilation),), whole=whole)

@@ -136,6 +136,16 @@ class Compilation:
     written_bytes: int
     """The size of what Vela wrote, with any filler."""
 
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * self.cycles / self.clock
+
+    @property
+    def flash_bytes(self) -> int | None:
+        """None where the weights lie in DRAM, whose figure does not tell them from the rest."""
+        flash = self.memory_bytes["on_chip_flash"] + self.memory_bytes["off_chip_flash"]
+        return None if self.memory_bytes["dram"] and not flash else flash
+
 
 @lru_cache(maxsize=4)
 def compile_model(content: bytes, options: Options, is_filled: bool = False) -> Compilation:
