@@ -34,10 +34,10 @@ def with_flipped_constant(data, address, mask=0x10):
     return bytes(changed)
 
 
-def with_changed_command(data, name, change, occurrence=0):
+def with_changed_command(data, name, change):
     """The file with `change` applied to the last word of one command."""
     stream = read_payload(compiled.payload(first_stream(data)))
-    offset = [offset for offset, found, _ in stream.commands() if found == name][occurrence]
+    offset = next(offset for offset, found, _ in stream.commands() if found == name)
     position = offset // 4 + bool(stream.words[offset // 4] & 0x4000)
     words = np.array(stream.words, "<u4")
     original = words.tobytes()

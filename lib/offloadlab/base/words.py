@@ -7,9 +7,9 @@ SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off"
 """How an option that is on or off may be written, in lower case."""
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
+def count(number: int, noun: str) -> str:
     """`count(2, "region")` is "2 regions"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
 
 
 def listing(items: Iterable[object], conjunction: str = "and", most: int | None = None) -> str:

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from offloadlab.datasets import conversion, images
 from offloadlab.datasets import labels as labelling
 from offloadlab.datasets.binding import Arrays, omitted_state
 from offloadlab.datasets.labels import Labels
+from offloadlab.datasets.normalisation import Normalisation
 from offloadlab.datasets.sources import Record, Source, source_of, stacked_source
 from offloadlab.formats.signatures import has_signature, tensor_names
 from offloadlab.ir import Array, Graph, Value
@@ -95,7 +96,7 @@ class Dataset:
         self._resize = _choice("resize", resize, images.RESIZINGS) or "stretch"
         self._channels = _choice("channels", channels, images.CHANNEL_ORDERS) or "RGB"
         self._layout = _choice("layout", layout, LAYOUTS)
-        self._normalisation = None if mean is None and std is None else _Normalisation.of(mean, std)
+        self._normalisation = None if mean is None and std is None else Normalisation.of(mean, std)
         self._label = partial(_labelled, labels=labels, classes=labelling.class_names(classes))
         self._source, self._labels = self._label(source_of(source))
         if not self._source.size:
@@ -345,41 +346,6 @@ def by_tensor_names(dataset: Dataset, graph: Graph, ends: Literal["inputs", "out
     stacked: dict[Any, Any] = {names[key]: stack for key, stack in source.stacked.items()}
     renamed._source = replace(source, records=records, stacked=stacked)
     return renamed
-
-
-@dataclass(frozen=True)
-class _Normalisation:
-    mean: Array
-    std: Array
-
-    @staticmethod
-    def of(mean: Any, std: Any) -> _Normalisation:
-        given = (0 if mean is None else mean, 1 if std is None else std)
-        try:
-            shift, spread = (np.array(x, np.float32) for x in given)
-        except (TypeError, ValueError):
-            raise InputError(f"mean and std must be numbers, not {given[0]!r} and {given[1]!r}.") from None
-        if not (np.isfinite(shift).all() and np.isfinite(spread).all() and (spread > 0).all()):
-            raise InputError(f"mean must be finite and std positive, not {given[0]!r} and {given[1]!r}.")
-        return _Normalisation(shift.ravel(), spread.ravel())
-
-    def apply(self, array: Array, value: Value, layout: str | None) -> Array:
-        if array.dtype.kind not in "biuf":
-            return array
-        if lengths := {len(self.mean), len(self.std)} - {1}:
-            axis = -3 if images.layout_of(value, layout) == "NCHW" else -1
-            if lengths != {value.shape[axis]}:
-                found = listing(sorted(lengths))
-                raise InputError(
-                    f"{value!r} needs 1 or {value.shape[axis]} values of mean and std, not {found}."
-                )
-            shape = (-1,) + (1,) * (-1 - axis)
-            return (array.astype(np.float32) - self.mean.reshape(shape)) / self.std.reshape(shape)
-        return np.asarray((array.astype(np.float32) - self.mean[0]) / self.std[0])
-
-    def __str__(self) -> str:
-        mean, std = ("/".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
-        return f"mean {mean}, std {std}"
 
 
 def _choice(option: str, given: str | None, choices: Sequence[str]) -> str | None:

@@ -41,7 +41,7 @@ class Knobs:
         self.met[name] = Knob(usual, low=low, high=high)
         return self.settings.get(name, usual)
 
-    def pair(self, name: str, usual: int, low: int = 1, high: int = 300) -> tuple[int, int]:
+    def pair(self, name: str, usual: int) -> tuple[int, int]:
         """Both sides move together, unless the width is set apart."""
-        both = self.number(name, usual, low, high)
-        return both, self.number(f"{name} across", both, low, high)
+        both = self.number(name, usual, high=300)
+        return both, self.number(f"{name} across", both, high=300)

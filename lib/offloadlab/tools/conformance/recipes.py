@@ -183,16 +183,15 @@ def _requantize(k: Knobs, x: Value) -> Value:
     return ops.requantize(x, dtype=dtype, **_result(k, growth * (x.quant.scales[0] if x.quant else 1), dtype))
 
 
-def _second(k: Knobs, x: Value, shape: Sequence[int], constant_first: bool = False) -> Value:
+def _second(k: Knobs, x: Value, shape: Sequence[int]) -> Value:
     if x.quant is None or is_accumulator(x):
-        return _operand(
-            k, "operand", _stored(k, shape, 1, 127) / (64 if x.type.is_float else 1), x.dtype, constant_first
-        )
+        data = _stored(k, shape, 1, 127) / (64 if x.type.is_float else 1)
+        return _operand(k, "operand", data, x.dtype, constant_first=False)
     dtype = k.choice("operand dtype", x.dtype, *(other for other in _EIGHT_BITS if other != x.dtype))
     limits, scale = np.iinfo(dtype), x.quant.scales[0] * k.number("operand scale factor", 1.0, 1e-6, 1e6)
     data = _stored(k, shape, limits.min, limits.max)
     zero = _zero_point(k, "operand zero point", dtype)
-    return _operand(k, "operand", data, dtype, constant_first, scale=scale, zero_point=zero)
+    return _operand(k, "operand", data, dtype, constant_first=False, scale=scale, zero_point=zero)
 
 
 def _binary(k: Knobs, x: Value, name: str) -> Value:

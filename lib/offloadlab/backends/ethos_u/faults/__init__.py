@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from offloadlab.backends.ethos_u.faults.known import FAULTS, VELA_VERSION
-from offloadlab.backends.ethos_u.faults.patterns import Fault, Match, OnHost, Step
+from offloadlab.backends.ethos_u.faults.patterns import Match, OnHost
 from offloadlab.backends.ethos_u.source_file import SourceFile
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph, Node
 
-__all__ = ["FAULTS", "VELA_VERSION", "Fault", "Match", "Step", "causes_of", "explanation", "matches"]
+__all__ = ["FAULTS", "VELA_VERSION", "Match", "causes_of", "explanation", "matches"]
 
 
 def matches(graph: Graph, accelerator: str, on_host: OnHost = frozenset()) -> Iterator[Match]:
