@@ -10,7 +10,7 @@ from tests.support.timing import best_times, peak_bytes, report
 
 ACCELERATORS = ["ethos-u55-128", "ethos-u85-256"]
 CASES = [
-    ("mobilenet_v2_224_int8", "Performance", "≤ 1"),
+    ("mobilenet_v2_224_int8", "Performance", 0.4),
     ("mobilenet_v2_224_int8", "Size", "none"),
     ("vww_int8", "Performance", "none"),
     ("kws_int8", "Performance", "none"),

@@ -45,7 +45,7 @@ def loading():
 
 
 if __name__ == "__main__":
-    running("mobilenet_v2_224_int8", 0.6)
+    running("mobilenet_v2_224_int8", 0.3)
     for model in ("kws_int8", "vww_int8", "resnet8_int8"):
         running(model, 1.5, 0.8)
     loading()
