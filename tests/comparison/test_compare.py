@@ -24,6 +24,11 @@ def test_the_reference_under_another_name_checks_nothing():
     assert "both sides use the same runtime: 6 operators" in result.answer
 
 
+def test_host_operators_that_are_not_compared_are_called_so():
+    result = ol.compare(ol.partition(ol.load(ol.examples.model()), "ethos-n78"))
+    assert "both sides use the same runtime: 2 host operators" in result.answer
+
+
 def test_identical_results_are_exact():
     graph = ol.graph(ops.relu(ol.input("x", (1, 4), "float32")))
     assert ol.compare(ol.partition(graph, "xnnpack")).verdict == "exact"

@@ -336,8 +336,10 @@ def _caveats(result: Measurements) -> Iterator[str]:
         for op in running
         if op.row.node in ran and op.runs != 0 and not (result.has_gaps and op.why_not_compared)
     )
-    if not result.recording and (same := sum(operator.local is None for operator in rest)):
-        yield f"Not compared, because both sides use the same runtime: {count(same, 'operator')}."
+    if not result.recording and (same := [operator for operator in rest if operator.local is None]):
+        # The coverage counts only offloaded operators, and would seem to contradict this.
+        kind = "host operator" if all(operator.placement == "host" for operator in same) else "operator"
+        yield f"Not compared, because both sides use the same runtime: {count(len(same), kind)}."
     if judged := [op for op in running if op.local and op.probe and op.probe.second_opinion]:
         yield f"The reference for {count(len(judged), 'operator')} is {SECOND_OPINION}."
     if (precision := result.plan.output_tolerance.precision) != "float32":
