@@ -11,7 +11,7 @@ from offloadlab import formats, ops
 from offloadlab.cli import main
 from offloadlab.passes.edits import apply
 from offloadlab.passes.equivalents import shapes
-from offloadlab.reference.own_runtime import overwritten_tensors
+from offloadlab.reference.overwrites import overwritten_tensors
 from offloadlab.tools.remedies import evidence
 from offloadlab.workers.process import Process
 from tests.backends.ethos_u.test_users_file import failing

@@ -12,15 +12,13 @@ from offloadlab.backends.onnxruntime.engine import OnnxRuntimeEngine, reason
 from offloadlab.backends.onnxruntime.owners import owners_of
 from offloadlab.backends.onnxruntime.precision import INT8_LEVEL, precision_notes, precision_of, tolerance_for
 from offloadlab.base.errors import ModelError, TargetError, WorkerError
-from offloadlab.base.words import listing
+from offloadlab.base.words import SWITCH, listing
 from offloadlab.ir import Graph, collect
 from offloadlab.partitioning import Group, Placement, Refusal, Tolerance, Toolchain, WholeModel
 from offloadlab.units import Unit, fused_units
 from offloadlab.workers import onnxruntime
 from offloadlab.workers.onnxruntime import CPU, Assignment
 from offloadlab.workers.worker import RefusalError
-
-_SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 
 class OnnxRuntime(Toolchain):
@@ -37,7 +35,7 @@ class OnnxRuntime(Toolchain):
         provider_options: Mapping[str, Any] | str | None = None,
         precision: str | None = None,
     ) -> None:
-        precise = _SWITCH.get(str(x64quantprecision).lower())
+        precise = SWITCH.get(str(x64quantprecision).lower())
         if precise is None:
             raise TargetError(f"x64quantprecision is 1 or 0, not {x64quantprecision!r}.")
         level = str(qdq_matmulnbits_accuracy_level)

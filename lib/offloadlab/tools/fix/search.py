@@ -11,7 +11,7 @@ from offloadlab.ops import Trait, has
 from offloadlab.partitioning import Plan
 from offloadlab.passes import layout, movement
 from offloadlab.passes.edits import Edit, Finder, apply, disjoint, sweeps
-from offloadlab.reference.own_runtime import overwritten_tensors
+from offloadlab.reference.overwrites import overwritten_tensors
 from offloadlab.tools.fix.changes import Version, relaying, replacing
 from offloadlab.tools.remedies import sites
 from offloadlab.tools.remedies.choosing import Chooser, placed

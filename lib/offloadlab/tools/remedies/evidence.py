@@ -12,7 +12,8 @@ from offloadlab.ir import Array, Carrier, Graph
 from offloadlab.partitioning import Plan, Tolerance
 from offloadlab.passes.edits import Edit, apply
 from offloadlab.passes.ends import downstream
-from offloadlab.reference.own_runtime import Runner, overwritten_tensors, own_runtime
+from offloadlab.reference.overwrites import overwritten_tensors
+from offloadlab.reference.own_runtime import Runner, own_runtime
 
 Outputs = list[list[Array]]
 """For each sample."""

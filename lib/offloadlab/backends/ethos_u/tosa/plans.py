@@ -13,7 +13,7 @@ from offloadlab.backends.ethos_u.simulator.operations import StreamError
 from offloadlab.backends.ethos_u.tosa.calls import Call, cost_of, notes_on
 from offloadlab.backends.ethos_u.tosa.delegates import Program, is_on_npu, options_of, prepare
 from offloadlab.backends.ethos_u.tosa.matching import KEEPING_TOSA, with_sources
-from offloadlab.backends.ethos_u.tosa.target import UNUSED, TosaTarget, needed
+from offloadlab.backends.ethos_u.tosa.target import UNUSED, TosaTarget
 from offloadlab.base.errors import TargetError
 from offloadlab.base.words import count, listing
 from offloadlab.formats.executorch import Inlined, delegate_of
@@ -21,6 +21,7 @@ from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.partitioning import BaseTarget, CompiledFiles, Executable, Plan, Refusal, WholeModel
 from offloadlab.partitioning.foreign import ForeignTarget
 from offloadlab.partitioning.schedule import Block, as_schedule
+from offloadlab.passes.ends import needed
 from offloadlab.units import Unit
 
 _LEFT = Refusal("ExecuTorch's quantizer did not mark it, or its partitioner refused it", "compiled file")
