@@ -1,6 +1,6 @@
 """How the two sides move apart over the frames of a sequence."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from offloadlab import reference
@@ -106,7 +106,3 @@ def _like_state(graph: Graph) -> list[Value]:
             found.append(x)
             outputs.remove(fitting[-1])
     return found[::-1]
-
-
-def largest(errors: Iterable[ErrorStats | None]) -> float | None:
-    return max((stats.largest for stats in errors if stats), default=None)

@@ -16,10 +16,6 @@ def is_installed() -> bool:
     return importlib.util.find_spec(PROGRAM.module) is not None
 
 
-def version() -> str:
-    return str(worker(PROGRAM).call("version"))
-
-
 def load(
     content: bytes, outputs: int, arena_bytes: int
 ) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:

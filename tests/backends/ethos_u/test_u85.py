@@ -179,3 +179,11 @@ def test_a_refusal_states_the_limits_of_the_u85_and_not_those_of_the_u55():
     assert tripled.startswith("factor=3×3, factor must be 1, 2, 4 or a higher power of two")
     (widened,) = reasons(ol.ops.cast(ol.ops.dequantize(x), "int64"))
     assert widened.startswith("dtype=float32, dtype must be int8, uint8, int16, int32, int64 or bool")
+
+
+def test_a_gather_and_its_neighbours_each_have_an_error_and_commands_of_their_own():
+    x = ol.input("x", (6, 4, 8), "int8", scale=0.1)
+    plan = ol.partition(ol.graph(ol.ops.tanh(ol.ops.gather(ol.ops.abs(x), [0, 2, 5], 0))), TARGET)
+    result = ol.compare(plan)
+    assert (result.verdict, len(measured_alone(result))) == ("exact", 3)
+    assert "operator 1 (gather)" in [line.operator for line in plan.regions[0].artifact.lines]

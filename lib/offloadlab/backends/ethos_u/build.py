@@ -12,7 +12,7 @@ from operator import attrgetter
 import numpy as np
 
 from offloadlab import reference
-from offloadlab.backends.ethos_u import compiled, faults, schedules, state
+from offloadlab.backends.ethos_u import compiled, faults, gathers, schedules, state
 from offloadlab.backends.ethos_u.alignment import Alignment, align
 from offloadlab.backends.ethos_u.failures import Failure, diagnose
 from offloadlab.backends.ethos_u.options import weights_in_sram
@@ -59,7 +59,12 @@ def compile_source(source: SourceFile, options: Options, hidden: Collection[Plac
 
     def build(part: SourceFile, copy: Graph) -> Build:
         meaning = part.means(copy, part.by_name) | state.meaning_of(part, copy, attrgetter("name"))
-        return Build(part, copy, meaning, costed, tasks_of(part.file.number), hidden=tuple(hidden))
+        meaning |= gathers.meaning(part.serialized, copy)
+        tasks, allocations = tasks_of(part.file.number), costed.allocations
+        if tasks:
+            tasks, allocations = gathers.restored(tasks, allocations, part.serialized, copy)
+        own = replace(costed, allocations=allocations)
+        return Build(part, copy, meaning, own, tasks, hidden=tuple(hidden))
 
     main, *bodies = (build(part, copy) for part in source.parts if (copy := part.part_in(model)))
     is_exact = not hidden and not source.constant_outputs and source.fills(model)

@@ -5,36 +5,39 @@ tensors around them, so that those are no longer found by name.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from offloadlab.backends.ethos_u import compiled
 from offloadlab.backends.ethos_u.simulator.operations import Transfer
 from offloadlab.backends.ethos_u.simulator.payload import read_payload
-from offloadlab.backends.ethos_u.vela.compiler import Compilation, Task
+from offloadlab.backends.ethos_u.vela.compiler import Allocation, Task
 from offloadlab.ir import Graph, Node, Value
+
+Allocations = Mapping[str, Sequence[Allocation]]
 
 _TASKS = ("Gather", "Scatter")
 _OPERATORS = ("GATHER", "SCATTER_ND")
 _NEW_NAMES = ("values", "indices", "output", "input", "values_out")
 
 
-def restored(compilation: Compilation, source: Graph, model: Graph) -> Compilation:
+def restored(
+    reported: Sequence[Task], places: Allocations, source: Graph, model: Graph
+) -> tuple[Sequence[Task], Allocations]:
     """With a stream and an offset for each such task, and the source's names for the tensors of all tasks."""
-    indexed = [number for number, task in enumerate(compilation.tasks) if task.operator in _TASKS]
+    indexed = [number for number, task in enumerate(reported) if task.operator in _TASKS]
     if not indexed:
-        return compilation
-    tasks, transfers = list(compilation.tasks), list(_indexed_transfers(model))
+        return reported, places
+    tasks, transfers = list(reported), list(_indexed_transfers(model))
     if len(transfers) == len(indexed):
         for number, (stream, offset) in zip(indexed, transfers, strict=True):
             tasks[number] = tasks[number]._replace(stream=stream, offsets=(offset,))
     renamed, busy = _renamed(source), {task.source for task in tasks}
-    allocations = dict(compilation.allocations)
+    allocations = dict(places)
     for number, task in enumerate(tasks):
         if task.tensor in _NEW_NAMES and (value := _written_by(task, source, renamed, busy)):
             tasks[number] = task._replace(tensor=value.name)
             allocations[value.name] = allocations.get(task.tensor, ())
-    return replace(compilation, tasks=tasks, allocations=allocations)
+    return tasks, allocations
 
 
 def meaning(source: Graph, model: Graph) -> Mapping[Value, Value]:

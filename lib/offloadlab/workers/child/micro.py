@@ -10,10 +10,6 @@ import numpy as np
 import tflite_micro
 
 
-def version() -> str:
-    return tflite_micro.__version__
-
-
 class Model:
     def __init__(self, content: bytes, outputs: int, arena_bytes: int) -> None:
         self.interpreter = tflite_micro.runtime.Interpreter.from_bytes(content, arena_size=arena_bytes)
