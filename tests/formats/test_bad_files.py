@@ -58,6 +58,7 @@ BAD = {
     "has a cycle": cyclic(),
     "Operator 0 .* scale is missing": addition(scale=None, result_scale=None),
     "scales are absurd": addition(result_scale=1e-9),
+    "set by infinity or the lowest float": addition(scale=1.3e36),
     "absurd quantization scale nan": addition(scale=np.nan),
     "absurd quantization scale -1": addition(scale=-1.0),
     "absurd zero point 999": addition(zero_point=999),

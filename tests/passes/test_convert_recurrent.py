@@ -72,3 +72,25 @@ def test_a_streaming_lstm_goes_wholly_onto_the_npu_and_its_state_can_be_copied(t
         wanted, *theirs = on_runtime(data, [frame, *theirs])
         found, *ours = litert_outputs((tmp_path / "net.tflite").read_bytes(), [stored, *ours])
         np.testing.assert_allclose(graph.outputs[0].type.real(found), wanted, atol=0.08)
+
+
+GRID = np.stack(np.indices((1, 4, 6)), -1)
+
+
+@pytest.mark.parametrize(
+    ("indices", "gathers"),
+    [
+        (GRID[:, 1:3], False),
+        (GRID[:, :, :2], False),
+        (GRID[:, :, -1:] - [0, 0, 6], False),
+        (GRID, False),
+        (np.array([[0, 3]]), False),
+        (GRID[:, ::-1, ::2], True),
+    ],
+)
+def test_an_assignment_to_a_cache_of_past_frames(indices, gathers):
+    shape = ",".join(map(str, (*indices.shape[:-1], *(1, 4, 6)[indices.shape[-1] :])))
+    body = "a = Add(x, x) z = ScatterND(a, i, new) y = Add(z, x)"
+    text = f"net (float[1,4,6] x, float[{shape}] new) => (float y) {{ {body} }}"
+    converted = checked(model_bytes(text, i=indices.astype(np.int64)))
+    assert gathers or not any(node.op.startswith("gather") for node in converted.nodes)

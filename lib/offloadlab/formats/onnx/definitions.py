@@ -20,7 +20,7 @@ from offloadlab.formats.onnx.serialized import (
     original_of,
     schema_of,
 )
-from offloadlab.ir import Graph, Node, Value
+from offloadlab.ir import Array, Graph, Node, Value
 from offloadlab.ir.graph import collect
 
 _OWN_DOMAIN = "definition"
@@ -112,4 +112,45 @@ def _einsum(node: Node, proto: onnx.NodeProto) -> Graph | None:
     return collect([y], [x for x in own.values() if not x.is_constant])
 
 
-_SPELLED_OUT = {"Einsum": _einsum} | dict.fromkeys(recurrent.LAYERS, recurrent.unrolled)
+def _scatter(node: Node, proto: onnx.NodeProto) -> Graph | None:
+    """With constant indices, which is how PyTorch exports an assignment to a slice."""
+    own = {x: Value(x.type, x.name, x.data) for x in node.operands}
+    x, indices, updates = (own[x] for x in node.operands)
+    if indices.data is None or not updates.type.size or any(each.s != b"none" for each in proto.attribute):
+        return None
+    sizes = np.array(x.shape[: indices.shape[-1]])
+    if ((indices.data < -sizes) | (indices.data >= sizes)).any():
+        return None
+    # For each value of the result, its place among those of x and then the updates.
+    places = np.arange(x.type.size).reshape(x.shape)
+    places[tuple(np.moveaxis(indices.data, -1, 0))] = x.type.size + np.arange(updates.type.size).reshape(
+        updates.shape
+    )
+    y = _with_slab(x, updates, places)
+    if y is None:
+        both = ops.concatenate([ops.reshape(each, (-1,)) for each in (x, updates)])
+        y = ops.gather(both, places.astype(np.int32))
+    return collect([y], [x for x in own.values() if not x.is_constant])
+
+
+def _with_slab(x: Value, updates: Value, places: Array) -> Value | None:
+    """If the updates, in their order, replace a stretch of one axis: slices and a join, which NPUs have."""
+    is_new = places >= x.type.size
+    if not np.array_equal(places[is_new], x.type.size + np.arange(updates.type.size)):
+        return None
+    for axis, size in enumerate(x.shape):
+        whole = np.flatnonzero(np.moveaxis(is_new, axis, 0).reshape(size, -1).all(1))
+        if whole.size * x.type.size == updates.type.size * size and np.ptp(whole) + 1 == whole.size:
+            first, end, before = int(whole[0]), int(whole[-1]) + 1, [None] * axis
+            parts = [
+                *([ops.slice(x, [*before, 0], [*before, first])] if first else []),
+                ops.reshape(updates, (*x.shape[:axis], -1, *x.shape[axis + 1 :])),
+                *([ops.slice(x, [*before, end], [*before, size])] if end < size else []),
+            ]
+            return ops.concatenate(parts, axis=axis) if parts[1:] else parts[0]
+    return None
+
+
+_SPELLED_OUT = {"Einsum": _einsum, "ScatterND": _scatter} | dict.fromkeys(
+    recurrent.LAYERS, recurrent.unrolled
+)

@@ -14,6 +14,11 @@ ScaleCheck = Callable[[Sequence[TensorType], TensorType], None]
 
 _LARGEST_RATIO = 2**24
 _REMEDY = "Quantize the model again, with representative data."
+_MASK_SCALE = 1e25
+_MASKED = (
+    "That data's range was set by infinity or the lowest float, such as a padding before a max pool or a "
+    "mask has. Give it a value near the real ones, and quantize the model again."
+)
 
 
 def present(inputs: Sequence[TensorType], result: TensorType) -> None:
@@ -54,7 +59,8 @@ def _ratio(
 
 def _check_ratio(ratio: float, bound: int, result: TensorType) -> None:
     if result.quant and ratio >= bound:
+        remedy = _MASKED if ratio * min(result.quant.scales) > _MASK_SCALE else _REMEDY
         raise ModelError(
             f"Its scales are absurd: the result's, {min(result.quant.scales):.3g}, is {ratio:.3g} times "
-            f"finer than the data it is made from. {_REMEDY}"
+            f"finer than the data it is made from. {remedy}"
         )
