@@ -6,6 +6,7 @@ import pytest
 import offloadlab as ol
 from offloadlab import ops
 from tests.support.awkward_models import as_file
+from tests.support.views import soup
 
 SAMPLE = np.arange(-4, 4, dtype=np.int8)[None]
 
@@ -23,6 +24,8 @@ def test_outputs_that_end_far_apart_are_named_in_the_first_line():
     first, second = result.answer.split("\n")[:2]
     assert result.verdict == "rounding" and "off by up to 25% of its size" in first
     assert "up to 20 steps (20 on average), where its values reach 80 steps" in second
+    banner = soup(result).select_one(".banner")
+    assert "✓" in banner.text and "warning" in banner["class"]
 
 
 @pytest.mark.parametrize(

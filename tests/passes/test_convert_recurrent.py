@@ -1,11 +1,14 @@
 """Unrolled recurrent layers, on LiteRT and TFLite Micro, against their ONNX file on ONNX Runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import offloadlab as ol
 from offloadlab.cli import main
 from offloadlab.formats import TFLITE
+from offloadlab.formats.onnx import recurrent
 from tests.passes.test_convert import checked
 from tests.support.onnx_models import floats, model_bytes, on_runtime
 from tests.support.oracles import litert_outputs, micro_outputs
@@ -39,6 +42,16 @@ def test_a_layer_gives_what_onnx_runtime_gives(op, more, direction):
 @pytest.mark.parametrize("results", [["y"], ["", "h_next"]])
 def test_a_layer_without_bias_state_or_some_results(op, results):
     checked(layer(op, stateful=False, results=results))
+
+
+def test_the_check_blames_a_layer_that_was_unrolled_wrongly(monkeypatch):
+    source = ol.load(layer("GRU", ", linear_before_reset=1"))
+    step = recurrent._STEPS["GRU"]
+    monkeypatch.setitem(
+        recurrent._STEPS, "GRU", lambda cell, *rest: step(replace(cell, resets_late=False), *rest)
+    )
+    result = ol.compare(ol.convert(source, "tflite"), original=source)
+    assert not result.passed and "GRU" in result.headline
 
 
 def test_a_long_sequence_runs_on_tflite_micro():

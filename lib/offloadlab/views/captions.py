@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
 from offloadlab.base.errors import Error, InputError
+from offloadlab.comparison.distance import far_outputs
 from offloadlab.comparison.recording import RECORDED
 from offloadlab.comparison.result import Comparison
 from offloadlab.ir import Node
@@ -91,6 +92,9 @@ def _plan_name(plan: Plan, others: list[Plan]) -> str:
 
 
 def tone_of(result: Comparison) -> html.Tone:
+    cannot_start = result.plan.host_support and result.plan.host_support.refused
+    if result.passed and (cannot_start or far_outputs(result)):
+        return "warning"
     return "good" if result.passed else "fault" if result.verdict == "mismatch" else "warning"
 
 

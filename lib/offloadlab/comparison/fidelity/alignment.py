@@ -18,7 +18,7 @@ from offloadlab.comparison.fidelity import twin
 from offloadlab.comparison.fidelity.layouts import Match, Shape, all_layouts, usual_layouts
 from offloadlab.comparison.fidelity.matching import Hints
 from offloadlab.comparison.fidelity.twin import CONVERSIONS, Values, is_quantized
-from offloadlab.ir import Array, Graph, Node, Value
+from offloadlab.ir import OPAQUE, Array, Graph, Node, Value
 from offloadlab.ops import Trait, has
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE, REAL_BOUNDS
 from offloadlab.ops.quantization import real_range
@@ -67,6 +67,7 @@ class Aligner:
         self._graph, self._original, self._traced, self._exact = graph, original, traced, exact
         self._ends, self._hints = ends, Hints(graph, original)
         self._makers_by_name = {y.name: n for n in graph.running if computes(n) for y in n.outputs if y.name}
+        self._inner = _inside_one_operator(graph, original)
         self._by_size: dict[int, list[Value]] = defaultdict(list)
         for value in (value for value in exact if value.type.size and exact[value].dtype.kind in "fiub"):
             self._by_size[value.type.size].append(value)
@@ -81,7 +82,7 @@ class Aligner:
         for value, match in inputs.items():
             self._take(start, value, match, True)
         pins: dict[Value, Match] = {}
-        tried: set[Value] = set()
+        tried = set(self._inner)
         while True:
             found = self._walk(start.copy(), self._graph.running, pins)
             wrong = (y for y in (*found.matches, *self._graph.outputs) if self._is_doubtful(found, y))
@@ -119,7 +120,7 @@ class Aligner:
                     state.coarse.add(value)
                 if value in pins:
                     self._take(state, value, pins[value], False)
-                elif value.type.size and real.dtype.kind in "fiub":
+                elif value.type.size and real.dtype.kind in "fiub" and value not in self._inner:
                     self._match(state, node, value, real, _COARSE if is_coarse or self._is_coarse else _EXACT)
         return state
 
@@ -264,6 +265,25 @@ class Aligner:
         self._walk(trial, ahead, {})
         gained = trial.confirmed - state.confirmed
         return sum(y in gained for node in ahead for y in node.outputs if computes(node) or y in self._ends)
+
+
+def _inside_one_operator(graph: Graph, original: Graph) -> set[Value]:
+    """What a conversion made in spelling out an opaque operator, as by unrolling an LSTM.
+
+    The original has no such tensors, and there can be thousands to look for.
+    """
+    opaque = {((node.index,), node.label) for node in original.nodes if node.op == OPAQUE}
+
+    def source(node: Node) -> tuple[tuple[int | None, ...], str]:
+        return tuple(node.stands_for), node.label
+
+    return {
+        value
+        for node in graph.nodes
+        if source(node) in opaque
+        for value in node.outputs
+        if value not in graph.outputs and {source(node)} == set(map(source, graph.consumers.get(value, ())))
+    }
 
 
 def _with_implied_relu(value: Value, real: Array) -> Array:

@@ -58,7 +58,7 @@ def answer(result: Comparison, objections: Sequence[str] = (), brief: bool = Fal
     if objections and result.passed:
         title, tone = f"Not passed: {' Also, '.join(objections)}", "fault"
         grounds = [f"The comparison alone: {headline(result)}", *findings(result)]
-    mark = "✓" if tone == "good" else "✗"
+    mark = "✓" if result.passed and not objections else "✗"
     below = html.note(f"{captions.evidence(result)}.") if brief else html.facts(named)
     return html.panel(html.banner(f"{mark} {title}", grounds, tone), below)
 
