@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from offloadlab.base.words import count, listing
 from offloadlab.comparison import distance, drift, overruns, subgraphs
-from offloadlab.comparison.measurements import Measurements, OperatorResult, OutputResult
+from offloadlab.comparison.measurements import PASSING, Measurements, OperatorResult, OutputResult
 from offloadlab.comparison.noise import is_dynamic_range
 from offloadlab.comparison.phrases import by_type, named, verb, without_conversions
 from offloadlab.comparison.stats import ErrorStats, amount
@@ -46,7 +46,7 @@ def headline(result: Measurements) -> str:
         meaning = "the toolchain cannot compile the model"
     elif result.verdict == "unchecked" and result.samples:
         meaning = _why_unchecked(result)
-    elif result.verdict in ("exact", "rounding") and result.missed_limits:
+    elif result.verdict in PASSING and result.missed_limits:
         meaning = " Also, ".join(result.missed_limits).removesuffix(".")
     elif result.passed:
         if far := distance.far_outputs(result):
@@ -95,7 +95,7 @@ def findings(result: Measurements) -> Iterator[str]:
     if far := distance.far_outputs(result):
         yield from distance.sentences(_output_name(result, far[0]), far[0], len(far) - 1)
     yield from overruns.remarks(result.plan, result.limits)
-    if result.verdict not in ("exact", "rounding"):
+    if result.verdict not in PASSING:
         yield from (f"Also, {limit}" for limit in result.missed_limits)
     if result.obstacle:
         yield result.obstacle
