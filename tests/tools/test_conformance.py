@@ -186,3 +186,12 @@ def test_the_manual_s_examples_run():
 def test_bad_numbers_are_refused(arguments):
     with pytest.raises(ol.InputError, match="must be a whole number"):
         ol.conformance("xnnpack", **arguments)
+
+
+def test_random_cases_for_a_pattern_with_no_limits_are_not_empty_and_can_be_run():
+    pattern = ol.pattern("conv2d")
+    target = ol.Target("lenient", [pattern])
+    start = limits._first_taken(pattern).settings
+    for graph in (limits.WithinLimits(0, start, seed).graph(target) for seed in range(25)):
+        zeros = [np.zeros(value.shape, value.dtype) for value in graph.inputs]
+        assert ol.run(graph, zeros, fallback=False)[0].size

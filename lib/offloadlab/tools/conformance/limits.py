@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from offloadlab import reference
 from offloadlab.base.errors import Error
 from offloadlab.base.words import listing
 from offloadlab.ir import Graph
@@ -65,8 +66,13 @@ class WithinLimits:
         for name in chance.sample(list(here.knobs), len(here.knobs)):
             if name in here.knobs and (name in _MOST_RANDOM or chance.random() < 0.6):
                 there = _probe(pattern, {**here.settings, name: _random(name, here.knobs[name], chance)})
-                here = there if there and not there.refusals else here
+                here = there if there and not there.refusals and _can_be_checked(pattern, there) else here
         return build(pattern.tree, here.settings, self.seed)[0]
+
+
+def _can_be_checked(pattern: Pattern, probe: Probe) -> bool:
+    """A pattern with few limits also takes graphs that mean nothing, such as those with a stride too many."""
+    return all(map(reference.runtime_of, build(pattern.tree, probe.settings)[0].running))
 
 
 def _random(name: str, knob: Knob, chance: random.Random) -> Any:
@@ -76,10 +82,9 @@ def _random(name: str, knob: Knob, chance: random.Random) -> Any:
         return knob.usual * 2 ** chance.uniform(-1, 1)
     if name in _MOST_RANDOM:
         return round(_MOST_RANDOM[name] ** chance.random())
-    is_zero_point = name.endswith("zero point")
-    return (
-        chance.randint(int(knob.low), int(knob.high)) if is_zero_point else knob.usual + chance.randint(-2, 2)
-    )
+    if name.endswith("zero point"):
+        return chance.randint(int(knob.low), int(knob.high))
+    return int(min(max(knob.usual + chance.randint(-2, 2), knob.low), knob.high))
 
 
 def _patterns(target: BaseTarget) -> Sequence[Pattern]:
