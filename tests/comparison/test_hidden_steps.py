@@ -5,6 +5,7 @@ import pytest
 
 import offloadlab as ol
 from offloadlab import ops
+from offloadlab.comparison import hidden_steps
 from offloadlab.ir import Quant, TensorType, Value
 from tests.support.awkward_models import as_file
 
@@ -49,3 +50,11 @@ def test_a_mismatch_with_another_arithmetic_than_the_target_s_says_so():
     plan = ol.inject(fused(ops.tanh), 1, np.zeros_like)
     assert "was held to litert" in ol.compare(plan, SAMPLES, arithmetic="litert").answer
     assert "was held to" not in ol.compare(plan, SAMPLES).answer
+
+
+def test_a_hidden_step_that_no_arithmetic_gives_is_a_fault():
+    plan = fused(ops.tanh)
+    (probe,) = {operator.probe for operator in ol.compare(plan, SAMPLES).operators}
+    given = next(iter(SAMPLES.samples(plan.graph)))
+    (shifted,) = next(hidden_steps.nearby_results(probe, given, plan.arithmetic))
+    assert ol.compare(ol.inject(plan, 1, lambda _: shifted), given).verdict == "mismatch"

@@ -16,7 +16,7 @@ from offloadlab.comparison.limits import allowed_error, last_bit, scale_of
 from offloadlab.comparison.probes import Probe
 from offloadlab.comparison.stats import ErrorStats, measure
 from offloadlab.ir import Array, Graph, Node, Value
-from offloadlab.ops.arithmetic import FLOAT32_RATIOS
+from offloadlab.ops.arithmetic import FLOAT32_RATIOS, LITERT, TFLITE_MICRO
 from offloadlab.partitioning import Tolerance
 from offloadlab.partitioning.interfaces import LAST_BITS
 
@@ -136,12 +136,20 @@ class Judge:
         )
 
     def _with_hidden_step(self, probe: Probe, value: Value, expected: Array, place: int) -> ErrorStats | None:
-        """The error, if every value beyond tolerance is what rounding inside the probe makes of it."""
+        """The error, if every value beyond tolerance is what another rounding inside the probe makes of it.
+
+        One hidden step must explain it, and so must a known arithmetic: a small fault can mimic the first.
+        """
         tolerance, found = self.tolerance(probe, value), self.traced[value]
         error = np.abs(found.astype(np.int64) - expected)
-        allowed = np.full(error.shape, tolerance.steps)
-        for outputs in hidden_steps.nearby_results(probe, self._given(probe), self.arithmetic):
-            allowed = np.where(outputs[place] == found, np.maximum(allowed, error), allowed)
+        given = self._given(probe)
+        nearby = [y[place] == found for y in hidden_steps.nearby_results(probe, given, self.arithmetic)]
+        if not nearby:
+            return None
+        programs = [reference.prepare(probe.graph, each.name) for each in (LITERT, TFLITE_MICRO)]
+        known = [each.run(given)[place] == found for each in (*programs, _with_float32_ratios(probe.graph))]
+        is_explained = np.any(nearby, axis=0) & np.any(known, axis=0)
+        allowed = np.maximum(error * is_explained, tolerance.steps)
         stats = measure(found, expected, value.type, tolerance, self.sample, allowed)
         return replace(stats, explained=1) if stats.within_tolerance else None
 
