@@ -56,6 +56,9 @@ PLANS = {
     "pinned": lambda: ol.partition(ol.load(ol.examples.model()), "ethos-u55-128", host=[1]),
     "faulty on some samples": faulty,
     "floats": lambda: ol.partition(ol.load(ol.examples.model("onnx")), "onnxruntime"),
+    "a program": lambda: ol.partition(
+        ol.load(ol.examples.model("executorch"), tosa=ol.examples.model("tosa"))
+    ),
     "a branch": lambda: ol.partition(ol.load(control_flow.if_model()), "ethos-u55-128"),
 }
 

@@ -1,11 +1,13 @@
 """From a model and the targets that a user names, to a plan."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from offloadlab import backends, partitioning
 from offloadlab.base.errors import TargetError
-from offloadlab.ir import Graph
+from offloadlab.ir import Array, Graph
+from offloadlab.ir.control import all_producers
 from offloadlab.partitioning import BaseTarget, Plan
 
 
@@ -42,3 +44,27 @@ def plan_for(
     if len({target.name for target in resolved}) < len(resolved):
         raise TargetError("Each target can be given once: two of these have the same name.")
     return partitioning.partition(graph, resolved, host=pins, prune=prune, force=force)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a plan was made from. Unlike the plan, it can be sent to another process."""
+
+    graph: Graph
+    targets: Sequence[BaseTarget]
+    host: Sequence[int]
+    prune: bool
+    faults: Sequence[tuple[int, Callable[[Array], Array]]]
+    is_packed: bool
+
+    @staticmethod
+    def of(plan: Plan) -> "Recipe":
+        producers = all_producers(plan.graph)
+        faults = [(i, fault) for y, fault in plan.faults.items() if (i := producers[y].index) is not None]
+        return Recipe(plan.graph, plan.targets, tuple(plan.host), plan.prune, faults, plan.is_packed)
+
+    def plan(self) -> Plan:
+        plan = plan_for(self.graph, self.targets, {}, host=self.host, prune=self.prune)
+        for index, fault in self.faults:
+            plan = partitioning.inject(plan, index, fault)
+        return partitioning.pack_io(plan) if self.is_packed else plan

@@ -14,12 +14,12 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from offloadlab.backends.planning import Recipe
 from offloadlab.base.errors import Error
 from offloadlab.comparison.measurements import Example
 from offloadlab.comparison.paired_run import Errors, PairedRun
 from offloadlab.ir import Array
 from offloadlab.partitioning import Plan
-from offloadlab.partitioning.repartition import Recipe
 
 Sample = Sequence[Array]
 

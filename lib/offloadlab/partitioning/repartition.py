@@ -1,39 +1,14 @@
 """Partitioning again with one thing changed."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-from offloadlab.ir import Array, Graph
+from offloadlab.ir import Graph
 from offloadlab.ir.control import all_by_index, all_producers
 from offloadlab.partitioning.faults import inject
 from offloadlab.partitioning.interfaces import BaseTarget
 from offloadlab.partitioning.partitioner import partition
 from offloadlab.partitioning.plan import Plan
 from offloadlab.partitioning.subgraphs import pack_io
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that a plan was made from. Unlike the plan, it can be sent to another process."""
-
-    graph: Graph
-    targets: Sequence[BaseTarget]
-    host: Sequence[int]
-    prune: bool
-    faults: Sequence[tuple[int, Callable[[Array], Array]]]
-    is_packed: bool
-
-    @staticmethod
-    def of(plan: Plan) -> "Recipe":
-        producers = all_producers(plan.graph)
-        faults = [(i, fault) for y, fault in plan.faults.items() if (i := producers[y].index) is not None]
-        return Recipe(plan.graph, plan.targets, tuple(plan.host), plan.prune, faults, plan.is_packed)
-
-    def plan(self) -> Plan:
-        plan = partition(self.graph, self.targets, host=self.host, prune=self.prune)
-        for index, fault in self.faults:
-            plan = inject(plan, index, fault)
-        return pack_io(plan) if self.is_packed else plan
 
 
 def repartition(

@@ -23,6 +23,9 @@ _EDITED = (
     "No vela command gives these bytes: Vela cannot keep single operators on the host, and drops constant "
     "outputs, so offloadlab hid those from it and put them back afterwards."
 )
+_UNREPEATED = (
+    "The vela command did not give these bytes again when it was tried. This is the file that was checked."
+)
 _SUPPLIED = "The file was supplied already compiled, and no vela command that was tried gives the same bytes."
 _SOFTWARE = (
     "Build TFLite Micro with its Ethos-U kernel (CO_PROCESSOR=ethos_u). Without it AddEthosU still succeeds, "
@@ -42,6 +45,7 @@ def board_file(build: Build, is_supplied: bool) -> CompiledFile:
         sources[_CONFIG] = config.encode()
         command += (f"--config=./{_CONFIG}",) * bool(options)
     compilation, data = build.compilation, model.origin.encoding.data
+    is_edited = bool(build.hidden or build.source.constant_outputs)
     is_arena_in_sram = compilation.arena_area == "SRAM"
     cache = 0 if is_arena_in_sram else compilation.memory_bytes["sram"]
     return CompiledFile(
@@ -52,7 +56,7 @@ def board_file(build: Build, is_supplied: bool) -> CompiledFile:
         sources=sources,
         command=command,
         output=f"{_OUTPUT}/model_vela.tflite",
-        why_no_command=_SUPPLIED if is_supplied else _EDITED,
+        why_no_command=_SUPPLIED if is_supplied else _EDITED if is_edited else _UNREPEATED,
         option_files={"config": _CONFIG} if config is not None else {},
         host=tuple(place.position for place in build.hidden if place.subgraph == 0),
         is_arena_in_sram=is_arena_in_sram,

@@ -22,9 +22,12 @@ class Provenance:
     channels_moved: tuple[str, ...] = ()
     operators: Mapping[str, str] = field(default_factory=dict)
     """By the name of a result: the type and index of the original's operator, such as "Conv 3"."""
+    is_damaged: bool = False
 
     @property
     def notes(self) -> tuple[str, ...]:
+        if self.is_damaged:
+            return ("Its record of its conversion is damaged, so samples must have this file's own layout.",)
         note = f"It was converted from {self.model}. Each row also names the operator that it is there."
         return (note,) if self.operators else ()
 
@@ -49,10 +52,12 @@ def _original_index(node: Node) -> int | None:
 
 
 def of(file: File) -> Provenance:
-    """Nothing that the model computes depends on it, so a damaged entry counts as none."""
+    """Nothing that the model computes depends on it, so a damaged entry costs only a note."""
+    if NAME not in file.metadata:
+        return Provenance()
     try:
         content = json.loads(zlib.decompressobj().decompress(file.metadata[NAME], _MOST_BYTES))
         operators = {name: str(operator) for name, operator in content["operators"].items()}
         return Provenance(str(content["model"]), tuple(map(str, content["channels_moved"])), operators)
     except (LookupError, ValueError, TypeError, AttributeError, zlib.error):
-        return Provenance()
+        return Provenance(is_damaged=True)
