@@ -107,3 +107,18 @@ def test_an_assignment_to_a_cache_of_past_frames(indices, gathers):
     text = f"net (float[1,4,6] x, float[{shape}] new) => (float y) {{ {body} }}"
     converted = checked(model_bytes(text, i=indices.astype(np.int64)))
     assert gathers or not any(node.op.startswith("gather") for node in converted.nodes)
+
+
+@pytest.mark.parametrize("paired", ["both", "original", "converted"])
+def test_a_comparison_with_the_original_carries_state_through_a_sequence(paired, monkeypatch):
+    """The weights for the state are wrong, which a frame that starts from zeros cannot show."""
+    data, step = layer("RNN", steps=1, batch=1), recurrent._STEPS["RNN"]
+    monkeypatch.setitem(
+        recurrent._STEPS, "RNN", lambda cell, *rest: step(replace(cell, weights=-cell.weights), *rest)
+    )
+    plain, streaming = ol.load(data), ol.load(data, state={"h": "h_next"})
+    converted = ol.convert(plain if paired == "original" else streaming, "tflite")
+    original, frames = plain if paired == "converted" else streaming, floats(6, 1, 1, 5)
+    afresh = ol.compare(converted, ol.Dataset(frames), original=original)
+    assert afresh.passed and "started afresh" in afresh.answer
+    assert not ol.compare(converted, ol.Dataset(frames, sequence=True), original=original).passed

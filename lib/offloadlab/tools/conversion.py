@@ -62,7 +62,7 @@ def checked(converted: Graph, source: Graph, dataset: Dataset | None) -> Fidelit
         # The caller goes on to use the same samples, and hears of their faults then.
         warnings.simplefilter("ignore")
         if dataset is not None:
-            few = of_own_arrays(islice(dataset.samples(converted), _MOST_CHECKED))
+            few = of_own_arrays(islice(dataset.samples(converted), _MOST_CHECKED), dataset.sequence)
         result = compare_with_original(converted, source, few, None)
     if wrong := [layer.diagnosis for layer in result.culprits if layer.fault == "differs"]:
         raise UnsupportedError(f"The conversion went wrong, so its result is not used. {' '.join(wrong[:3])}")

@@ -4,9 +4,10 @@ One fault spoils every tensor after it, so the error in the real run cannot say 
 therefore also tried alone, on the original's exact inputs, where nothing before it can matter.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,6 +17,7 @@ from offloadlab import reference
 from offloadlab.base.errors import InputError
 from offloadlab.base.progress import progress
 from offloadlab.comparison.accuracy import Scorer, check_min_agreement, in_real_units
+from offloadlab.comparison.drift import state_notes
 from offloadlab.comparison.fidelity.alignment import Aligner, computes
 from offloadlab.comparison.fidelity.checks import Checks, errors, stored_form
 from offloadlab.comparison.fidelity.discarded import EVERYTHING, Bounds, ignored_by, useful_ranges
@@ -28,7 +30,8 @@ from offloadlab.comparison.metrics import Metric
 from offloadlab.comparison.stats import ErrorStats
 from offloadlab.datasets import Samples
 from offloadlab.datasets.inputs import as_dataset, samples_for
-from offloadlab.ir import Array, Graph, Value
+from offloadlab.ir import Array, Graph, State, Value
+from offloadlab.ir.sequences import can_carry
 from offloadlab.ops.kernel_steps import MASK_MAGNITUDE
 from offloadlab.ops.quantization import real_range
 from offloadlab.passes.quantization.scales import MASK
@@ -39,6 +42,8 @@ Group = Sequence[tuple[list[Array], list[Array]]]
 _MOST_PROBES = 8
 # Small samples are measured together, until their largest tensor has about this many values.
 _BATCH_VALUES = 1 << 17
+
+Tracer = Callable[[Iterable[Sequence[Array]]], Iterable[Values]]
 
 
 def compare_with_original(
@@ -62,6 +67,12 @@ def compare_with_original(
         )
     arithmetic = arithmetic or reference.default_arithmetic(graph)
     ways = match_inputs(graph, original)
+    named = match_interface(graph.outputs, original.outputs)
+    twins = {mine: match.original for mine, match in (ways[0] | named).items()}
+    graph, original = (
+        _paired_like(graph, original, {theirs: mine for mine, theirs in twins.items()}),
+        _paired_like(original, graph, twins),
+    )
     samples = _samples(graph, ways[0], inputs)
     ours, theirs = reference.prepare(graph, arithmetic), reference.prepare(original)
     together = max(
@@ -70,16 +81,20 @@ def compare_with_original(
         // max(1, *(x.type.size for x in (*graph.inputs, *graph.producer) if not x.is_constant)),
     )
 
-    def run(group: Group, entries: Mapping[Value, Match]) -> tuple[Values, Values]:
-        traced = _stacked(ours.trace_many(stored for _, stored in group))
-        exact = _stacked(theirs.trace_many(_original_inputs(graph, original, entries, x) for x, _ in group))
+    def from_the_start() -> list[Tracer]:
+        """For both models. In a sequence each carries its own state, so that errors build up as they will."""
+        carries = samples.sequence and bool(graph.state or original.state)
+        return [partial(map, each.frame_tracer()) if carries else each.trace_many for each in (ours, theirs)]
+
+    def run(group: Group, entries: Mapping[Value, Match], tracers: Sequence[Tracer]) -> tuple[Values, Values]:
+        traced = _stacked(tracers[0](stored for _, stored in group))
+        exact = _stacked(tracers[1](_original_inputs(graph, original, entries, x) for x, _ in group))
         return traced, {value: _real(value, stack, has_scales) for value, stack in exact.items()}
 
-    probes, named = (
-        list(islice(samples.with_originals(), min(together, _MOST_PROBES))),
-        match_interface(graph.outputs, original.outputs),
-    )
-    found = [Aligner(graph, original, *run(probes, way), named).aligned(way) for way in ways]
+    probes = list(islice(samples.with_originals(), min(together, _MOST_PROBES)))
+    found = [
+        Aligner(graph, original, *run(probes, way, from_the_start()), named).aligned(way) for way in ways
+    ]
     # In the wrong layout, the first operator that mixes values disagrees already.
     results = [y for node in graph.nodes if computes(node) for y in node.outputs]
     matches = max(found, key=lambda alignment: [y in alignment.confirmed for y in results]).matches
@@ -100,9 +115,9 @@ def compare_with_original(
     outputs: dict[int, ErrorStats] = {}
     done = 0
     with progress(samples.with_originals(), len(samples), "Comparing") as stream:
-        remaining = iter(stream)
+        remaining, tracers = iter(stream), from_the_start()
         while group := list(islice(remaining, together)):
-            traced, exact = run(group, matches)
+            traced, exact = run(group, matches, tracers)
             actual = [in_real_units(value, traced[value]) for value in ends.values()]
             expected = [matches[y].arranged(exact[matches[y].original], y.shape) for y in ends.values()]
             ignored = (
@@ -132,11 +147,27 @@ def compare_with_original(
         unmatched=tuple(v for v in graph.producer if not v.is_constant and v not in matches),
         unmatched_original=tuple(v for v in original.producer if not v.is_constant and v not in taken),
         accuracy=scorer.result,
-        notes=(*_layout_notes(graph, matches), *(notes if inputs is None and has_scales else samples.notes)),
+        notes=(
+            *_layout_notes(graph, matches),
+            *(notes if inputs is None and has_scales else samples.notes),
+            *(state_notes(graph, samples) if graph.state or samples.sequence else ()),
+        ),
         scores=scorer.scores,
         agreement=scorer.agreement,
         min_agreement=min_agreement,
     )
+
+
+def _paired_like(graph: Graph, other: Graph, own: Mapping[Value, Value]) -> Graph:
+    """With the state that the user has paired up in the other model. `own` has its tensors' counterparts."""
+    known = {state.before for state in graph.state}
+    ends = ((own.get(state.before), own.get(state.after)) for state in other.state)
+    new = [
+        State.from_zero(before.name, before, after)
+        for before, after in ends
+        if before in graph.inputs and before and after and before not in known and can_carry(before, after)
+    ]
+    return replace(graph, state=(*graph.state, *new)) if new else graph
 
 
 def _stacked(traces: Iterable[Values]) -> Values:
