@@ -43,6 +43,17 @@ def numbers(text: str) -> list[float]:
     return [float(number) for number in text.split(",")]
 
 
+def add_input_options(add: Callable[..., object]) -> None:
+    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add(
+        "--state",
+        type=assignment,
+        action="append",
+        metavar="IN=OUT",
+        help="this input takes that output of the frame before",
+    )
+
+
 def add_dataset_options(add: Callable[..., object]) -> None:
     add("--limit", type=int, metavar="N", help="use only the first N samples")
     add("--resize", metavar="HOW", help="how images are fitted to the input: stretch, crop or none")

@@ -8,10 +8,10 @@ from offloadlab.base.errors import InputError
 from offloadlab.base.files import write_atomically
 from offloadlab.cli._shared import (
     TARGET_HELP,
+    add_input_options,
     assignment,
     check_destinations,
     indices,
-    named_shape,
     numbers,
     plain_warnings,
 )
@@ -39,14 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"{TARGET_HELP} (default: ethos-u55-128 for TFLite, onnxruntime for ONNX)",
     )
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
-    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
-    add(
-        "--state",
-        type=assignment,
-        action="append",
-        metavar="IN=OUT",
-        help="this input takes that output of the frame before",
-    )
+    add_input_options(add)
     add("--signature", metavar="S", help="which of a TFLite file's signatures to take (default: the first)")
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add(

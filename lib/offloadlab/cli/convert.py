@@ -4,7 +4,12 @@ import argparse
 from pathlib import PurePath
 
 from offloadlab.base.errors import InputError
-from offloadlab.cli._shared import assignment, check_destinations, named_shape, numbers, plain_warnings
+from offloadlab.cli._shared import (
+    add_input_options,
+    check_destinations,
+    numbers,
+    plain_warnings,
+)
 
 _DATASET_OPTIONS = ("limit", "resize", "channels", "mean", "std")
 
@@ -13,14 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="an .onnx file; or a float .tflite file, to be quantized")
     add("--out", required=True, metavar="FILE.tflite", help="the converted model")
-    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
-    add(
-        "--state",
-        type=assignment,
-        action="append",
-        metavar="IN=OUT",
-        help="this input takes that output of the frame before",
-    )
+    add_input_options(add)
     add("--keep-layout", action="store_true", help="leave the channels of inputs where they are")
 
     add = parser.add_argument_group("quantization (default: none, so a float model stays one)").add_argument

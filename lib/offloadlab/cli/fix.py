@@ -7,11 +7,11 @@ from pathlib import PurePath
 from offloadlab.base.errors import InputError
 from offloadlab.cli._shared import (
     add_dataset_options,
+    add_input_options,
     assignment,
     check_destinations,
     dataset_of,
     indices,
-    named_shape,
     plain_warnings,
 )
 
@@ -22,15 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="FILE", help="the mended model, in the same format")
     add("--target", metavar="T", help="default: ethos-u55-128 for TFLite, onnxruntime for ONNX")
     add("--option", type=assignment, action="append", metavar="KEY=VALUE", help="an option of the target")
-    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add_input_options(add)
     add("--signature", metavar="S", help="which of a TFLite file's signatures to mend (default: the first)")
-    add(
-        "--state",
-        type=assignment,
-        action="append",
-        metavar="IN=OUT",
-        help="this input takes that output of the frame before",
-    )
     add("--host", type=indices, default=[], metavar="I[,I…]", help="keep these operators on the host")
     add("--inputs", metavar="PATH", help="samples to compare each version on (default: generated ones)")
     add("--sequence", action="store_true", help="the samples are successive frames")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from offloadlab.base.files import write_atomically
 from offloadlab.cli._shared import (
     add_dataset_options,
+    add_input_options,
     assignment,
     check_destinations,
     dataset_of,
-    named_shape,
 )
 
 if TYPE_CHECKING:
@@ -31,15 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="a value to try, on the targets that have this option; repeat it for more values",
     )
-    add("--shape", type=named_shape, action="append", metavar="NAME=2x4", help="bind an input's dynamic axes")
+    add_input_options(add)
     add("--signature", metavar="S", help="which of a TFLite file's signatures to take (default: the first)")
-    add(
-        "--state",
-        type=assignment,
-        action="append",
-        metavar="IN=OUT",
-        help="this input takes that output of the frame before",
-    )
     add("--inputs", metavar="PATH", help="samples for every model (default: seeded random inputs)")
     add("--sequence", action="store_true", help="the samples are successive frames")
     add_dataset_options(add)
