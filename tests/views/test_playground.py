@@ -85,6 +85,18 @@ def test_each_family_of_ethos_u_has_one_row(monkeypatch):
         assert [name for name in rows if "u85" in name] == ["ethos-u85-256"]
 
 
+def test_a_target_without_its_extra_says_so_in_its_own_row(monkeypatch):
+    monkeypatch.setattr("offloadlab.backends.hexagon.find_spec", lambda name: None)
+    monkeypatch.setattr(
+        "offloadlab.views.widgets.playground.convolution.all_factories", lambda: ["hexagon", "ethos-n78"]
+    )
+    playground = ol.playground.convolution()
+    assert isinstance(playground.results["hexagon"], ol.SetupError) and playground.results["ethos-n78"].passed
+    assert "not installed" in text(playground) and "pip install" in text(playground)
+    with pytest.raises(ol.SetupError):
+        ol.playground.convolution(["hexagon"])
+
+
 def test_one_target_can_appear_with_two_sets_of_options():
     targets = [ol.target("ethos-n78"), ol.target("ethos-n78", driver="21.08")]
     assert len(ol.playground.convolution(targets).results) == 2

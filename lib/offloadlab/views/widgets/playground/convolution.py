@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from offloadlab import ir, ops, partitioning
 from offloadlab.backends import all_factories, target
-from offloadlab.base.errors import Error, InputError, ModelError, TargetError
+from offloadlab.base.errors import Error, InputError, ModelError, SetupError, TargetError
 from offloadlab.base.words import count
 from offloadlab.comparison.compare_plan import compare_plan
 from offloadlab.comparison.result import Comparison
@@ -55,6 +55,7 @@ _MOST_MACS = 20_000_000
 _REFUSALS = (TargetError, ModelError)
 
 Outcome = Plan | Comparison | Error
+Rows = Mapping[str, BaseTarget | SetupError]
 
 
 def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: Any) -> Playground:
@@ -74,12 +75,21 @@ def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: A
         True
     """
     if targets is None:
-        targets = [name for name in all_factories() if not name.startswith("ethos-u") or name in _ETHOS_U]
+        names = [name for name in all_factories() if not name.startswith("ethos-u") or name in _ETHOS_U]
+        return Playground(CONTROLS, partial(_work, {name: _if_installed(name) for name in names}), settings)
     listed = [targets] if isinstance(targets, str) or not isinstance(targets, Iterable) else targets
     resolved = [item if isinstance(item, BaseTarget) else target(item) for item in listed]
     if not resolved:
         raise InputError("Give at least one target, or leave targets= out to have them all.")
     return Playground(CONTROLS, partial(_work, _by_name(resolved)), settings)
+
+
+def _if_installed(name: str) -> BaseTarget | SetupError:
+    """A target that needs an extra says so in its own row, and costs the others nothing."""
+    try:
+        return target(name)
+    except SetupError as error:
+        return error
 
 
 def _by_name(targets: Sequence[BaseTarget]) -> dict[str, BaseTarget]:
@@ -120,7 +130,7 @@ def build(settings: Settings) -> Graph:
     return ir.collect([ops.conv2d(x, w, bias, **options)])
 
 
-def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Update]:
+def _work(targets: Rows, settings: Settings) -> Iterator[Update]:
     """Every target's answer comes before any of them runs, since asking is the quicker of the two."""
     graph = build(settings)
     outcomes: dict[str, Outcome] = {}
@@ -130,7 +140,7 @@ def _work(targets: Mapping[str, BaseTarget], settings: Settings) -> Iterator[Upd
 
     for name, item in targets.items():
         yield update()
-        outcomes[name] = _attempt(partitioning.partition, graph, [item])
+        outcomes[name] = item if isinstance(item, Error) else _attempt(partitioning.partition, graph, [item])
     for name, plan in outcomes.items():
         if isinstance(plan, Plan) and plan.regions and _is_quick(graph):
             yield update()
@@ -149,9 +159,7 @@ def _is_quick(graph: Graph) -> bool:
     return (ops.macs(graph.nodes[0]) or 0) <= _MOST_MACS
 
 
-def _view(
-    graph: Graph, settings: Settings, targets: Mapping[str, BaseTarget], outcomes: Mapping[str, Outcome]
-) -> html.Panel:
+def _view(graph: Graph, settings: Settings, targets: Rows, outcomes: Mapping[str, Outcome]) -> html.Panel:
     (node,) = graph.nodes
     title = f"{node.input(0).type.brief} ∗ {node.input(1).type.brief} → {node.output.type.brief}"
     results = [outcome for outcome in outcomes.values() if isinstance(outcome, Comparison)]
@@ -194,6 +202,8 @@ def _weak_test_warning(result: Comparison) -> str | None:
 def _cells(outcome: Outcome | None) -> list[object]:
     if outcome is None:
         return [html.muted("asking…"), "", "", ""]
+    if isinstance(outcome, SetupError):
+        return [html.tight("not installed"), str(outcome), "", ""]
     if isinstance(outcome, Error):
         return [html.tight("✗ no") if isinstance(outcome, _REFUSALS) else "failed", str(outcome), "", ""]
     plan = captions.plan_of(outcome)
@@ -216,7 +226,7 @@ def _error(outcome: Plan | Comparison) -> Markup:
 
 
 def _tone(outcome: Outcome | None) -> html.Tone:
-    if outcome is None:
+    if outcome is None or isinstance(outcome, SetupError):
         return "muted"
     if isinstance(outcome, _REFUSALS):
         return "warning"
