@@ -23,9 +23,11 @@ from offloadlab.partitioning import Plan
 
 Sample = Sequence[Array]
 
-_BYTES_IN_A_SHARE = 1 << 24
-"""Of all the tensors that a share's samples give. It makes a share a few tenths of a second's work."""
-_MOST_SAMPLES_IN_A_SHARE = 256
+_BYTES_IN_A_SHARE = 1 << 26
+"""Of all the tensors that a share's samples give. About a second's work outweighs sending the model along."""
+_INPUT_BYTES_IN_A_SHARE = 1 << 23
+"""The inputs of every share that is under way are kept here."""
+_MOST_SAMPLES_IN_A_SHARE = 128
 _SHARES_AHEAD = 64
 """Enough to keep a cluster busy, and few enough that the dataset need not fit in memory."""
 
@@ -55,8 +57,10 @@ def spread(run: PairedRun, samples: Iterable[Sample], executor: Executor) -> Ite
 
 def _shares(run: PairedRun, samples: Iterable[Sample]) -> Iterator[tuple[int, list[Sample]]]:
     """Each holds whole batches of the reference, since the last bit of a float can depend on its batch."""
-    each, batch = sum(value.type.nbytes for value in run.graph.producer), run.reference.batch_size
-    size = batch * max(1, min(_BYTES_IN_A_SHARE // max(1, each), _MOST_SAMPLES_IN_A_SHARE) // batch)
+    limits = ((_BYTES_IN_A_SHARE, run.graph.producer), (_INPUT_BYTES_IN_A_SHARE, run.graph.inputs))
+    fitting = (limit // max(1, sum(value.type.nbytes for value in values)) for limit, values in limits)
+    batch = run.reference.batch_size
+    size = batch * max(1, min(_MOST_SAMPLES_IN_A_SHARE, *fitting) // batch)
     remaining, start = iter(samples), 0
     while share := list(islice(remaining, size if start else batch)):
         yield start, share
