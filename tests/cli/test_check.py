@@ -73,6 +73,12 @@ def test_without_a_report_no_kernel_or_plotting_library_is_loaded(model):
     assert (run.returncode, run.stderr) == (0, b"")
 
 
+def test_help_loads_no_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "offloadlab", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "offloadlab.cli" in imports and "numpy" not in imports
+
+
 def test_not_passed_is_status_1(check, model):
     assert check(ol.examples.model("float32"))[0] == 1
     assert check(corpus("resnet8_int8.tflite"), "--target", "xnnpack", "--atol", 0)[0] == 1

@@ -38,3 +38,8 @@ def guess(mistyped: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a space before it, that offers the closest known word; empty if none is close."""
     closest = difflib.get_close_matches(str(mistyped), list(known), 1, likeness)
     return "".join(f" Did you mean {word}?" for word in closest)
+
+
+def one_line(text: object) -> str:
+    """Names come from the user's file, and must not break a line or steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))

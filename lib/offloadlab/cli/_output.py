@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from offloadlab.base.errors import InputError
-from offloadlab.views.terminal import one_line
+from offloadlab.base.words import one_line
 
 
 class ReaderGoneError(InputError):

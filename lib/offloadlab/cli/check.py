@@ -124,11 +124,12 @@ def run(args: argparse.Namespace) -> int:
 
 def conclude(args: argparse.Namespace, result_of: Callable[[Record], Record]) -> int:
     """Prints the result for the parameters of `ol.check`, writes its files, and gives the exit status."""
+    from offloadlab.base.words import one_line
     from offloadlab.comparison import result_reader, result_writer
     from offloadlab.tools import baseline
     from offloadlab.tools.check import Gates
     from offloadlab.views.markdown import check_summary
-    from offloadlab.views.terminal import one_line, result_text
+    from offloadlab.views.terminal import result_text
 
     if args.tosa and args.tosa[1:] and not args.model:
         # The model came last, and was taken for one more TOSA file.

@@ -43,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab import formats
+    from offloadlab.base.words import one_line
     from offloadlab.comparison.fidelity.measure import compare_with_original
     from offloadlab.comparison.fidelity.twin import is_quantized
     from offloadlab.datasets import Dataset
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     from offloadlab.passes.quantization import quantize
     from offloadlab.tools import conversion
     from offloadlab.tools.loading import load_for
-    from offloadlab.views.terminal import one_line, wrapped
+    from offloadlab.views.terminal import wrapped
 
     def given(*names: str) -> dict[str, object]:
         return {name: getattr(args, name) for name in names if getattr(args, name) is not None}

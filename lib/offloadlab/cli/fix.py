@@ -37,9 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from offloadlab import backends, formats, partitioning
+    from offloadlab.base.words import one_line
     from offloadlab.tools.fix import fix
     from offloadlab.tools.loading import load_for
-    from offloadlab.views.terminal import one_line
 
     samples = dataset_of(args)
     graph = load_for(

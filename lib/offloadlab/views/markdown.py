@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from offloadlab.base.words import count
+from offloadlab.base.words import count, one_line
 from offloadlab.tools.check import Gates
 from offloadlab.views import terminal
 
@@ -19,7 +19,7 @@ _WORD_JOINER = "\u2060"
 
 def escaped(text: object) -> str:
     """Names come from the user's file, and must stay text."""
-    return _MARKUP.sub(r"\\\g<0>", _LINKED.sub(_WORD_JOINER, terminal.one_line(text)))
+    return _MARKUP.sub(r"\\\g<0>", _LINKED.sub(_WORD_JOINER, one_line(text)))
 
 
 def bullets(sentences: Sequence[str], noun: str = "finding") -> str:

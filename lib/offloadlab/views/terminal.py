@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from offloadlab import formats
-from offloadlab.base.words import count, index_ranges
+from offloadlab.base.words import count, index_ranges, one_line
 from offloadlab.comparison.budget import cost_phrases
 from offloadlab.views import coverage, processor
 
@@ -14,11 +14,6 @@ Record = Mapping[str, Any]
 _WIDTH = 110
 _LONGEST_REASON_IN_ROW = 30
 _ROWS_ON_SCREEN = 30
-
-
-def one_line(text: object) -> str:
-    """Names come from the user's file, and must not break a line or steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()) -> str:
