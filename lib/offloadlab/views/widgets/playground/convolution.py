@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from markupsafe import Markup
@@ -55,7 +55,8 @@ _MOST_MACS = 20_000_000
 _REFUSALS = (TargetError, ModelError)
 
 Outcome = Plan | Comparison | Error
-Rows = Mapping[str, BaseTarget | SetupError]
+Rows = Mapping[str, BaseTarget | Error]
+Result = TypeVar("Result")
 
 
 def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: Any) -> Playground:
@@ -76,20 +77,15 @@ def convolution(targets: Sequence[str | BaseTarget] | None = None, **settings: A
     """
     if targets is None:
         names = [name for name in all_factories() if not name.startswith("ethos-u") or name in _ETHOS_U]
-        return Playground(CONTROLS, partial(_work, {name: _if_installed(name) for name in names}), settings)
+        # A target that needs an extra says so in its own row, and costs the others nothing.
+        return Playground(
+            CONTROLS, partial(_work, {name: _attempt(target, name) for name in names}), settings
+        )
     listed = [targets] if isinstance(targets, str) or not isinstance(targets, Iterable) else targets
     resolved = [item if isinstance(item, BaseTarget) else target(item) for item in listed]
     if not resolved:
         raise InputError("Give at least one target, or leave targets= out to have them all.")
     return Playground(CONTROLS, partial(_work, _by_name(resolved)), settings)
-
-
-def _if_installed(name: str) -> BaseTarget | SetupError:
-    """A target that needs an extra says so in its own row, and costs the others nothing."""
-    try:
-        return target(name)
-    except SetupError as error:
-        return error
 
 
 def _by_name(targets: Sequence[BaseTarget]) -> dict[str, BaseTarget]:
@@ -148,7 +144,7 @@ def _work(targets: Rows, settings: Settings) -> Iterator[Update]:
     yield update(last=True)
 
 
-def _attempt(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+def _attempt(function: Callable[..., Result], *arguments: Any) -> Result | Error:
     try:
         return function(*arguments)
     except Error as error:
